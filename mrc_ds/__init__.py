@@ -1,0 +1,30 @@
+"""Train and serve extractive reading-comprehension models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mrc_ds.config import Settings
+    from mrc_ds.reader import Reader
+    from mrc_ds.scoring.decoding import Answer
+    from mrc_ds.system.errors import UserError
+    from mrc_ds.training.fit import fit
+
+__version__ = "0.1.0"
+__all__ = ["Answer", "Reader", "Settings", "UserError", "fit"]
+
+# Loaded on first use, so that `import mrc_ds` does not load torch.
+_HOMES = {
+    "Answer": "scoring.decoding",
+    "Reader": "reader",
+    "Settings": "config",
+    "UserError": "system.errors",
+    "fit": "training.fit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mrc_ds' has no attribute {name!r}")
+    import_module("mrc_ds.system.cache").place_caches()
+    return getattr(import_module(f"mrc_ds.{_HOMES[name]}"), name)

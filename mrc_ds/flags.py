@@ -1,0 +1,101 @@
+"""Settings from layers of text: a YAML file, a recipe, flags. Names are checked before any value is used."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, Field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from mrc_ds.config import Group, Settings
+from mrc_ds.system.errors import UserError, check_format, suggest
+from mrc_ds.system.values import convert, options_of, read_yaml
+
+SETTINGS_FORMAT = 1
+FIELDS = {item.name: item for item in fields(Settings)}
+SHORTHANDS = ("fp16", "bf16")
+SWITCHES = {*SHORTHANDS, *(name for name, item in FIELDS.items() if bool in options_of(item.type))}
+
+# The other common flags of the run_qa.py example of transformers.
+_INSTEAD = {
+    "do_train": "Training always runs: leave it out.",
+    "do_eval": "Evaluation runs when there is a --validation_file: leave it out.",
+    "do_predict": "Pass --test_file, or use `mrc-ds predict`.",
+    "gradient_accumulation_steps": "Set the whole batch with --batch_size, and one pass with "
+    "--per_device_train_batch_size.",
+    "version_2_with_negative": "Unanswerable questions are found in the data: leave it out.",
+    "overwrite_output_dir": "A run is never overwritten. Choose another --output_dir, or delete the folder.",
+    "resume_from_checkpoint": "Run the same command again, and it resumes.",
+    "pad_to_max_length": "Nothing is padded: leave it out.",
+    "warmup_steps": "Use --warmup_ratio.",
+    "eval_strategy": "Use --eval_steps.",
+    "evaluation_strategy": "Use --eval_steps.",
+    "save_strategy": "Use --save_steps or --save_minutes.",
+    "report_to": "W&B is always used. Set WANDB_MODE=disabled to turn it off.",
+    "tokenizer_name": "The tokenizer comes from --model_name_or_path.",
+    "config_name": "The configuration comes from --model_name_or_path.",
+    "overwrite_cache": "The cache follows the content of the data: leave it out.",
+    "preprocessing_num_workers": "The tokenizer already uses every core: leave it out.",
+    "dataloader_num_workers": "Batches are prefetched by a thread: leave it out.",
+    "max_predict_samples": "Use `mrc-ds predict --max_eval_samples`.",
+    "push_to_hub": "Upload the run's model/ with `hf upload`.",
+    "token": "Set HF_TOKEN in the environment, where it stays out of logs.",
+    "hub_token": "Set HF_TOKEN in the environment, where it stays out of logs.",
+}
+
+
+def check_name(name: str, origin: str | None = None, also_near: Iterable[str] = ()) -> None:
+    """Refuses a name that is no setting. `origin` is the file that holds it, if it is not a flag."""
+    if name in FIELDS or name in SHORTHANDS:
+        return
+    prefix = "" if origin else "--"
+    subject = f"{origin}: the key {name}" if origin else f"--{name}"
+    if name in _INSTEAD:
+        raise UserError(f"{subject} belongs to run_qa.py and is not used here. {_INSTEAD[name]}")
+    raise UserError(f"{subject} is not a setting.{suggest(name, [*FIELDS, *also_near], prefix)}")
+
+
+def checked_layer(values: Mapping[str, Any], origin: str | None = None) -> dict[str, Any]:
+    """One layer of settings, with known names and values of the right types."""
+    for name in values:
+        check_name(name, origin)
+    label = f"{origin}: " if origin else "--"
+    layer = {name: convert(v, FIELDS[name].type, label + name) for name, v in values.items() if name in FIELDS}
+    for precision in SHORTHANDS:
+        asked = precision in values and convert(values[precision], bool, label + precision)
+        if asked and layer.setdefault("precision", precision) != precision:
+            raise UserError(f"{label}{precision} contradicts the precision {layer['precision']}. Keep one of them.")
+    if any(name in values for name in SHORTHANDS):
+        layer.setdefault("precision", "fp32")  # `--fp16 false`
+    if "doc_stride" in layer:
+        layer.setdefault("doc_step", None)  # so that it overrides the step of a layer below
+    return layer
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    values = read_yaml(path)
+    version = convert(values.pop("format_version", SETTINGS_FORMAT), int, f"{path}: format_version")
+    check_format(version, SETTINGS_FORMAT, path)
+    return checked_layer(values, str(path))
+
+
+def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settings:
+    """Defaults, then the file, then the flags."""
+    layer = checked_layer(flags)
+    return Settings(**{**(read_settings_file(Path(config)) if config else {}), **layer})
+
+
+def describe(item: Field[Any]) -> tuple[str, str]:
+    """A setting's default and help line, as `--help` and the docs show them."""
+    default = "" if item.default in (MISSING, None, (), "") else str(item.default)
+    kind = options_of(item.type)[0]
+    choices = f" One of {', '.join(get_args(kind))}." if get_origin(kind) is Literal else ""
+    return default.lower() if kind is bool else default, item.metadata["help"] + choices
+
+
+def help_text(groups: tuple[type[Group], ...]) -> str:
+    lines = []
+    for group in groups:
+        lines.append(f"\n{(group.__doc__ or '').upper()}")
+        for item in fields(group):
+            default, line = describe(item)
+            lines += [f"    --{item.name}" + (f" [{default}]" if default else ""), f"        {line}"]
+    return "\n".join(lines)

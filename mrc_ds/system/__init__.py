@@ -1,0 +1,1 @@
+"""Errors, ranks, locks, atomic writes and cache folders."""

@@ -1,0 +1,41 @@
+"""Where caches and shipped files are."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_CACHES = {
+    "HF_HUB_CACHE": "hub",
+    "HF_DATASETS_CACHE": "datasets",
+    "HF_XET_CACHE": "xet",
+    "TORCH_EXTENSIONS_DIR": "builds",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "WANDB_CACHE_DIR": "wandb",
+    "WANDB_DATA_DIR": "wandb-staging",
+}
+
+
+def cache_root() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("MRC_CACHE") or home / "mrc-ds").expanduser()
+
+
+def place_caches() -> None:
+    """Moves under $MRC_CACHE every cache that the user has not placed. The libraries read these as they load."""
+    if not os.environ.get("MRC_CACHE"):
+        return
+    for variable, folder in _CACHES.items():
+        # HF_HOME itself stays where it is, as it holds the user's login.
+        if not (variable.startswith("HF_") and "HF_HOME" in os.environ):
+            os.environ.setdefault(variable, str(cache_root() / folder))
+
+
+def shipped(folder: str) -> Path:
+    """`ds_configs`, `recipes`, `slurm` or `sweeps`: inside an installed wheel, or at the top of a checkout."""
+    installed = _PACKAGE / "shipped" / folder
+    return installed if installed.is_dir() else _PACKAGE.parent / folder
+
+
+def sample_folder() -> Path:
+    return _PACKAGE / "sample"
