@@ -1,0 +1,78 @@
+"""A question about a passage, as every format is read and every later step sees it."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+NOWHERE = -1
+
+
+class Kind(IntEnum):
+    """What sort of answer a question or a window has. The yes / no classifier has these classes."""
+
+    SPAN = 0
+    YES = 1
+    NO = 2
+    NONE = 3
+
+
+VERDICTS = {"YES": Kind.YES, "NO": Kind.NO}
+
+
+class Reference(NamedTuple):
+    """A gold answer. `start` counts code points, and is NOWHERE if the text is not a slice of the passage."""
+
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class Translation(NamedTuple):
+    question: str
+    context: str
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    question: str
+    context: str
+    references: tuple[Reference, ...] | None = None  # None: not labelled. Empty: the passage holds no answer.
+    article: str = ""
+    domain: str = ""  # CJRC's civil or criminal
+    translations: dict[str, Translation] = field(default_factory=dict)
+
+    @property
+    def label(self) -> Reference | None:
+        """The reference to train on: the first that is in the passage, or is a yes or a no."""
+        return next((ref for ref in self.references or () if ref.start != NOWHERE or ref.text in VERDICTS), None)
+
+    @property
+    def kind(self) -> Kind:
+        label = self.label
+        if label is None:
+            return Kind.NONE
+        return VERDICTS[label.text] if label.start == NOWHERE else Kind.SPAN
+
+    def to_row(self) -> dict[str, Any]:
+        """The layout of the `datasets` library."""
+        row: dict[str, Any] = {"id": self.id, "question": self.question, "context": self.context}
+        if self.references is not None:
+            row["answers"] = {
+                "text": [ref.text for ref in self.references],
+                "answer_start": [ref.start for ref in self.references],
+            }
+        optional = {"title": self.article, "domain": self.domain, "translations": self.translations}
+        return row | {key: value for key, value in optional.items() if value}
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Example":
+        """Undoes `to_row`, for rows that we stored ourselves."""
+        answers = row.get("answers")
+        references = answers and tuple(map(Reference, answers["text"], answers["answer_start"]))
+        translations = {language: Translation(*texts) for language, texts in row.get("translations", {}).items()}
+        article, domain = row.get("title", ""), row.get("domain", "")
+        return cls(row["id"], row["question"], row["context"], references, article, domain, translations)

@@ -1,0 +1,1 @@
+"""One module per family of file formats. Each yields records; none judges them."""

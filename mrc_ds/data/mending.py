@@ -1,0 +1,101 @@
+"""Turns a record into an example: mends what has one right answer, and names what has not."""
+
+import re
+from collections import Counter
+
+from mrc_ds.data.examples import NOWHERE, VERDICTS, Example, Reference
+from mrc_ds.data.formats.records import Malformed, RawAnswer, Record, as_text
+from mrc_ds.data.locating import is_blank, locate, visible_span
+from mrc_ds.system.errors import UserError
+
+MAX_PASSAGE_CHARACTERS = 5_000_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def whole_characters(text: str) -> str:
+    """Half of an emoji cannot be written or tokenized. Its replacement keeps every offset."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def check_length(text: str, where: str) -> None:
+    if len(text) > MAX_PASSAGE_CHARACTERS:
+        raise UserError(
+            f"{where}: a text of {len(text):,} characters is over the limit of {MAX_PASSAGE_CHARACTERS:,}. Split it."
+        )
+
+
+def identifier(value: object) -> str:
+    text = whole_characters("" if value is None else str(value))
+    return re.sub(r"^(\d+)\.0$", r"\1", text[slice(*visible_span(text))])  # a spreadsheet's 7.0 is the id 7
+
+
+class Mender:
+    """Counts its mends, and keeps one copy of each passage."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._passages: dict[str, str] = {}
+
+    def example(self, record: Record, id: str, where: str) -> tuple[Example, str | None]:
+        """The best example that the record gives, and what is still wrong with it."""
+        try:
+            question, context = as_text(record.question, "question"), as_text(record.context, "passage")
+        except Malformed as error:
+            return Example(id, "", ""), str(error)
+        check_length(context, where)
+        check_length(question, where)
+        if context not in self._passages:
+            self._passages[context] = self._whole(context)
+        context, question = self._passages[context], self._whole(question).strip()
+        references = None if record.answers is None else self._references(context, record.answers)
+        example = Example(id, question, context, references, whole_characters(record.article), record.domain)
+        if record.fault:
+            return example, record.fault
+        if record.question is None or record.context is None:
+            return example, f"it has no {'question' if record.question is None else 'passage'} field"
+        if is_blank(context):
+            return example, "the passage is empty"
+        if is_blank(question):
+            self.counts["empty question: kept"] += 1
+        return example, None
+
+    def _whole(self, text: str) -> str:
+        whole = whole_characters(text)
+        if whole != text:
+            self.counts["half of a surrogate pair: replaced"] += 1
+        return whole
+
+    def _references(self, context: str, answers: list[RawAnswer]) -> tuple[Reference, ...]:
+        if all(is_blank(answer.text) for answer in answers):
+            return ()
+        found = [_reference(context, answer) for answer in answers]
+        if all(reference.start == NOWHERE for reference, _ in found):
+            found = [_whole_number(context, answer) or result for answer, result in zip(answers, found, strict=True)]
+        usable = any(ref.start != NOWHERE or ref.text in VERDICTS for ref, _ in found)
+        for reference, mend in found:
+            if mend:
+                self.counts[mend] += 1
+            elif usable and reference.start == NOWHERE and reference.text and reference.text not in VERDICTS:
+                self.counts["further answer not in the passage: kept for scoring"] += 1
+        return tuple(reference for reference, _ in found)
+
+
+def _reference(context: str, answer: RawAnswer) -> tuple[Reference, str | None]:
+    text = whole_characters(answer.text)
+    if is_blank(text):
+        return Reference("", NOWHERE), None
+    word = text.strip()
+    if word.upper() in VERDICTS:
+        marked = answer.start == NOWHERE and word in VERDICTS
+        if marked or (answer.start in (None, NOWHERE) and not re.search(rf"(?<![A-Za-z]){word}(?![A-Za-z])", context)):
+            return Reference(word.upper(), NOWHERE), None
+    return locate(context, text, answer.start)
+
+
+def _whole_number(context: str, answer: RawAnswer) -> tuple[Reference, str] | None:
+    """Spreadsheets and pandas write the answer 1987 as 1987.0."""
+    if number := re.fullmatch(r"\s*(-?\d+)\.0\s*", answer.text):
+        reference, _ = locate(context, number[1], answer.start)
+        if reference.start != NOWHERE:
+            return reference, "whole number written as a decimal"
+    return None

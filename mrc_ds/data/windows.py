@@ -1,0 +1,149 @@
+"""Cuts examples into windows: `[CLS] question [SEP] part of the passage [SEP]`, with segments and labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mrc_ds.config import WindowSettings
+from mrc_ds.data.examples import Example, Kind, Reference
+from mrc_ds.data.segments import merge_shortest, segment_cuts
+from mrc_ds.data.tokens import TextTokenizer, Tokens
+
+_NO_OFFSETS = np.zeros(0, dtype=np.int32)
+
+
+class Source(NamedTuple):
+    """The window of a translation that goes with a target window."""
+
+    language: str
+    ids: np.ndarray
+    types: np.ndarray
+
+
+@dataclass(slots=True)
+class Window:
+    example: int  # the question's place in its set
+    ids: np.ndarray
+    types: np.ndarray
+    segments: np.ndarray  # where each segment starts, then the window's length
+    passage_start: int = 0  # where the passage's tokens start in the window
+    char_starts: np.ndarray = field(default_factory=lambda: _NO_OFFSETS)  # of the passage's tokens, in the passage
+    char_ends: np.ndarray = field(default_factory=lambda: _NO_OFFSETS)
+    start: int = 0  # the labels: the answer's first and last token, or [CLS]
+    end: int = 0
+    kind: int = Kind.NONE
+    sources: tuple[Source, ...] = ()
+
+    @property
+    def tokens(self) -> int:
+        """What the encoder has to read for this window."""
+        return len(self.ids) + sum(len(source.ids) for source in self.sources)
+
+
+def answer_tokens(passage: Tokens, answer: Reference) -> tuple[int, int] | None:
+    """The first and last token that overlap the answer, if the tokenizer kept any of it."""
+    hits = np.flatnonzero((passage.ends > answer.start) & (passage.starts < answer.end) & (passage.ends > passage.starts))
+    return (int(hits[0]), int(hits[-1])) if len(hits) else None
+
+
+class Windower:
+    def __init__(self, tokenizer: TextTokenizer, settings: WindowSettings) -> None:
+        self.tokenizer = tokenizer
+        self.settings = settings
+
+    def cut(self, examples: Sequence[Example]) -> Iterator[Window]:
+        """Every example's windows, in order. Each distinct passage is tokenized once."""
+        texts = [text for example in examples for text in (example, *example.translations.values())]
+        passages = self.tokenizer.tokenize(text.context for text in texts)
+        questions = self.tokenizer.token_ids(text.question for text in texts)
+        segment_starts: dict[str, np.ndarray] = {}
+        source_length = self.settings.max_source_length or self.settings.max_seq_length
+        for index, example in enumerate(examples):
+            passage = passages[example.context]
+            if example.context not in segment_starts:
+                cuts = segment_cuts(example.context, self.settings.segment_marks)
+                segment_starts[example.context] = np.unique(np.searchsorted(passage.starts, cuts))
+            target = self._frames(questions[example.question], passage, self.settings.max_seq_length)
+            sources = {
+                language: self._frames(questions[text.question], passages[text.context], source_length)
+                for language, text in sorted(example.translations.items())
+            }
+            label, kind = example.label, example.kind
+            answer = answer_tokens(passage, label) if label and kind is Kind.SPAN else None
+            for number, (first, last) in enumerate(target.spans):
+                window = Window(
+                    index,
+                    *target.window(number),
+                    segments=self._segments(target, segment_starts[example.context], first, last),
+                    passage_start=len(target.head),
+                    char_starts=passage.starts[first:last],
+                    char_ends=passage.ends[first:last],
+                    kind=Kind.NONE if kind is Kind.SPAN else kind,
+                    sources=tuple(
+                        Source(language, *source.window(source.nearest(target.centres[number])))
+                        for language, source in sources.items()
+                    ),
+                )
+                if answer and first <= answer[0] and answer[1] < last:
+                    window.start, window.end = (token - first + window.passage_start for token in answer)
+                    window.kind = Kind.SPAN
+                yield window
+
+    def filler(self) -> Window:
+        """The shortest valid window, for a rank that has no share in a pass."""
+        frames = self._frames([0], Tokens(np.zeros(1, np.int32), _NO_OFFSETS, _NO_OFFSETS), self.settings.max_seq_length)
+        return Window(-1, *frames.window(0), segments=self._segments(frames, _NO_OFFSETS, 0, 1))
+
+    def _frames(self, question: list[int], passage: Tokens, length: int) -> "_Frames":
+        template, settings = self.tokenizer.template, self.settings
+        question = question[: min(settings.max_question_length, length // 2)]
+        room = length - template.length - len(question)
+        step = min(settings.doc_step, room) if settings.doc_step else room - min(settings.doc_stride, room // 2)
+        count = len(passage.ids)
+        spans = [(first, min(first + room, count)) for first in range(0, max(count - room, 0) + step, step)]
+        before, asked, between, read, after = template.types
+        return _Frames(
+            head=np.array(template.before + question + template.between, dtype=np.int32),
+            head_types=np.array(before + asked * len(question) + between, dtype=np.int8),
+            passage=passage.ids,
+            passage_type=read[0],
+            tail=np.array(template.after, dtype=np.int32),
+            tail_types=np.array(after, dtype=np.int8),
+            spans=spans,
+            centres=np.mean(spans, axis=1) / max(count, 1),
+        )
+
+    def _segments(self, frames: "_Frames", starts: np.ndarray, first: int, last: int) -> np.ndarray:
+        """[CLS]; the question with its separators; the passage's segments, the last with its separator."""
+        offset = len(frames.head)
+        inside = starts[np.searchsorted(starts, first, "right") : np.searchsorted(starts, last)] - first + offset
+        passage = np.concatenate([[offset], inside, [offset + last - first + len(frames.tail)]])
+        bounds = np.concatenate([[0, 1], merge_shortest(passage, self.settings.max_segments - 2)])
+        return np.unique(bounds).astype(np.int32)
+
+
+class _Frames(NamedTuple):
+    """One question with the stretches of its passage that become windows."""
+
+    head: np.ndarray
+    head_types: np.ndarray
+    passage: np.ndarray
+    passage_type: int
+    tail: np.ndarray
+    tail_types: np.ndarray
+    spans: list[tuple[int, int]]
+    centres: np.ndarray  # of the spans, as a share of the passage
+
+    def window(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        first, last = self.spans[number]
+        types = np.full(last - first, self.passage_type, dtype=np.int8)
+        return (
+            np.concatenate([self.head, self.passage[first:last], self.tail]),
+            np.concatenate([self.head_types, types, self.tail_types]),
+        )
+
+    def nearest(self, centre: float) -> int:
+        """The window that covers the same relative part of the passage. The answer plays no part in this."""
+        return int(np.searchsorted((self.centres[1:] + self.centres[:-1]) / 2, centre))

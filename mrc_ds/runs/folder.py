@@ -1,0 +1,90 @@
+"""What a run's folder holds, and its small files: status, settings and logs."""
+
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from mrc_ds.config import Settings
+from mrc_ds.flags import SETTINGS_FORMAT, read_settings_file
+from mrc_ds.system.errors import check_format
+from mrc_ds.system.files import json_line, locked, read_journal, read_stored_json, write_json, write_json_lines, write_text
+
+RUN_FORMAT = 1
+
+
+class ResultFolder:
+    """The predictions for one set of questions."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.predictions = path / "predictions.json"
+        self.nbest = path / "nbest.jsonl"
+        self.logits = path / "logits.safetensors"
+        self.questions = path / "questions.jsonl"
+        self.metrics = path / "metrics.json"
+        self.skipped = path / "skipped.jsonl"
+
+    def read_metrics(self) -> dict[str, Any]:
+        return read_stored_json(self.metrics) if self.metrics.exists() else {}
+
+
+@dataclass
+class Status:
+    state: Literal["running", "stopped", "failed", "finished"]
+    fingerprint: dict[str, Any]
+    step: int = 0
+    total_steps: int = 0
+    wandb_id: str | None = None
+    cause: str | None = None
+    format_version: int = field(default=RUN_FORMAT)
+
+
+class RunFolder(ResultFolder):
+    """A run keeps the results of its main validation set at its top."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.settings = path / "run.yaml"
+        self.status = path / "status.json"
+        self.log = path / "log.jsonl"
+        self.evaluations = path / "evaluations.jsonl"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self.lock_file = path / ".lock"
+
+    def further(self, name: str) -> ResultFolder:
+        return ResultFolder(self.path / "eval" / name)
+
+    def lock(self) -> AbstractContextManager[None]:
+        return locked(self.lock_file, busy=f"Another job is writing to {self.path}. Wait, or choose another folder.")
+
+    def read_status(self) -> Status | None:
+        if not self.status.exists():
+            return None
+        stored = read_stored_json(self.status)
+        check_format(stored.get("format_version"), RUN_FORMAT, self.status)
+        return Status(**stored)
+
+    def write_status(self, status: Status) -> None:
+        write_json(self.status, asdict(status))
+
+    def read_settings(self) -> dict[str, Any]:
+        return read_settings_file(self.settings)
+
+    def write_settings(self, settings: Settings) -> None:
+        values = {"format_version": SETTINGS_FORMAT, **asdict(settings)}
+        write_text(self.settings, yaml.safe_dump(values, allow_unicode=True, sort_keys=False))
+
+    def cut_logs(self, step: int) -> None:
+        """Forgets what came after `step`, so that no step stands twice once the run goes on from there."""
+        for path in (self.log, self.evaluations):
+            if path.exists():
+                write_json_lines(path, [row for row in read_journal(path) if row["step"] <= step])
+
+
+def append_row(path: Path, row: dict[str, Any]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json_line(row))

@@ -1,0 +1,51 @@
+"""A model folder's `config.json`: the encoder's own configuration, with ours under `mrc_ds`."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.config import AnswerSettings, HeadSettings, WindowSettings
+from mrc_ds.system.errors import UserError, check_format
+from mrc_ds.system.files import read_stored_json, write_json
+
+MODEL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that defines a reader, apart from its encoder, weights and tokenizer."""
+
+    head: HeadSettings
+    windows: WindowSettings
+    answers: AnswerSettings
+    languages: tuple[str, ...] = ()  # XLRC's source languages, sorted
+    abstains: bool = False
+    yes_no: bool = False
+    precision: str = "fp32"  # in which it was trained
+    tuned_on: str | None = None  # the digest of the questions on which `answers` was chosen
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelSpec | None":
+        """None for a model that mrc-ds did not write."""
+        config = read_config(folder)
+        if "mrc_ds" not in config:
+            return None
+        check_format(config.get("format_version"), MODEL_FORMAT, folder / "config.json")
+        try:
+            stored = config["mrc_ds"]
+            groups = {"head": HeadSettings, "windows": WindowSettings, "answers": AnswerSettings}
+            parts = {name: group(**stored[name]) for name, group in groups.items()}
+            return cls(**{**stored, **parts, "languages": tuple(stored["languages"])})
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{folder / 'config.json'} is damaged: {error!r}.") from None
+
+    def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
+        write_json(folder / "config.json", {**encoder_config, "format_version": MODEL_FORMAT, "mrc_ds": asdict(self)})
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / "config.json").exists():
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+        raise UserError(f"{folder} is not a model folder: it has no config.json.{hint}")
+    config: dict[str, Any] = read_stored_json(folder / "config.json")
+    return config
