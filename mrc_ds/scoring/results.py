@@ -1,0 +1,141 @@
+"""From a set's logits to its predictions and metrics, and to the files that hold them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrc_ds.config import AnswerSettings, MetricSettings
+from mrc_ds.data.examples import Example
+from mrc_ds.data.formats.json_text import json_values
+from mrc_ds.data.formats.records import Fields
+from mrc_ds.data.mending import identifier
+from mrc_ds.runs.folder import ResultFolder
+from mrc_ds.runs.logits import Logits
+from mrc_ds.scoring.decoding import Decoded, decode
+from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import read_journal, read_stored_json, value_digest, write_json, write_json_lines
+from mrc_ds.system.text import read_text
+
+RESULTS_FORMAT = 1
+
+
+class Results(NamedTuple):
+    examples: Sequence[Example]
+    logits: Logits
+    decoded: Decoded
+    predictions: dict[str, str]
+    metrics: dict[str, Any]  # empty where the data has no answers
+
+    def save(self, path: Path) -> None:
+        folder = ResultFolder(path)
+        self.logits.save(folder.logits)
+        write_json_lines(folder.questions, (example.to_row() for example in self.examples))
+        write_json_lines(
+            folder.nbest,
+            (
+                {"id": example.id, "candidates": [vars(answer) for answer in answers]}
+                for example, answers in zip(self.examples, self.decoded.answers, strict=True)
+            ),
+        )
+        write_json(folder.predictions, self.predictions)
+        if self.metrics:
+            write_json(folder.metrics, self.metrics)
+        else:
+            folder.metrics.unlink(missing_ok=True)
+
+
+def judge(
+    examples: Sequence[Example], logits: Logits, answers: AnswerSettings, scorer: Scorer, tuned_on: str | None = None
+) -> Results:
+    """`tuned_on` is the `set_digest` of the questions on which `answers` was chosen, if it was."""
+    decoded = decode(logits, [example.context for example in examples], answers)
+    predictions = {example.id: found[0].text for example, found in zip(examples, decoded.answers, strict=True)}
+    labelled = [example for example in examples if example.references is not None]
+    if not labelled:
+        return Results(examples, logits, decoded, predictions, {})
+    metrics = scorer.metrics(examples, predictions)
+    if len(labelled) < len(examples):
+        metrics["unlabelled"] = len(examples) - len(labelled)
+    if logits.abstains:
+        spans = [next((answer.text for answer in found if answer.text), "") for found in decoded.answers]
+        leads = [-np.inf if decoded.decisions.verdict(i) else lead for i, lead in enumerate(decoded.decisions.null_lead)]
+        answering = np.array([scorer.score(*pair) for pair in zip(examples, spans, strict=True)])
+        abstaining = np.array([scorer.score(example, "") for example in examples])
+        metrics["best_threshold"] = best_threshold(np.array(leads), answering, abstaining) | {"tuned_on_this_set": True}
+    if tuned_on == set_digest(examples):
+        metrics["tuned_on_this_set"] = True
+    metrics |= {"answers": asdict(answers), "format_version": RESULTS_FORMAT}
+    return Results(examples, logits, decoded, predictions, metrics)
+
+
+def best_threshold(leads: np.ndarray, answering: np.ndarray, abstaining: np.ndarray) -> dict[str, Any]:
+    """The no-answer threshold with the best F1, from each question's lead and its (EM, F1) either way."""
+    movable = np.isfinite(leads)
+    order = np.flatnonzero(movable)[np.argsort(leads[movable])]
+    fixed = np.where((leads < 0)[:, None], answering, abstaining)[~movable].sum(axis=0)
+    # With a threshold just above the k lowest leads, those k questions are answered and the rest are not.
+    gains = np.vstack([[0, 0], np.cumsum((answering - abstaining)[order], axis=0)])
+    totals = 100 * (fixed + abstaining[order].sum(axis=0) + gains) / len(leads)
+    edges = np.concatenate([leads[order[:1]] - 2, leads[order], leads[order[-1:]] + 2]) if len(order) else [-1, 1]
+    best = int(np.argmax(np.where(np.diff(edges) > 0, totals[:, 1], -1)))
+    threshold = float(edges[best] + edges[best + 1]) / 2
+    return {"null_score_diff_threshold": threshold, "exact_match": float(totals[best, 0]), "f1": float(totals[best, 1])}
+
+
+def set_digest(examples: Sequence[Example]) -> str:
+    return value_digest(sorted((example.question, example.context) for example in examples))
+
+
+class Saved(NamedTuple):
+    """A result folder, opened to be decoded again."""
+
+    examples: list[Example]
+    logits: Logits
+    answers: AnswerSettings
+    scorer: Scorer
+    metrics: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> "Saved":
+        folder = ResultFolder(path)
+        if not folder.metrics.exists():
+            raise UserError(f"{path} holds no scored predictions. Name a finished run that had validation data.")
+        logits, metrics = Logits.load(folder.logits), read_stored_json(folder.metrics)
+        examples = [Example.from_row(row) for row in read_journal(folder.questions)]
+        if [example.id for example in examples] != logits.ids:
+            raise UserError(f"{folder.questions} does not match {folder.logits}. Run `mrc-ds predict` again.")
+        scorer = Scorer(metrics["metric"], metrics.get("language"))
+        return cls(examples, logits, AnswerSettings(**metrics["answers"]), scorer, metrics)
+
+    def judged(self, answers: AnswerSettings | None = None) -> Results:
+        return judge(self.examples, self.logits, answers or self.answers, self.scorer)
+
+
+def read_predictions(path: Path, examples: Sequence[Example]) -> dict[str, str]:
+    """`{id: answer}`, or records with an id and a `prediction_text`. A run's folder stands for its predictions."""
+    path = ResultFolder(path).predictions if path.is_dir() else path
+    predictions = {}
+    for _, value in json_values(read_text(path), path):
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, dict):
+                raise UserError(f'{path} must hold predictions as {{"id": "answer", …}}.')
+            fields = Fields(item) if len(item) < 10 else Fields({})
+            name = next((name for name in ("predictiontext", "prediction", "answer") if name in fields), None)
+            for id, answer in [(fields["id"], fields[name])] if name and "id" in fields else item.items():
+                if isinstance(answer, dict | list):
+                    raise UserError(f'{path}: the prediction for {id} is not text. It must hold {{"id": "answer", …}}.')
+                predictions[identifier(id)] = "" if answer is None else str(answer)
+    if predictions and not any(example.id in predictions for example in examples):
+        raise UserError(
+            f"{path} answers none of these questions: its first id is {next(iter(predictions))!r}, "
+            f"and theirs is {examples[0].id!r}."
+        )
+    return predictions
+
+
+def evaluate(examples: Sequence[Example], predictions: Path, settings: MetricSettings) -> dict[str, Any]:
+    return Scorer.for_data(examples, settings).metrics(examples, read_predictions(predictions, examples))
