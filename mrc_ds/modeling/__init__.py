@@ -1,0 +1,1 @@
+"""The encoders, the heads, and the model folder."""

@@ -1,0 +1,43 @@
+"""A `span` model for `AutoModelForQuestionAnswering`."""
+
+import json
+import logging
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+
+from mrc_ds.modeling.loading import Origin, build_model
+from mrc_ds.modeling.saving import named_weights
+from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import written_aside
+
+log = logging.getLogger(__name__)
+
+
+def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
+    origin = Origin.open(folder, trust_remote_code)
+    spec = origin.spec
+    if spec is None:
+        raise UserError(f"{folder} was not written by mrc-ds, so there is nothing to convert.")
+    if spec.head.head != "span" or spec.yes_no:
+        needs = "a yes / no classifier" if spec.head.head == "span" else f"the {spec.head.head} head"
+        raise UserError(f"{folder} has {needs}, which transformers cannot run. Use it through mrc_ds.Reader.")
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UserError(f"{output} is not empty. Choose another --output_dir.")
+    try:
+        origin.config.num_labels = 2
+        target = AutoModelForQuestionAnswering.from_config(
+            origin.config, trust_remote_code=trust_remote_code, dtype=torch.float32
+        )
+    except ValueError as error:
+        raise UserError(f"transformers has no question-answering model for {folder}: {first_line(error)}") from None
+    weights = named_weights(build_model(origin, spec)[0])
+    target.qa_outputs.load_state_dict({kind: weights.pop(f"head.span.{kind}") for kind in ("weight", "bias")})
+    unused_pooler = {name: value for name, value in target.base_model.state_dict().items() if name.startswith("pooler.")}
+    target.base_model.load_state_dict(weights | unused_pooler)
+    with written_aside(output) as aside:
+        target.save_pretrained(aside)
+        AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code).save_pretrained(aside)
+        spec.write(aside, json.loads((aside / "config.json").read_text()))
+    log.info("Wrote %s. Load it with AutoModelForQuestionAnswering.from_pretrained.", output)

@@ -1,0 +1,64 @@
+"""The weights in a model folder, read one tensor at a time, so that nobody has to hold them all."""
+
+import pickle
+import re
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from mrc_ds.system.errors import UserError, first_line
+
+_RENAMES = {r"\.gamma$": ".weight", r"\.beta$": ".bias", r"^qa_outputs\.": "head.span."}
+
+
+class StoredWeights(Mapping[str, Tensor]):
+    """By their names in the bare transformers encoder. A question-answering model's span layer gets ours."""
+
+    def __init__(self, folder: Path, prefix: str, *, safetensors_only: bool) -> None:
+        files = sorted(folder.glob("model*.safetensors"))
+        files = files or ([] if safetensors_only else sorted(folder.glob("pytorch_model*.bin")))
+        if not files:
+            raise UserError(f"{folder} has no weights: model.safetensors is missing.")
+        self._readers: dict[str, Callable[[], Tensor]] = {}
+        for file in files:
+            try:
+                for name, read in _readers(file).items():
+                    for old, new in {rf"^{re.escape(prefix)}\.": "", **_RENAMES}.items():
+                        name = re.sub(old, new, name)  # noqa: PLW2901
+                    self._readers[name] = read
+            except pickle.UnpicklingError:
+                raise UserError(f"{file} is damaged or holds more than tensors, so it is not loaded.") from None
+            except (OSError, RuntimeError, EOFError, SafetensorError) as error:
+                raise UserError(f"{file} is damaged: {first_line(error)}") from None
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+
+def _readers(file: Path) -> dict[str, Callable[[], Tensor]]:
+    if file.suffix == ".safetensors":
+        with safe_open(file, "pt") as opened:
+            return {name: partial(_read_one, file, name) for name in opened.keys()}  # noqa: SIM118 (not a mapping)
+    tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    return {name: partial(tensors.__getitem__, name) for name in tensors}
+
+
+def _read_one(file: Path, name: str) -> Tensor:
+    """Opens the file anew, so that its pages leave this process with the tensor."""
+    with safe_open(file, "pt") as opened:
+        tensor: Tensor = opened.get_tensor(name)
+    return tensor

@@ -1,0 +1,1 @@
+"""Fast operators on packed tokens, each beside its plain PyTorch twin."""
