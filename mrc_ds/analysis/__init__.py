@@ -1,0 +1,1 @@
+"""Comparisons, tuning, reports and dashboards."""

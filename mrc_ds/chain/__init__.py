@@ -1,0 +1,1 @@
+"""The stages of a recipe, run here or through Slurm."""

@@ -1,0 +1,80 @@
+"""The `mrc-ds` command: dispatch, help and exit statuses. `commands.py` has the commands."""
+
+import errno
+import os
+import re
+import sys
+
+import fire
+
+from mrc_ds import __version__
+from mrc_ds.arguments import bind
+from mrc_ds.commands import COMMANDS, SETTINGS_OF
+from mrc_ds.flags import help_text
+from mrc_ds.system import ranks
+from mrc_ds.system.cache import place_caches
+from mrc_ds.system.errors import Failure, Interrupted, UserError, suggest
+from mrc_ds.system.logs import show_logs
+
+
+def main(argv: list[str] | None = None) -> None:
+    place_caches()
+    show_logs()
+    try:
+        _dispatch(_without_local_rank(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        _exit(Failure(f"{error}. Make room, and run the same command again.") if full else UserError(f"{error}."))
+    except Failure as failure:
+        _exit(failure)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _exit(failure: Failure) -> None:
+    """All ranks meet a user's mistake or a signal, so one says it. Any other fault may be this rank's alone."""
+    if ranks.is_main() or type(failure) is Failure:
+        print(f"{'mrc-ds' if isinstance(failure, Interrupted) else 'error'}: {failure}", file=sys.stderr, flush=True)
+    else:
+        ranks.let_main_speak()
+    sys.exit(failure.status)
+
+
+def _without_local_rank(words: list[str]) -> list[str]:
+    """The launcher's flag says what LOCAL_RANK says too."""
+    kept: list[str] = []
+    for word in words:
+        if kept and re.fullmatch(r"--local[_-]rank", kept[-1]):
+            kept.pop()
+        elif not re.fullmatch(r"--local[_-]rank=.*", word):
+            kept.append(word)
+    return kept
+
+
+def _dispatch(words: list[str]) -> None:
+    name, *rest = words or ["--help"]
+    if name == "--version":
+        print(__version__)
+    elif name in ("--help", "-h", "help"):
+        summaries = (f"  {name:<10} {(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items())
+        print("usage: mrc-ds COMMAND [--help]\n", *summaries, sep="\n")
+    elif name not in COMMANDS:
+        raise UserError(f"There is no command {name}.{suggest(name, COMMANDS)} `mrc-ds --help` lists them.")
+    elif "--help" in rest or "-h" in rest:
+        print(_help(name))
+    else:
+        values, flags = bind(COMMANDS[name], rest, SETTINGS_OF.get(name, ()))
+        # fire reads Python literals, so written as such, every value arrives unchanged.
+        literals = [*map(repr, values), *(f"--{flag}={value!r}" for flag, value in flags.items())]
+        fire.Fire(COMMANDS, [name, *literals], "mrc-ds")
+
+
+def _help(name: str) -> str:
+    trace = fire.trace.FireTrace(COMMANDS, name=f"mrc-ds {name}")
+    text = fire.helptext.HelpText(COMMANDS[name], trace).replace(f"'mrc-ds {name}'", f"mrc-ds {name}")
+    text = re.sub(r"(?m)^ +(Type: .*|Additional flags are accepted\.|Flags are accepted\.)\n?", "", text)
+    text = re.sub(r"(?m)^( +)-\w, ", r"\1", re.sub(r"\n\nNOTES\n.*", "", text))
+    return text.rstrip() + "\n" + help_text(SETTINGS_OF.get(name, ()))

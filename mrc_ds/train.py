@@ -1,0 +1,13 @@
+"""What `deepspeed mrc_ds/train.py` and `deepspeed --module mrc_ds.train` run. `--help` lists the flags."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    # Python puts a script's folder first on the path, where our modules would shadow other packages.
+    package = Path(__file__).resolve().parent
+    sys.path[:] = [str(package.parent) if Path(entry).resolve() == package else entry for entry in sys.path]
+
+    from mrc_ds.cli import main
+
+    main(["train", *sys.argv[1:]])

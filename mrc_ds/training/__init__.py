@@ -1,0 +1,1 @@
+"""Training under DeepSpeed. No other package imports it."""

@@ -1,0 +1,71 @@
+"""Imports and starts DeepSpeed: quietly, on the device that we chose, and building only the ops that we use."""
+
+import logging
+import os
+import platform
+import re
+import sys
+import warnings
+from contextlib import redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mrc_ds.system import ranks
+from mrc_ds.system.cache import cache_root
+from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import locked, value_digest
+
+
+@cache
+def deepspeed() -> Any:
+    """The `deepspeed` module, joined to our ranks."""
+    ranks.join()
+    os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # DeepSpeed's calls
+    with redirect_stdout(sys.stderr):  # its logger keeps the stream that it finds here
+        import deepspeed as module
+
+        logging.getLogger("DeepSpeed").setLevel(logging.WARNING if ranks.is_main() else logging.ERROR)
+        # On a CPU it would compile a shared-memory op that serves only inference.
+        module.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        module.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
+    return module
+
+
+def check_precision(precision: str) -> None:
+    accelerator = deepspeed().get_accelerator()
+    supported = {"fp16": accelerator.is_fp16_supported, "bf16": accelerator.is_bf16_supported}.get(precision)
+    if supported and not supported():
+        raise UserError(f"This {'GPU' if ranks.device().type == 'cuda' else 'CPU'} has no {precision}. Use --precision fp32.")
+
+
+def cpu_adam() -> Any:
+    """The class `DeepSpeedCPUAdam`, with its op built for this processor."""
+    deepspeed()
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
+    from deepspeed.ops.op_builder import CPUAdamBuilder
+
+    cpuinfo = Path("/proc/cpuinfo")
+    features = re.findall(r"(?m)^(?:flags|Features).*", cpuinfo.read_text())[:1] if cpuinfo.exists() else []
+    key = value_digest([platform.machine(), features, sys.version, torch.__version__, deepspeed().__version__])[:16]
+    before = dict(os.environ)
+    folder = Path(before.get("TORCH_EXTENSIONS_DIR") or cache_root() / "builds") / key
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # for ninja, if the environment is not active
+    try:
+        with locked(folder / ".lock"), redirect_stdout(sys.stderr):
+            for stale in folder.glob("*/lock"):  # left by a killed build; torch would wait on it for ever
+                stale.unlink()
+            CPUAdamBuilder().load(verbose=False)
+    except Exception as error:  # DeepSpeed's builders raise kinds of their own
+        raise UserError(
+            f"Offload needs DeepSpeed's CPU optimizer, which could not be built: {first_line(error)}\n"
+            "Install a C++ compiler, or use a configuration without offload."
+        ) from None
+    finally:
+        os.environ.pop("TORCH_EXTENSIONS_DIR")
+        os.environ.update(before)
+    return DeepSpeedCPUAdam

@@ -1,0 +1,185 @@
+"""DeepSpeed's checkpoints, written aside and renamed, verified before use, and loadable on any number of ranks."""
+
+import logging
+import os
+import re
+import shutil
+from argparse import Namespace
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import Failure, UserError, check_format, first_line
+from mrc_ds.system.files import file_digest, flush_to_disk, read_stored_json, remove, value_digest, write_json
+from mrc_ds.training.engine import Engine
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = 1
+_STATE = "state.json"
+_ASIDE = ".partial"
+
+
+@dataclass
+class TrainingState:
+    """What a run knows besides DeepSpeed's part. The step alone fixes the place in the data."""
+
+    fingerprint: dict[str, Any]
+    wandb_id: str
+    step: int = 0
+    skipped_steps: int = 0
+    skipped_in_a_row: int = 0
+    evaluated_step: int = 0
+    best_step: int | None = None
+    best_f1: float | None = None
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    state: TrainingState
+    ranks: int
+    files: dict[str, str] = field(default_factory=dict)  # each file's digest
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        stored = read_stored_json(path / _STATE)
+        if not isinstance(stored, dict) or stored.pop("digest", None) != value_digest(stored):
+            raise UserError(f"{path / _STATE} has changed since it was written.")
+        return cls(path, TrainingState(**stored["state"]), stored["ranks"], stored["files"])
+
+    def write(self) -> None:
+        stored = {"format_version": CHECKPOINT_FORMAT, "state": asdict(self.state), "ranks": self.ranks}
+        stored["files"] = self.files
+        write_json(self.path / _STATE, stored | {"digest": value_digest(stored)})
+
+
+def _my_share(names: list[str]) -> list[str]:
+    return sorted(names)[ranks.rank() :: ranks.size()]
+
+
+class Checkpoints:
+    """All ranks must call each method together."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step}"
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.folder.glob("step-*"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def newest(self) -> Checkpoint | None:
+        """The newest whole checkpoint. Damaged ones are set aside, with a warning."""
+        for step in ranks.on_main(self.steps):
+            if checkpoint := self.verified(step):
+                return checkpoint
+        return None
+
+    def verified(self, step: int) -> Checkpoint | None:
+        path = self.path(step)
+
+        def check_version() -> None:
+            try:
+                version = read_stored_json(path / _STATE)["format_version"]
+            except (UserError, KeyError, TypeError):
+                return  # damaged, which the next check reports
+            check_format(version, CHECKPOINT_FORMAT, path)
+
+        def check_files() -> None:
+            for name in _my_share(list(checkpoint.files)):
+                if not (path / name).is_file() or file_digest(path / name) != checkpoint.files[name]:
+                    raise UserError(f"{name} is missing or has changed since it was written.")
+
+        def set_aside() -> None:
+            remove(path.with_name(f"damaged-{path.name}"))
+            if path.exists():
+                path.rename(path.with_name(f"damaged-{path.name}"))
+
+        ranks.on_main(check_version)
+        try:
+            checkpoint = ranks.on_main(lambda: Checkpoint.read(path))
+            ranks.on_all(check_files)
+        except UserError as damage:
+            log.warning("The checkpoint %s is damaged, and is passed over: %s", path, damage)
+            ranks.on_main(set_aside)
+            return None
+        return checkpoint
+
+    def save(self, engine: Engine, state: TrainingState, keep: int) -> None:
+        final, aside = self.path(state.step), self.folder / _ASIDE
+        if ranks.on_main(final.exists):  # the same weights: only an evaluation has happened since
+
+            def update() -> None:
+                saved = Checkpoint.read(final)
+                Checkpoint(final, state, saved.ranks, saved.files).write()
+
+            ranks.on_main(update)
+            return
+        written = aside / final.name
+        ranks.on_main(lambda: remove(aside))
+        try:
+            engine.save(aside, final.name)
+        except (OSError, RuntimeError) as error:
+            if not isinstance(error, OSError) and not re.search("file|write|unexpected pos|iostream", str(error)):
+                raise
+            free = shutil.disk_usage(self.folder).free / 2**30
+            remove(aside)
+            raise Failure(
+                f"The checkpoint {final} could not be written, with {free:.1f} GiB free: {first_line(error)}\n"
+                "If the disk or the quota is full, make room and run the same command. Earlier checkpoints are whole."
+            ) from None
+        names = ranks.on_main(lambda: [str(file.relative_to(written)) for file in written.rglob("*") if file.is_file()])
+
+        def seal() -> dict[str, str]:
+            for name in _my_share(names):
+                flush_to_disk(written / name)
+            return {name: file_digest(written / name) for name in _my_share(names)}
+
+        digests = {name: digest for share in ranks.on_all(seal, patient=False) for name, digest in share.items()}
+
+        def publish() -> None:
+            Checkpoint(written, state, ranks.size(), digests).write()
+            written.rename(final)
+            for step in self.steps()[keep:]:
+                if step != state.best_step:
+                    self.path(step).rename(aside / str(step))  # so that a kill leaves no half-deleted checkpoint
+            remove(aside)
+
+        ranks.on_main(publish)
+        log.info("Saved %s.", final)
+
+    def load(self, engine: Engine, checkpoint: Checkpoint) -> None:
+        state, path = checkpoint.state, checkpoint.path
+        universal = checkpoint.ranks != ranks.size() and engine.zero.stage > 0
+        if universal:
+            log.info("Converting %s from %d ranks to %d.", path, checkpoint.ranks, ranks.size())
+            path = self.folder / _ASIDE / "universal"
+            ranks.on_main(lambda: _to_universal(checkpoint.path, path))
+        applied = state.step - state.skipped_steps
+        engine.load(path.parent, path.name, universal=universal, applied_steps=applied, skipped_steps=state.skipped_steps)
+        ranks.gather(None)
+        ranks.on_main(lambda: remove(self.folder / _ASIDE))
+
+
+def _to_universal(source: Path, target: Path) -> None:
+    from deepspeed.checkpoint import ds_to_universal
+
+    remove(target.parent)
+    target.mkdir(parents=True)
+    options = Namespace(
+        input_folder=str(source),
+        output_folder=str(target),
+        num_extract_workers=1,
+        num_merge_workers=1,
+        keep_temp_folder=False,
+        strict=True,
+        inject_missing_state=True,
+    )
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        ds_to_universal.main(options)

@@ -1,0 +1,93 @@
+"""Completes a DeepSpeed JSON file from the settings, which own the batch size, learning rate and precision."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mrc_ds.config import Settings
+from mrc_ds.system.cache import shipped
+from mrc_ds.system.errors import UserError, suggest
+from mrc_ds.system.text import read_text
+
+_OWNERS = {
+    "train_batch_size": "batch_size",
+    "train_micro_batch_size_per_gpu": "per_device_train_batch_size",
+    "gradient_accumulation_steps": None,
+    "gradient_clipping": "max_grad_norm",
+    "optimizer.params.lr": "learning_rate",
+    "optimizer.params.weight_decay": "weight_decay",
+}
+
+
+class Zero(NamedTuple):
+    """A DeepSpeed configuration, short of its batch sizes, and what we need to know of it."""
+
+    config: dict[str, Any]
+    adam: dict[str, Any]  # betas and eps, if the file gives them
+
+    @property
+    def stage(self) -> int:
+        return int(self.config["zero_optimization"]["stage"])
+
+    @property
+    def offloads(self) -> bool:
+        return bool(self.config["zero_optimization"].get("offload_optimizer", {}).get("device", "none") != "none")
+
+    def sized(self, passes: int, ranks: int) -> dict[str, Any]:
+        """The sizes are nominal: they satisfy DeepSpeed's assertion, and the loss is scaled by the real count."""
+        sizes = {"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": passes}
+        return self.config | sizes | {"train_batch_size": passes * ranks}
+
+
+def config_path(name: str) -> Path:
+    """A file, or else a shipped configuration: `zero2`, `zero2.json` and `ds_configs/zero2.json` all find one."""
+    path, known = Path(name), {file.stem: file for file in sorted(shipped("ds_configs").glob("*.json"))}
+    if path.is_file():
+        return path
+    if str(path.parent) in (".", "ds_configs") and path.stem in known:
+        return known[path.stem]
+    raise UserError(f"--deepspeed {name} is neither a file nor one of {', '.join(known)}.{suggest(path.stem, known)}")
+
+
+def load_zero(settings: Settings) -> Zero:
+    """`settings.precision` must have been resolved."""
+    path = config_path(settings.deepspeed)
+    try:
+        config = _without_auto(json.loads(read_text(path)))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    sections = ("fp16", "bf16", "optimizer", "scheduler", "zero_optimization")
+    if not isinstance(config, dict) or not all(isinstance(config.get(name, {}), dict) for name in sections):
+        raise UserError(f"{path} must be a JSON object, and so must its {', '.join(sections)}.")
+
+    for key, owner in _OWNERS.items():
+        value: Any = config
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if value is not None and (owner is None or value != getattr(settings, owner)):
+            ours = f"--{owner} is {getattr(settings, owner)}" if owner else "it follows from --batch_size"
+            raise UserError(f'{path} sets {key} to {value}, but {ours}. Write "auto" there.')
+    for precision in ("fp16", "bf16"):
+        enabled = settings.precision == precision
+        if config.setdefault(precision, {}).setdefault("enabled", enabled) != enabled:
+            raise UserError(f'{path} sets {precision}.enabled, but --precision is {settings.precision}. Write "auto".')
+    if config.pop("scheduler", {}).get("params"):
+        raise UserError(f"{path} sets a schedule. Remove it, and use --lr_scheduler_type and --warmup_ratio.")
+    optimizer = config.pop("optimizer", {})
+    if optimizer.get("type", "AdamW").lower() not in ("adam", "adamw"):
+        raise UserError(f"{path} names the optimizer {optimizer['type']}, but mrc-ds trains with AdamW. Remove it.")
+
+    config["gradient_clipping"] = settings.max_grad_norm
+    config.setdefault("timers", {"throughput": {"enabled": False}})  # this timer waits for the GPU twice a step
+    zero = config.setdefault("zero_optimization", {})
+    if zero.setdefault("stage", 0) not in range(4):
+        raise UserError(f"{path}: zero_optimization.stage must be 0, 1, 2 or 3, not {zero['stage']!r}.")
+    if zero["stage"] == 0 and settings.precision != "fp32":
+        zero["stage"] = 1  # DeepSpeed's stage 0 divides the gradients by a loss scale that it never applied
+    return Zero(config, {key: value for key, value in optimizer.get("params", {}).items() if key in ("betas", "eps")})
+
+
+def _without_auto(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_auto(item) for key, item in value.items() if item != "auto"}

@@ -1,0 +1,190 @@
+"""A reader under DeepSpeed: one optimizer step at a time, with the same result on any number of ranks."""
+
+import gc
+import math
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import get_scheduler
+
+from mrc_ds.config import Settings
+from mrc_ds.data.batches import Batch
+from mrc_ds.modeling.fusing import ALIGNMENT, Fused
+from mrc_ds.modeling.loading import DTYPES
+from mrc_ds.modeling.model import ModelOutput, ReaderModel
+from mrc_ds.modeling.saving import named_weights
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import Failure, UserError, first_line
+from mrc_ds.training import backend
+from mrc_ds.training.ds_config import Zero
+
+Losses = dict[str, Tensor]
+DIVERGED_ADVICE = "Lower --learning_rate, or use --precision bf16 or fp32, in a new --output_dir."
+
+
+def sharding(zero: Zero, precision: str) -> Callable[[nn.Module], object]:
+    """What to do with each module as it loads. ZeRO-3 keeps only this rank's share of it."""
+    if zero.stage < 3:
+        return lambda module: None
+
+    def shard(module: nn.Module) -> None:
+        for parameter in module.parameters(recurse=False):
+            parameter.data = parameter.data.to(DTYPES[precision])
+        backend.deepspeed().zero.Init(module=module, config_dict_or_path=zero.sized(1, ranks.size()))
+        if isinstance(module, Fused):
+            module.sharded = True
+
+    return shard
+
+
+def parameter_groups(model: ReaderModel, settings: Settings) -> list[dict[str, Any]]:
+    """As few groups as the settings allow. ZeRO lays each out end to end, so parameters of odd size go last."""
+    groups: dict[tuple[float, float], list[tuple[bool, nn.Parameter]]] = {}
+    for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        rate = None if name.startswith("encoder.") else settings.head_learning_rate
+        decay = settings.weight_decay if len(model.layout[name][0].shape) > 1 else 0.0
+        odd = getattr(parameter, "ds_numel", parameter.numel()) % ALIGNMENT != 0
+        groups.setdefault((settings.learning_rate if rate is None else rate, decay), []).append((odd, parameter))
+    return [
+        {"params": [parameter for _, parameter in sorted(members, key=lambda m: m[0])], "lr": rate, "weight_decay": decay}
+        for (rate, decay), members in groups.items()
+    ]
+
+
+class Engine:
+    def __init__(self, model: ReaderModel, zero: Zero, settings: Settings, *, steps: int, passes: int) -> None:
+        self.model, self.zero, self.device = model, zero, ranks.device()
+        self.skipped_steps = 0
+        self.step_applied = True
+        self.forward: Callable[[Batch], Losses] = lambda batch: self._engine(batch).losses
+        self._grad_norm: Any = None
+        deepspeed = backend.deepspeed()
+        if zero.stage == 3 and any(isinstance(module, Fused) for module in model.modules()):
+            deepspeed.utils.set_z3_leaf_modules(model, [Fused])
+        elif zero.stage < 3:
+            model.to(self.device, DTYPES[settings.precision or "fp32"])
+
+        groups = parameter_groups(model, settings)
+        self._decays = [group["weight_decay"] for group in groups]
+        with redirect_stdout(sys.stderr):
+            if zero.offloads:
+                optimizer = backend.cpu_adam()(groups, **zero.adam)
+            else:  # an optimizer named in DeepSpeed's JSON would have to be compiled
+                optimizer = torch.optim.AdamW(groups, fused=True, **zero.adam)
+            warmup = math.ceil(settings.warmup_ratio * steps)
+            self._schedule = get_scheduler(settings.lr_scheduler_type, optimizer, warmup, steps)
+            try:
+                self._engine, *_ = deepspeed.initialize(
+                    model=model, optimizer=optimizer, config=zero.sized(passes, ranks.size())
+                )
+            except ValueError as error:
+                raise UserError(f"DeepSpeed refuses {settings.deepspeed}: {' '.join(str(error).split())}") from None
+
+    def step(self, batches: Sequence[Batch], windows: int) -> Losses:
+        """Trains on this rank's passes of a global batch. Returns this rank's part of each mean loss."""
+        engine, totals = self._engine, {}
+        if not self.model.training:
+            engine.train()
+        for number, batch in enumerate(batches, 1):
+            engine.set_gradient_accumulation_boundary(number == len(batches))
+            losses = self.forward(batch.to(self.device))
+            # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
+            engine.backward(losses["loss"] * (ranks.size() / windows), scale_wrt_gas=False)
+            totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}
+            if number < len(batches):
+                engine.step()  # between boundaries this only counts the pass
+        self.step_applied = self._update()
+        if self.step_applied:
+            self._set_schedule(self._schedule.last_epoch + 1)
+        else:
+            self.skipped_steps += 1
+        return {name: total / windows for name, total in totals.items()}
+
+    def _update(self) -> bool:
+        """Applies the gradients, unless they are not finite."""
+        engine = self._engine
+        if self.zero.stage == 0:  # DeepSpeed neither checks nor reports the norm here
+            self._grad_norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
+            if not self._grad_norm.isfinite():
+                engine.zero_grad()
+                return False
+        try:
+            engine.step()
+        except Exception as error:  # DeepSpeed raises a bare Exception for this
+            if "already at minimum" not in str(error):
+                raise
+            raise Failure(f"The fp16 loss scale is at its floor, and the gradients still overflow. {DIVERGED_ADVICE}") from None
+        if self.zero.stage:
+            self._grad_norm = engine.get_global_grad_norm()
+        return bool(engine.was_step_applied())
+
+    def _set_schedule(self, applied_steps: int) -> None:
+        """The rate is a function of the steps applied. Setting it anew also undoes what a checkpoint brings."""
+        schedule = self._schedule
+        schedule.last_epoch = applied_steps
+        plans = zip(self._engine.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, self._decays, strict=True)
+        for group, peak, factor, decay in plans:
+            group["lr"], group["weight_decay"] = peak * factor(applied_steps), decay
+
+    @property
+    def learning_rate(self) -> float:
+        """The encoder's, for the next step."""
+        return float(self._engine.optimizer.param_groups[0]["lr"])
+
+    @property
+    def grad_norm(self) -> float | None:
+        """Of the last step, before clipping. Reading it waits for the GPU."""
+        return float(self._grad_norm) if self.step_applied and self._grad_norm is not None else None
+
+    @property
+    def loss_scale(self) -> float:
+        return float(getattr(self._engine.optimizer, "loss_scale", 1.0))
+
+    def predict(self, batch: Batch) -> ModelOutput:
+        if self.model.training:
+            self._engine.eval()
+        output: ModelOutput = self._engine(batch)
+        return output
+
+    def weights(self) -> dict[str, Tensor]:
+        """The whole model in fp32, on rank 0, from the optimizer's own copy. All ranks must call this together."""
+
+        def whole(parameter: nn.Parameter) -> Tensor | None:
+            utils = backend.deepspeed().utils
+            if self.zero.stage and parameter.requires_grad:
+                value: Tensor = utils.safe_get_full_fp32_param(parameter)
+            else:
+                with backend.deepspeed().zero.GatheredParameters(parameter):
+                    value = parameter.detach().clone()
+            return value if ranks.is_main() else None
+
+        return named_weights(self.model, whole)
+
+    def save(self, folder: Path, tag: str) -> None:
+        self._engine.save_checkpoint(str(folder), tag, save_latest=False)
+
+    def load(self, folder: Path, tag: str, *, universal: bool, applied_steps: int, skipped_steps: int) -> None:
+        self._engine._config.load_universal_checkpoint = universal  # it is known only once a checkpoint is chosen
+        try:
+            with redirect_stdout(sys.stderr):
+                found, _ = self._engine.load_checkpoint(str(folder), tag)
+        except (KeyError, AssertionError) as error:
+            raise Failure(f"DeepSpeed cannot load {folder / tag}: {first_line(error)}") from error
+        if found is None:  # DeepSpeed only warns
+            raise Failure(f"DeepSpeed found no checkpoint in {folder / tag}.")
+        self.skipped_steps = skipped_steps
+        self._set_schedule(applied_steps)
+
+    def close(self) -> None:
+        """Frees the memory, for the next stage of a chain."""
+        self._engine.destroy()
+        vars(self).clear()
+        gc.collect()
+        torch.cuda.empty_cache()

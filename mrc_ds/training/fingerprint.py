@@ -1,0 +1,37 @@
+"""What must stay the same for a run to resume: its settings, and the content of its data and starting model."""
+
+import json
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.config import DataSettings, Settings, map_paths
+from mrc_ds.flags import FIELDS
+from mrc_ds.system.files import file_digest, value_digest
+from mrc_ds.system.text import read_text, require_file
+from mrc_ds.training.ds_config import config_path
+
+DATA_FILES = [item.name for item in fields(DataSettings) if item.metadata.get("path") and item.name != "cache_dir"]
+
+
+def content(path: str) -> str:
+    """Stands for a file, so that it may move but not change."""
+    require_file(Path(path))
+    return f"content {file_digest(Path(path))[:16]}"
+
+
+def fingerprint(settings: Settings) -> dict[str, Any]:
+    values = {name: value for name, value in asdict(settings).items() if not FIELDS[name].metadata.get("free")}
+    for name in DATA_FILES:
+        values[name] = map_paths(values[name], content)
+    values["deepspeed"] = f"content {value_digest(json.loads(read_text(config_path(settings.deepspeed))))[:16]}"
+    model = Path(settings.model_name_or_path)
+    if weights := sorted([*model.glob("*.safetensors"), *model.glob("pytorch_model*.bin")]):
+        values["model_name_or_path"] = f"weights {value_digest([file_digest(file) for file in weights])[:16]}"
+    stored: dict[str, Any] = json.loads(json.dumps(values))
+    return stored
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """One line for each. A setting that is newer than the stored run cannot differ."""
+    return [f"--{name}: was {before[name]}, is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]]

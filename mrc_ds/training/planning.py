@@ -1,0 +1,62 @@
+"""Resolves and checks a run's settings, before any work."""
+
+import logging
+import os
+from dataclasses import replace
+
+from mrc_ds.config import HEADS, AnswerSettings, HeadSettings, Settings, WindowSettings, map_paths
+from mrc_ds.modeling.heads import import_head
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.training.fingerprint import DATA_FILES
+
+log = logging.getLogger(__name__)
+
+
+def resolve(settings: Settings) -> Settings:
+    """Fills in the defaults that depend on the machine or the head, and makes local paths absolute."""
+    settings.check_complete()
+    if settings.head not in HEADS:
+        import_head(settings.head)
+    paths = {name: map_paths(getattr(settings, name), os.path.abspath) for name in (*DATA_FILES, "output_dir")}
+    for name in ("model_name_or_path", "deepspeed", "dataset_name"):
+        if os.path.exists(getattr(settings, name) or ""):
+            paths[name] = os.path.abspath(getattr(settings, name))
+    return replace(
+        settings,
+        precision=settings.precision or ("fp16" if ranks.device().type == "cuda" else "fp32"),
+        scoring=settings.scoring or ("linear" if settings.has_esp else "raw"),
+        **paths,
+    )
+
+
+def spec_for(settings: Settings, earlier: ModelSpec | None) -> ModelSpec:
+    """The model to train, but for what only its data can tell: whether it abstains, or says yes and no."""
+    languages = set()
+    if settings.has_xlrc:
+        languages = {*settings.train_translations, *(earlier.languages if earlier else ())}
+        if unknown := sorted({*settings.validation_translations, *settings.test_translations} - languages):
+            raise UserError(
+                f"The validation or test translations include {', '.join(unknown)}, which the model never trains on. "
+                "Add it to --train_translations, or leave it out."
+            )
+    return ModelSpec(
+        settings.part(HeadSettings),
+        settings.part(WindowSettings),
+        settings.part(AnswerSettings),
+        languages=tuple(sorted(languages)),
+        precision=settings.precision or "fp32",
+    )
+
+
+def warn_of_waste(settings: Settings) -> None:
+    if ranks.size() > settings.batch_size:
+        log.warning(
+            "There are %d ranks but only %d windows in a batch, so some ranks idle. Raise --batch_size or use fewer.",
+            *(ranks.size(), settings.batch_size),
+        )
+    if not settings.has_xlrc and (settings.train_translations or settings.validation_translations):
+        log.warning("The %s head reads no translations, so they are ignored.", settings.head)
+    if settings.has_xlrc and settings.train_translations and settings.validation_file and not settings.validation_translations:
+        log.warning("There are no --validation_translations, so the validation scores may be lower.")

@@ -1,0 +1,95 @@
+"""Gradient checkpointing, compiling and CUDA graphs, applied to a plain model from outside."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from mrc_ds.config import Settings
+from mrc_ds.data.batches import Batch
+from mrc_ds.modeling.fusing import Fused
+from mrc_ds.modeling.model import ReaderModel
+from mrc_ds.modeling.packed_encoder import Layer, PackedEncoder
+from mrc_ds.modeling.padded_encoder import PaddedEncoder
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.training.ds_config import Zero
+
+log = logging.getLogger(__name__)
+
+
+def checkpoint_layers(model: ReaderModel) -> None:
+    for module in model.modules():
+        if isinstance(module, Fused):
+            module.recompute = True
+    if isinstance(model.encoder, PaddedEncoder):
+        if not model.encoder.model.supports_gradient_checkpointing:
+            raise UserError(f"transformers has no --gradient_checkpointing for {model.encoder.model.config.model_type}.")
+        # The other kind compares the shapes of saved weights, which ZeRO-3 has emptied by then.
+        model.encoder.model.gradient_checkpointing_enable({"use_reentrant": True})
+
+
+def _why_not_compiled(model: ReaderModel, zero: Zero) -> str | None:
+    if zero.stage == 3 or zero.offloads:
+        return "ZeRO-3 and offload move the weights"
+    return None if isinstance(model.encoder, PackedEncoder) else "the encoder is not packed"
+
+
+def compile_layers(model: ReaderModel, zero: Zero) -> None:
+    if reason := _why_not_compiled(model, zero):
+        log.warning("--torch_compile is off, as %s.", reason)
+        return
+    for module in model.modules():
+        if isinstance(module, Layer):
+            module.compile_rest()
+
+
+def can_replay(model: ReaderModel, zero: Zero, settings: Settings, passes: int) -> bool:
+    obstacles = {
+        "there is no GPU": ranks.device().type != "cuda",
+        "only the span and esp heads have fixed shapes": settings.head not in ("span", "esp"),
+        "a step has several passes, and each replay overwrites the gradients": passes > 1,
+        "gradient checkpointing is on": settings.gradient_checkpointing,
+    }
+    reason = _why_not_compiled(model, zero) or next((reason for reason, found in obstacles.items() if found), None)
+    if reason:
+        log.warning("--cuda_graphs is off, as %s.", reason)
+    return not reason
+
+
+class OneShape(nn.Module):
+    """The model for batches of one shape, taking only tensors and giving only tensors, as a graph must."""
+
+    def __init__(self, model: ReaderModel, batch: Batch) -> None:
+        super().__init__()
+        self.model = model
+        self.leaves, self.structure = tree_flatten(batch)
+
+    def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
+        losses: dict[str, Tensor] = ReaderModel.forward(self.model, tree_unflatten(leaves, self.structure)).losses
+        return losses
+
+
+class Replayer:
+    """Forward and backward as one pair of CUDA graphs per bucket, captured when the bucket is first met.
+
+    The graphs share their memory, which is safe as each pair is replayed whole before the next.
+    """
+
+    def __init__(self, model: ReaderModel) -> None:
+        self.model = model
+        self.pool = torch.cuda.graph_pool_handle()
+        self.graphs: dict[tuple[int, int], Any] = {}
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        tensors = tuple(leaf for leaf in tree_flatten(batch)[0] if isinstance(leaf, Tensor))
+        bucket = batch.windows.rows, batch.segments.rows
+        if bucket not in self.graphs:
+            inputs = tuple(tensor.clone() for tensor in tensors)
+            self.graphs[bucket] = torch.cuda.make_graphed_callables(OneShape(self.model, batch), inputs, pool=self.pool)
+        losses: dict[str, Tensor] = self.graphs[bucket](*tensors)
+        return losses

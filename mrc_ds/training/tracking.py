@@ -1,0 +1,141 @@
+"""One W&B run per job, from rank 0. It never prompts, and nothing that goes wrong in it stops training."""
+
+import logging
+import netrc
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlparse
+
+from mrc_ds.config import Settings
+from mrc_ds.runs import keys
+from mrc_ds.scoring.error_types import error_type
+from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.scoring.results import Results
+from mrc_ds.system import ranks
+
+log = logging.getLogger(__name__)
+
+_TABLE_ROWS = 2000
+_CONTEXT_CHARACTERS = 80
+
+
+class ChainPlace(NamedTuple):
+    """Where a run stands in a chain."""
+
+    group: str
+    steps_before: int
+    earlier_wandb_id: str | None
+
+
+def has_login() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    with suppress(OSError, netrc.NetrcParseError):
+        return urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc in netrc.netrc(
+            os.environ.get("NETRC")
+        ).hosts
+    return False
+
+
+def wandb_mode() -> str:
+    return os.environ.get("WANDB_MODE") or ("online" if has_login() else "offline")
+
+
+class Tracker:
+    def __init__(self, settings: Settings, run_id: str, chain: ChainPlace | None) -> None:
+        self._run: Any = None
+        self._chain = chain
+        self._warned = False
+        mode = wandb_mode()
+        if mode == "online" and not has_login():
+            mode = "offline"
+        if not ranks.is_main() or mode == "disabled":
+            return
+        for attempt in dict.fromkeys([mode, "offline"]):  # a compute node may have a login but no network
+            with self._harmless("start"):
+                self._start(settings, run_id, attempt)
+                break
+
+    def _start(self, settings: Settings, run_id: str, mode: Any) -> None:
+        import wandb
+
+        folder, env = Path(settings.output_dir), os.environ
+        self._run = wandb.init(
+            id=run_id,
+            project=env.get("WANDB_PROJECT", "mrc-ds"),
+            name=settings.run_name or env.get("WANDB_NAME") or folder.resolve().name,
+            group=env.get("WANDB_RUN_GROUP") or (self._chain and self._chain.group),
+            dir=env.get("WANDB_DIR", folder),
+            config=asdict(settings) | {"ranks": ranks.size()},
+            mode=mode,
+            resume="allow" if mode == "online" else None,
+            allow_val_change=True,
+            reinit="create_new",
+            settings=wandb.Settings(console="off", silent=True, init_timeout=float(env.get("WANDB_INIT_TIMEOUT", 30))),
+        )
+        self._run.define_metric("*", step_metric=keys.STEP)
+        if mode == "online":
+            log.info("W&B: %s", self._run.url)
+        else:
+            log.info("W&B logs offline. To upload: wandb sync --append %s", Path(self._run.dir).parent)
+
+    @contextmanager
+    def _harmless(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its text may quote the API key, so only its kind is shown
+            if not self._warned:
+                log.warning("W&B failed to %s (%s). Training goes on, and log.jsonl is whole.", doing, type(error).__name__)
+            self._warned = True
+
+    def log(self, step: int, values: Mapping[str, Any]) -> None:
+        if self._run:
+            steps = {keys.STEP: step, keys.CHAIN_STEP: step + (self._chain.steps_before if self._chain else 0)}
+            with self._harmless("log"):
+                self._run.log({key: value for key, value in values.items() if value is not None} | steps)
+
+    def log_scores(self, step: int, metrics: Mapping[str, Any], set_name: str | None) -> None:
+        scores = {keys.evaluation(name, set_name): metrics[name] for name in ("exact_match", "f1") if name in metrics}
+        if scores:
+            self.log(step, scores)
+
+    def log_predictions(self, step: int, results: Results, scorer: Scorer) -> None:
+        if not self._run:
+            return
+        import wandb
+
+        rows = []
+        for example, (answer, *_) in zip(results.examples[:_TABLE_ROWS], results.decoded.answers, strict=False):
+            before = example.context[max(answer.start - _CONTEXT_CHARACTERS, 0) : max(answer.start, 0)]
+            after = example.context[max(answer.end, 0) : max(answer.end, 0) + _CONTEXT_CHARACTERS]
+            score = scorer.score(example, answer.text)
+            gold = " | ".join(dict.fromkeys(reference.text for reference in example.references or ()))
+            in_context = f"{before}⟦{answer.text}⟧{after}"
+            kind = error_type(example, answer, score)
+            rows.append([example.id, example.question, answer.text, gold, in_context, score.f1, kind])
+        with self._harmless("log the predictions"):
+            columns: Any = ["id", "question", "prediction", "answers", "in_context", "f1", "error_type"]
+            self.log(step, {keys.PREDICTIONS: wandb.Table(columns=columns, data=rows)})
+
+    def log_model(self, folder: Path) -> None:
+        """With WANDB_LOG_MODEL set, as in transformers. Each stage's model names the one that it started from."""
+        if not self._run or os.environ.get("WANDB_LOG_MODEL", "false").lower() in ("", "false", "0"):
+            return
+        import wandb
+
+        earlier = f"model-{self._chain.earlier_wandb_id}" if self._chain and self._chain.earlier_wandb_id else None
+        with self._harmless("log the model"):
+            artifact = wandb.Artifact(f"model-{self._run.id}", type="model", metadata={"started_from": earlier})
+            artifact.add_dir(str(folder))
+            self._run.log_artifact(artifact)
+            if earlier and not self._run.offline:  # only a server can draw the link
+                self._run.use_artifact(f"{earlier}:latest")
+
+    def finish(self, failed: bool) -> None:
+        if self._run:
+            with self._harmless("finish"):
+                self._run.finish(exit_code=int(failed))
