@@ -37,7 +37,9 @@ def split(words: list[str], switches: Container[str]) -> tuple[list[str], dict[s
     return positional, flags
 
 
-def bind(command: Callable[..., Any], words: list[str], groups: tuple[type[Group], ...]) -> tuple[list[Any], dict[str, Any]]:
+def bind(
+    command: Callable[..., Any], words: list[str], groups: tuple[type[Group], ...]
+) -> tuple[list[Any], dict[str, Any]]:
     """The arguments for a command. Its `**flags` take, as text, the settings in `groups`."""
     parameters = inspect.signature(command).parameters
     named = {name: p for name, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -54,7 +56,9 @@ def bind(command: Callable[..., Any], words: list[str], groups: tuple[type[Group
         if parameter.kind is parameter.VAR_POSITIONAL:
             values, positional = values + positional, []
         elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD and (name in flags or positional):
-            values.append(convert(flags.pop(name) if name in flags else positional.pop(0), parameter.annotation, name.upper()))
+            values.append(
+                convert(flags.pop(name) if name in flags else positional.pop(0), parameter.annotation, name.upper())
+            )
         elif name in flags and name in named:
             flags[name] = convert(flags[name], parameter.annotation, f"--{name}")
         elif name in named and parameter.default is parameter.empty:

@@ -1,4 +1,4 @@
-"""The `mrc-ds` command: dispatch, help and exit statuses. `commands.py` has the commands."""
+"""The `mrc-ds` command: dispatch, help and exit statuses. `commands/` has the commands."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ import fire
 
 from mrc_ds import __version__
 from mrc_ds.arguments import bind
-from mrc_ds.commands import COMMANDS, SETTINGS_OF
+from mrc_ds.commands.registry import COMMANDS, SETTINGS_OF
 from mrc_ds.flags import help_text
 from mrc_ds.system import ranks
 from mrc_ds.system.cache import place_caches
@@ -59,7 +59,9 @@ def _dispatch(words: list[str]) -> None:
     if name == "--version":
         print(__version__)
     elif name in ("--help", "-h", "help"):
-        summaries = (f"  {name:<10} {(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items())
+        summaries = (
+            f"  {name:<10} {(command.__doc__ or '').splitlines()[0]}" for name, command in sorted(COMMANDS.items())
+        )
         print("usage: mrc-ds COMMAND [--help]\n", *summaries, sep="\n")
     elif name not in COMMANDS:
         raise UserError(f"There is no command {name}.{suggest(name, COMMANDS)} `mrc-ds --help` lists them.")

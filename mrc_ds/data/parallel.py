@@ -25,7 +25,9 @@ def join_translations(
             for index, example in enumerate(examples):
                 if example.id in texts:
                     covered += 1
-                    examples[index] = replace(example, translations=example.translations | {language: texts[example.id]})
+                    examples[index] = replace(
+                        example, translations=example.translations | {language: texts[example.id]}
+                    )
         if not covered:
             theirs, ours = next(iter(texts), None), next((example.id for part in sets for example in part), None)
             raise UserError(

@@ -15,6 +15,7 @@ from mrc_ds.data.formats.records import Record
 from mrc_ds.data.locating import is_blank
 from mrc_ds.data.mending import Mender, identifier
 from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import write_json_lines
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,18 @@ class Reading:
     examples: list[Example] = field(default_factory=list)
     mended: Counter[str] = field(default_factory=Counter)
     bad: list[BadRecord] = field(default_factory=list)
+
+    def write(self, path: Path) -> None:
+        """In the layout of the `datasets` library. Skipped records go to a file beside it."""
+        write_json_lines(path, (example.to_row() for example in self.examples))
+        write_skipped(path.with_name(f"{path.name}.skipped.jsonl"), [record._asdict() for record in self.bad])
+
+
+def write_skipped(path: Path, records: list[dict[str, Any]]) -> None:
+    path.unlink(missing_ok=True)
+    if records:
+        write_json_lines(path, records)
+        log.warning("The %d bad records are listed in %s.", len(records), path)
 
 
 def read_files(

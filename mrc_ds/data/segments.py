@@ -38,6 +38,11 @@ def segment_cuts(text: str, marks: str) -> np.ndarray:
     return np.array(cuts, dtype=np.int64)
 
 
+def segments_spanned(cuts: np.ndarray, start: int, end: int) -> int:
+    """In how many segments the characters from `start` up to `end` lie."""
+    return int(np.searchsorted(cuts, end) - np.searchsorted(cuts, start, "right")) + 1
+
+
 def merge_shortest(bounds: np.ndarray, most: int) -> np.ndarray:
     """Joins the two neighbours that are shortest together, until `bounds` marks at most `most` segments."""
     while len(bounds) - 1 > most:

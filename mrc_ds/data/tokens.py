@@ -1,17 +1,21 @@
 """Text as tokens with their character offsets, and the tokenizer's template for a pair of texts."""
 
+import json
 import logging
 import re
 import unicodedata
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, normalizers
 
 from mrc_ds.data.locating import INVISIBLE
+from mrc_ds.runs.spec import read_config
 from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import read_stored_json
 
 log = logging.getLogger(__name__)
 _TEXTS_AT_ONCE = 512
@@ -38,37 +42,47 @@ class Template(NamedTuple):
         return len(self.before) + len(self.between) + len(self.after)
 
 
-def load_tokenizer(name: str, *, trust_remote_code: bool = False, do_lower_case: bool | None = None) -> Any:
-    """The transformers tokenizer in a model folder, lower-casing if asked to or if its vocabulary needs it."""
-    from transformers import AutoTokenizer
+def tokenizer_of(folder: Path, trust_remote_code: bool = False, do_lower_case: bool | None = None) -> Any:
+    """The transformers tokenizer in a model folder.
 
-    options: dict[str, Any] = {"trust_remote_code": trust_remote_code}
-    no_offsets = "gives no character offsets, without which answers cannot be cut from the passage"
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name, **options)
-    except ImportError as error:
-        raise UserError(f"The tokenizer of {name} needs another package: {first_line(error)}") from None
-    except (OSError, ValueError, TypeError) as error:
-        raise UserError(f"The tokenizer of {name} cannot be loaded: {first_line(error)}") from None
-    if not isinstance(getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
-        raise UserError(f"{type(tokenizer).__name__}, the tokenizer of {name}, {no_offsets}. Choose another model.")
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):
-        raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
-
-    if do_lower_case is None:
+    Unless told, a model that is already a reader keeps its casing, and any other lower-cases if its vocabulary needs it.
+    """
+    tokenizer, config = _load(folder, trust_remote_code), read_config(folder)
+    if do_lower_case is None and "mrc_ds" in config:
+        do_lower_case = "A" not in TextTokenizer.saved_in(folder).backend.normalizer.normalize_str("A")
+    elif do_lower_case is None:
         words = (token for token in tokenizer.get_vocab() if not re.fullmatch(r"\[.+\]|<.+>", token))
-        do_lower_case = lower_cases(tokenizer) or not any(re.search("[A-Z]", word) for word in words)
-        if do_lower_case and not lower_cases(tokenizer):
-            log.info("The vocabulary has no capital letters, so the text is lower-cased.")
+        answers = any(name.endswith("ForQuestionAnswering") for name in config.get("architectures") or ())
+        if lower_cases(tokenizer) or answers or any(re.search("[A-Z]", word) for word in words):
+            return tokenizer
+        log.info("The vocabulary has no capital letters, so the text is lower-cased.")
+        do_lower_case = True
     if do_lower_case == lower_cases(tokenizer):
         return tokenizer
     backend = tokenizer.backend_tokenizer
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         # Left unset, strip_accents follows lower-casing, and パン would become ハン.
-        return AutoTokenizer.from_pretrained(name, do_lower_case=do_lower_case, strip_accents=False, **options)
+        return _load(folder, trust_remote_code, do_lower_case=do_lower_case, strip_accents=False)
     if not do_lower_case:
-        raise UserError(f"--do_lower_case false: the tokenizer of {name} always lower-cases.")
+        raise UserError(f"--do_lower_case false: the tokenizer of {folder} always lower-cases.")
     backend.normalizer = normalizers.Sequence([*filter(None, [backend.normalizer]), normalizers.Lowercase()])
+    return tokenizer
+
+
+def _load(folder: Path, trust_remote_code: bool, **options: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code, **options)
+    except (ImportError, OSError, ValueError, TypeError) as error:
+        raise UserError(f"The tokenizer of {folder} cannot be loaded: {first_line(error)}") from None
+    if not isinstance(getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
+        raise UserError(
+            f"{type(tokenizer).__name__}, the tokenizer of {folder}, gives no character offsets, "
+            "without which answers cannot be cut from the passage. Choose another model."
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise UserError(f"{folder} has no tokenizer files. Save the tokenizer beside the model.")
     return tokenizer
 
 
@@ -89,6 +103,15 @@ class TextTokenizer:
         self.template = self._find_template()
         self.backend.encode_special_tokens = True  # "[SEP]" in a passage is text
         self.backend.normalizer = normalizers.Sequence([normalizers.NFC(), *filter(None, [self.backend.normalizer])])
+
+    @classmethod
+    def saved_in(cls, folder: Path) -> "TextTokenizer":
+        """That of a folder which mrc-ds wrote, exactly as it was in training."""
+        return cls(json.dumps(read_stored_json(folder / "tokenizer.json")))
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> "TextTokenizer":
+        return cls(tokenizer.backend_tokenizer.to_str())
 
     def _find_template(self) -> Template:
         pair = self.backend.encode("a", "a")
@@ -111,7 +134,9 @@ class TextTokenizer:
         """The same without offsets, for questions."""
         distinct = list(dict.fromkeys(texts))
         chunks = (distinct[start : start + _TEXTS_AT_ONCE] for start in range(0, len(distinct), _TEXTS_AT_ONCE))
-        ids = (found.ids for chunk in chunks for found in self.backend.encode_batch_fast(chunk, add_special_tokens=False))
+        ids = (
+            found.ids for chunk in chunks for found in self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+        )
         return dict(zip(distinct, ids, strict=True))
 
 

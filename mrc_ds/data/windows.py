@@ -44,7 +44,9 @@ class Window:
 
 def answer_tokens(passage: Tokens, answer: Reference) -> tuple[int, int] | None:
     """The first and last token that overlap the answer, if the tokenizer kept any of it."""
-    hits = np.flatnonzero((passage.ends > answer.start) & (passage.starts < answer.end) & (passage.ends > passage.starts))
+    hits = np.flatnonzero(
+        (passage.ends > answer.start) & (passage.starts < answer.end) & (passage.ends > passage.starts)
+    )
     return (int(hits[0]), int(hits[-1])) if len(hits) else None
 
 
@@ -93,7 +95,9 @@ class Windower:
 
     def filler(self) -> Window:
         """The shortest valid window, for a rank that has no share in a pass."""
-        frames = self._frames([0], Tokens(np.zeros(1, np.int32), _NO_OFFSETS, _NO_OFFSETS), self.settings.max_seq_length)
+        frames = self._frames(
+            [0], Tokens(np.zeros(1, np.int32), _NO_OFFSETS, _NO_OFFSETS), self.settings.max_seq_length
+        )
         return Window(-1, *frames.window(0), segments=self._segments(frames, _NO_OFFSETS, 0, 1))
 
     def _frames(self, question: list[int], passage: Tokens, length: int) -> "_Frames":

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoModelForQuestionAnswering
 
 from mrc_ds.modeling.loading import Origin, build_model
 from mrc_ds.modeling.saving import named_weights
@@ -34,10 +34,12 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
         raise UserError(f"transformers has no question-answering model for {folder}: {first_line(error)}") from None
     weights = named_weights(build_model(origin, spec)[0])
     target.qa_outputs.load_state_dict({kind: weights.pop(f"head.span.{kind}") for kind in ("weight", "bias")})
-    unused_pooler = {name: value for name, value in target.base_model.state_dict().items() if name.startswith("pooler.")}
+    unused_pooler = {
+        name: value for name, value in target.base_model.state_dict().items() if name.startswith("pooler.")
+    }
     target.base_model.load_state_dict(weights | unused_pooler)
     with written_aside(output) as aside:
         target.save_pretrained(aside)
-        AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code).save_pretrained(aside)
+        origin.tokenizer().save_pretrained(aside)
         spec.write(aside, json.loads((aside / "config.json").read_text()))
     log.info("Wrote %s. Load it with AutoModelForQuestionAnswering.from_pretrained.", output)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel
 
+from mrc_ds.data.tokens import tokenizer_of
 from mrc_ds.modeling.fusing import Slot
 from mrc_ds.modeling.model import ReaderModel
 from mrc_ds.modeling.packed_encoder import PackedEncoder, why_not_packed
@@ -43,11 +44,16 @@ class Origin:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
         except (OSError, ValueError, KeyError) as error:
             if "auto_map" in read_config(folder) and not trust_remote_code:
-                raise UserError(f"{folder} needs its own Python code. To let it run, pass --trust_remote_code.") from None
+                raise UserError(
+                    f"{folder} needs its own Python code. To let it run, pass --trust_remote_code."
+                ) from None
             raise UserError(f"{folder / 'config.json'} cannot be loaded: {first_line(error)}") from None
         if getattr(config, "is_encoder_decoder", False):
             raise UserError(f"{folder} holds an encoder-decoder ({config.model_type}). A reader needs an encoder.")
         return cls(folder, config, spec, trust_remote_code)
+
+    def tokenizer(self, do_lower_case: bool | None = None) -> Any:
+        return tokenizer_of(self.folder, self.trust_remote_code, do_lower_case)
 
     def weights(self, encoder: nn.Module) -> StoredWeights:
         owner = encoder.model if isinstance(encoder, PaddedEncoder) else MODEL_MAPPING[type(self.config)]
@@ -145,7 +151,12 @@ def persistent_buffers(model: ReaderModel) -> dict[str, Tensor]:
 
 
 def _fill(
-    module: nn.Module, attribute: str, slots: list[Slot], weights: Mapping[str, Tensor], transfer: Transfer, origin: Origin
+    module: nn.Module,
+    attribute: str,
+    slots: list[Slot],
+    weights: Mapping[str, Tensor],
+    transfer: Transfer,
+    origin: Origin,
 ) -> None:
     parameter = getattr(module, attribute)
     pretrained = parameter.is_meta

@@ -38,7 +38,9 @@ def save_model(
     config.pop("architectures", None)
     config["dtype"] = "float32"
     if "auto_map" in config:  # the code stays where it was: this folder holds none
-        config["auto_map"] = {key: at if "--" in at else f"{origin_name}--{at}" for key, at in config["auto_map"].items()}
+        config["auto_map"] = {
+            key: at if "--" in at else f"{origin_name}--{at}" for key, at in config["auto_map"].items()
+        }
     with written_aside(folder) as aside:
         aside.mkdir()
         tokenizer.save_pretrained(aside)

@@ -10,7 +10,16 @@ import yaml
 from mrc_ds.config import Settings
 from mrc_ds.flags import SETTINGS_FORMAT, read_settings_file
 from mrc_ds.system.errors import check_format
-from mrc_ds.system.files import json_line, locked, read_journal, read_stored_json, write_json, write_json_lines, write_text
+from mrc_ds.system.files import (
+    json_line,
+    locked,
+    read_journal,
+    read_stored_json,
+    write_json,
+    write_json_lines,
+    write_text,
+)
+from mrc_ds.system.values import UNNAMED
 
 RUN_FORMAT = 1
 
@@ -58,6 +67,12 @@ class RunFolder(ResultFolder):
     def further(self, name: str) -> ResultFolder:
         return ResultFolder(self.path / "eval" / name)
 
+    def result_folders(self) -> dict[str, ResultFolder]:
+        """By the name of each set, the main one first."""
+        named = self.read_settings().get("validation_file") if self.settings.exists() else None
+        further = {path.name: ResultFolder(path) for path in sorted(self.path.glob("eval/*"))}
+        return {next(iter(named or [UNNAMED])): self, **further}
+
     def lock(self) -> AbstractContextManager[None]:
         return locked(self.lock_file, busy=f"Another job is writing to {self.path}. Wait, or choose another folder.")
 
@@ -77,6 +92,9 @@ class RunFolder(ResultFolder):
     def write_settings(self, settings: Settings) -> None:
         values = {"format_version": SETTINGS_FORMAT, **asdict(settings)}
         write_text(self.settings, yaml.safe_dump(values, allow_unicode=True, sort_keys=False))
+
+    def last_logged_step(self) -> int:
+        return max((row["step"] for row in read_journal(self.log)), default=0)
 
     def cut_logs(self, step: int) -> None:
         """Forgets what came after `step`, so that no step stands twice once the run goes on from there."""

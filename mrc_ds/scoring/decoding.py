@@ -125,7 +125,8 @@ class Decoded(NamedTuple):
     decisions: Decisions
 
 
-def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings) -> Decoded:
+def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings, at_least: int | None = None) -> Decoded:
+    """Keeps `n_best_size` spans for each question, or more if `at_least` asks for them."""
     candidates = find_candidates(logits, settings.n_best_size, settings.max_answer_length)
     decisions = Decisions.of(logits, candidates)
     scores = span_scores(candidates, settings)
@@ -133,7 +134,7 @@ def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings) ->
     answers = []
     for question, context in enumerate(contexts):
         first, last = bounds[question : question + 2]
-        best = first + np.argsort(-scores[first:last], kind="stable")[: settings.n_best_size]
+        best = first + np.argsort(-scores[first:last], kind="stable")[: max(settings.n_best_size, at_least or 0)]
         ranked = list(zip(candidates.start[best].tolist(), candidates.end[best].tolist(), strict=True))
         values = scores[best].tolist()
         if not ranked:

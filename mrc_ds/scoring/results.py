@@ -62,7 +62,9 @@ def judge(
         metrics["unlabelled"] = len(examples) - len(labelled)
     if logits.abstains:
         spans = [next((answer.text for answer in found if answer.text), "") for found in decoded.answers]
-        leads = [-np.inf if decoded.decisions.verdict(i) else lead for i, lead in enumerate(decoded.decisions.null_lead)]
+        leads = [
+            -np.inf if decoded.decisions.verdict(i) else lead for i, lead in enumerate(decoded.decisions.null_lead)
+        ]
         answering = np.array([scorer.score(*pair) for pair in zip(examples, spans, strict=True)])
         abstaining = np.array([scorer.score(example, "") for example in examples])
         metrics["best_threshold"] = best_threshold(np.array(leads), answering, abstaining) | {"tuned_on_this_set": True}

@@ -1,6 +1,7 @@
 """Where caches and shipped files are."""
 
 import os
+import shutil
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -35,6 +36,21 @@ def shipped(folder: str) -> Path:
     """`ds_configs`, `recipes`, `slurm` or `sweeps`: inside an installed wheel, or at the top of a checkout."""
     installed = _PACKAGE / "shipped" / folder
     return installed if installed.is_dir() else _PACKAGE.parent / folder
+
+
+def copy_shipped(target: Path) -> str:
+    """Copies them for editing, but never over a file that is there. Returns what it did."""
+    written, kept = 0, []
+    for folder in ("ds_configs", "recipes", "slurm", "sweeps"):
+        for source in sorted(shipped(folder).rglob("*.*")):
+            copy = target / folder / source.relative_to(shipped(folder))
+            if copy.exists():
+                kept += [str(copy)] * (copy.read_bytes() != source.read_bytes())
+            else:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(source, copy)
+                written += 1
+    return f"Wrote {written} files to {target}." + "".join(f"\nKept your {path}." for path in kept)
 
 
 def sample_folder() -> Path:

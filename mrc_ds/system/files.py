@@ -108,6 +108,16 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
         yield
 
 
+def is_locked(path: Path) -> bool:
+    """Whether another process holds the lock. Where that cannot be told, it may."""
+    try:
+        with path.open("rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        return error.errno != errno.ENOENT
+    return False
+
+
 def file_digest(path: Path) -> str:
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:

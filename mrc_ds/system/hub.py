@@ -9,7 +9,7 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.py"]
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
-def model_folder(name: str, revision: str | None = None, *, download: bool = True) -> Path:
+def model_folder(name: str, revision: str | None = None) -> Path:
     if Path(name).is_dir():
         return Path(name)
     if name.startswith(("/", ".")) or name.count("/") > 1 or Path(name).exists():
@@ -23,10 +23,11 @@ def model_folder(name: str, revision: str | None = None, *, download: bool = Tru
                 revision=revision,
                 allow_patterns=[*_SMALL_FILES, weights],
                 ignore_patterns=["*/*"],
-                local_files_only=not download,
             )
         except Exception as error:  # the Hub client passes on its HTTP library's errors, which share no base
-            raise UserError(f"The model {name} is not a folder, and the Hub did not give it: {first_line(error)}") from None
+            raise UserError(
+                f"The model {name} is not a folder, and the Hub did not give it: {first_line(error)}"
+            ) from None
         if any(Path(found).glob(weights)):
             return Path(found)
     raise UserError(f"The model {name} has no PyTorch weights.")

@@ -1,6 +1,7 @@
 """Agreement between ranks. It goes over the hosts' own connections, so it never waits for a GPU."""
 
 import atexit
+import gc
 import ipaddress
 import os
 import socket
@@ -44,6 +45,14 @@ def device() -> "torch.device":
     if 1 < visible <= local_rank:
         raise Failure(f"This node runs more ranks than its {visible} GPUs. Start one rank per GPU.")
     return torch.device("cuda", local_rank if visible > 1 else 0)  # a rank may see only its own card
+
+
+def release_memory() -> None:
+    """Returns what a finished model held, so that the next one finds the device empty."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def join(timeout: int = DEFAULT_TIMEOUT) -> None:

@@ -1,5 +1,6 @@
 """Turns the text of a flag or a YAML value into the type that a setting declares. Nothing is guessed from the text."""
 
+import json
 import math
 import os
 import re
@@ -90,6 +91,16 @@ def _named_paths(value: Any, name: str) -> dict[str, str]:
         if keys.count(key) > 1:
             raise UserError(f"{name} names {key} twice.")
     return {key: convert(path, str, name) for key, path in pairs}
+
+
+def json_object(text: str, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{name} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{name} must be a JSON object.")
+    return value
 
 
 def expand(path: str, variables: Mapping[str, str] = os.environ) -> str:

@@ -39,7 +39,9 @@ def check_precision(precision: str) -> None:
     accelerator = deepspeed().get_accelerator()
     supported = {"fp16": accelerator.is_fp16_supported, "bf16": accelerator.is_bf16_supported}.get(precision)
     if supported and not supported():
-        raise UserError(f"This {'GPU' if ranks.device().type == 'cuda' else 'CPU'} has no {precision}. Use --precision fp32.")
+        raise UserError(
+            f"This {'GPU' if ranks.device().type == 'cuda' else 'CPU'} has no {precision}. Use --precision fp32."
+        )
 
 
 def cpu_adam() -> Any:

@@ -162,7 +162,9 @@ class Checkpoints:
             path = self.folder / _ASIDE / "universal"
             ranks.on_main(lambda: _to_universal(checkpoint.path, path))
         applied = state.step - state.skipped_steps
-        engine.load(path.parent, path.name, universal=universal, applied_steps=applied, skipped_steps=state.skipped_steps)
+        engine.load(
+            path.parent, path.name, universal=universal, applied_steps=applied, skipped_steps=state.skipped_steps
+        )
         ranks.gather(None)
         ranks.on_main(lambda: remove(self.folder / _ASIDE))
 

@@ -1,6 +1,5 @@
 """Completes a DeepSpeed JSON file from the settings, which own the batch size, learning rate and precision."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ from mrc_ds.config import Settings
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.text import read_text
+from mrc_ds.system.values import json_object
 
 _OWNERS = {
     "train_batch_size": "batch_size",
@@ -52,13 +52,10 @@ def config_path(name: str) -> Path:
 def load_zero(settings: Settings) -> Zero:
     """`settings.precision` must have been resolved."""
     path = config_path(settings.deepspeed)
-    try:
-        config = _without_auto(json.loads(read_text(path)))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    config = _without_auto(json_object(read_text(path), str(path)))
     sections = ("fp16", "bf16", "optimizer", "scheduler", "zero_optimization")
-    if not isinstance(config, dict) or not all(isinstance(config.get(name, {}), dict) for name in sections):
-        raise UserError(f"{path} must be a JSON object, and so must its {', '.join(sections)}.")
+    if not all(isinstance(config.get(name, {}), dict) for name in sections):
+        raise UserError(f"{path}: each of {', '.join(sections)} must be a JSON object.")
 
     for key, owner in _OWNERS.items():
         value: Any = config
@@ -83,7 +80,9 @@ def load_zero(settings: Settings) -> Zero:
     if zero.setdefault("stage", 0) not in range(4):
         raise UserError(f"{path}: zero_optimization.stage must be 0, 1, 2 or 3, not {zero['stage']!r}.")
     if zero["stage"] == 0 and settings.precision != "fp32":
-        zero["stage"] = 1  # DeepSpeed's stage 0 divides the gradients by a loss scale that it never applied
+        # At stage 0 DeepSpeed divides fp16 gradients by a loss scale that it never applied, and it has no way to
+        # read the fp32 weights of either half precision. Stage 1 computes the same step.
+        zero["stage"] = 1
     return Zero(config, {key: value for key, value in optimizer.get("params", {}).items() if key in ("betas", "eps")})
 
 

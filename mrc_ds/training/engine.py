@@ -1,6 +1,5 @@
 """A reader under DeepSpeed: one optimizer step at a time, with the same result on any number of ranks."""
 
-import gc
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -53,7 +52,11 @@ def parameter_groups(model: ReaderModel, settings: Settings) -> list[dict[str, A
         odd = getattr(parameter, "ds_numel", parameter.numel()) % ALIGNMENT != 0
         groups.setdefault((settings.learning_rate if rate is None else rate, decay), []).append((odd, parameter))
     return [
-        {"params": [parameter for _, parameter in sorted(members, key=lambda m: m[0])], "lr": rate, "weight_decay": decay}
+        {
+            "params": [parameter for _, parameter in sorted(members, key=lambda m: m[0])],
+            "lr": rate,
+            "weight_decay": decay,
+        }
         for (rate, decay), members in groups.items()
     ]
 
@@ -120,7 +123,9 @@ class Engine:
         except Exception as error:  # DeepSpeed raises a bare Exception for this
             if "already at minimum" not in str(error):
                 raise
-            raise Failure(f"The fp16 loss scale is at its floor, and the gradients still overflow. {DIVERGED_ADVICE}") from None
+            raise Failure(
+                f"The fp16 loss scale is at its floor, and the gradients still overflow. {DIVERGED_ADVICE}"
+            ) from None
         if self.zero.stage:
             self._grad_norm = engine.get_global_grad_norm()
         return bool(engine.was_step_applied())
@@ -129,7 +134,9 @@ class Engine:
         """The rate is a function of the steps applied. Setting it anew also undoes what a checkpoint brings."""
         schedule = self._schedule
         schedule.last_epoch = applied_steps
-        plans = zip(self._engine.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, self._decays, strict=True)
+        plans = zip(
+            self._engine.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, self._decays, strict=True
+        )
         for group, peak, factor, decay in plans:
             group["lr"], group["weight_decay"] = peak * factor(applied_steps), decay
 
@@ -186,5 +193,4 @@ class Engine:
         """Frees the memory, for the next stage of a chain."""
         self._engine.destroy()
         vars(self).clear()
-        gc.collect()
-        torch.cuda.empty_cache()
+        ranks.release_memory()

@@ -32,7 +32,10 @@ def feed(
 
     def load(step: int) -> Step:
         passes = [
-            [hide_sources(window, settings.source_dropout, settings.seed, order.epoch(step)) for window in store.take(share)]
+            [
+                hide_sources(window, settings.source_dropout, settings.seed, order.epoch(step))
+                for window in store.take(share)
+            ]
             for share in order.shares(step, ranks.rank())
         ]
         batches = [pack(windows) for windows in passes]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.config import DataSettings, Settings, map_paths
+from mrc_ds.data.reading import open_dataset
 from mrc_ds.flags import FIELDS
 from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.text import read_text, require_file
@@ -23,7 +24,13 @@ def content(path: str) -> str:
 def fingerprint(settings: Settings) -> dict[str, Any]:
     values = {name: value for name, value in asdict(settings).items() if not FIELDS[name].metadata.get("free")}
     for name in DATA_FILES:
-        values[name] = map_paths(values[name], content)
+        ignored = name.endswith("_translations") and not settings.has_xlrc
+        values[name] = {} if ignored else map_paths(values[name], content)
+    if settings.dataset_name:
+        splits = open_dataset(settings.dataset_name, settings.dataset_config_name)
+        values["dataset_name"] = f"content {value_digest({k: split._fingerprint for k, split in splits.items()})[:16]}"
+    if settings.do_lower_case is None:
+        del values["do_lower_case"]  # the tokenizer decides, and the trainer adds what it decided
     values["deepspeed"] = f"content {value_digest(json.loads(read_text(config_path(settings.deepspeed))))[:16]}"
     model = Path(settings.model_name_or_path)
     if weights := sorted([*model.glob("*.safetensors"), *model.glob("pytorch_model*.bin")]):
@@ -34,4 +41,6 @@ def fingerprint(settings: Settings) -> dict[str, Any]:
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """One line for each. A setting that is newer than the stored run cannot differ."""
-    return [f"--{name}: was {before[name]}, is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
+    return [
+        f"--{name}: was {before[name]}, is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]
+    ]

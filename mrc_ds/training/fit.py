@@ -21,7 +21,6 @@ from mrc_ds.training.checkpoints import Checkpoints, TrainingState
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.planning import resolve, warn_of_waste
-from mrc_ds.training.sets import dataset_fingerprint
 from mrc_ds.training.tracking import ChainPlace
 from mrc_ds.training.trainer import Trainer
 
@@ -39,7 +38,7 @@ def fit(settings: Settings, *, chain: ChainPlace | None = None) -> dict[str, Any
     run = RunFolder(Path(settings.output_dir))
     with signals.deferred(), _explained():
         ranks.join(settings.ddp_timeout)
-        current = ranks.on_main(lambda: run_fingerprint(settings))
+        current = ranks.on_main(lambda: fingerprint(settings))
         with ranks.held_by_main(run.lock):
             status = ranks.on_main(lambda: _status_of(run))
             if status and status.state == "finished":
@@ -62,10 +61,6 @@ def fit(settings: Settings, *, chain: ChainPlace | None = None) -> dict[str, Any
             return ranks.on_main(run.read_metrics)
 
 
-def run_fingerprint(settings: Settings) -> dict[str, Any]:
-    return fingerprint(settings) | {"dataset": dataset_fingerprint(settings)}
-
-
 def _new_wandb_id(chain: ChainPlace | None) -> str:
     return (not chain and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(6)  # a sweep's agent sets it
 
@@ -75,7 +70,9 @@ def _status_of(run: RunFolder) -> Status | None:
     if status is None and not run.settings.exists():
         ours = (run.model, run.checkpoints, run.predictions, run.metrics, run.log)
         if taken := [path.name for path in ours if path.exists()]:
-            raise UserError(f"{run.path} is not a run's folder, yet has {', '.join(taken)}. Choose another --output_dir.")
+            raise UserError(
+                f"{run.path} is not a run's folder, yet has {', '.join(taken)}. Choose another --output_dir."
+            )
     return status
 
 

@@ -74,7 +74,11 @@ class Loop:
         keeps_best = settings.load_best_model_at_end
         interval = settings.eval_steps or (self.meter.steps_per_epoch if keeps_best else None)
         last = state.step == self.meter.total_steps  # the final evaluation comes next anyway
-        if not interval or state.evaluated_step == state.step or not (keeps_best if last else state.step % interval == 0):
+        if (
+            not interval
+            or state.evaluated_step == state.step
+            or not (keeps_best if last else state.step % interval == 0)
+        ):
             return False
         f1, state.evaluated_step = self.evaluator.validate(state.step), state.step
         if not keeps_best or (state.best_f1 is not None and f1 <= state.best_f1):

@@ -28,7 +28,9 @@ def peak_memory_gib(device: torch.device) -> float:
 
 
 class Meter:
-    def __init__(self, engine: Engine, run: RunFolder, tracker: Tracker, total_steps: int, steps_per_epoch: int) -> None:
+    def __init__(
+        self, engine: Engine, run: RunFolder, tracker: Tracker, total_steps: int, steps_per_epoch: int
+    ) -> None:
         self.engine, self.run, self.tracker = engine, run, tracker
         self.total_steps, self.steps_per_epoch = total_steps, steps_per_epoch
         self._tokens = self._windows = 0

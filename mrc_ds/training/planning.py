@@ -58,5 +58,10 @@ def warn_of_waste(settings: Settings) -> None:
         )
     if not settings.has_xlrc and (settings.train_translations or settings.validation_translations):
         log.warning("The %s head reads no translations, so they are ignored.", settings.head)
-    if settings.has_xlrc and settings.train_translations and settings.validation_file and not settings.validation_translations:
+    if (
+        settings.has_xlrc
+        and settings.train_translations
+        and settings.validation_file
+        and not settings.validation_translations
+    ):
         log.warning("There are no --validation_translations, so the validation scores may be lower.")

@@ -56,19 +56,12 @@ class Sets(NamedTuple):
     skipped: list[dict[str, Any]]
 
 
-def dataset_fingerprint(settings: Settings) -> str | None:
-    if not settings.dataset_name:
-        return None
-    splits = open_dataset(settings.dataset_name, settings.dataset_config_name)
-    return value_digest({name: split._fingerprint for name, split in splits.items()})[:16]
-
-
 def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windower) -> Sets:
     key = [
         _CACHE_FORMAT,
         windower.tokenizer.definition,
         asdict(settings.part(WindowSettings)),
-        {name: fingerprint.get(name) for name in [*asdict(settings.part(DataSettings)), "dataset"]},
+        {name: fingerprint.get(name) for name in asdict(settings.part(DataSettings))},
         list(settings.validation_file),
         [settings.answer_windows_only, settings.has_xlrc, settings.validation_fraction and settings.seed],
     ]
@@ -122,7 +115,7 @@ def _build(folder: Path, settings: Settings, windower: Windower) -> None:
     messages = _Messages()
     logging.getLogger("mrc_ds").addHandler(messages)
     try:
-        train, evaluated, skipped = _read_sets(settings)
+        train, evaluated, skipped = read_sets(settings)
         write_windows(folder / "train.arrow", _training_windows(train, windower, settings.answer_windows_only))
         for number, examples in enumerate(evaluated.values()):
             write_windows(folder / f"{number}.arrow", windower.cut(examples))
@@ -141,7 +134,7 @@ def _build(folder: Path, settings: Settings, windower: Windower) -> None:
     write_json(folder / "summary.json", summary)
 
 
-def _read_sets(settings: Settings) -> tuple[list[Example], dict[str, list[Example]], list[BadRecord]]:
+def read_sets(settings: Settings) -> tuple[list[Example], dict[str, list[Example]], list[BadRecord]]:
     skipped: list[BadRecord] = []
     options: dict[str, Any] = {"on_bad_record": settings.on_bad_record, "encoding": settings.encoding}
     splits = open_dataset(settings.dataset_name, settings.dataset_config_name) if settings.dataset_name else {}
@@ -185,7 +178,9 @@ def hold_out(examples: list[Example], fraction: float, seed: int) -> tuple[list[
         articles.setdefault(example.context, example.article or example.context)
     sizes = Counter(articles[example.context] for example in examples)
     if len(sizes) < 2:
-        raise UserError("--validation_fraction holds out whole articles, and there is only one. Pass --validation_file.")
+        raise UserError(
+            "--validation_fraction holds out whole articles, and there is only one. Pass --validation_file."
+        )
     held: set[str] = set()
     count = 0
     for article in sorted(sizes, key=lambda name: xxhash.xxh3_64_intdigest(name.encode(), seed))[:-1]:

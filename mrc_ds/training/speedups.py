@@ -26,7 +26,9 @@ def checkpoint_layers(model: ReaderModel) -> None:
             module.recompute = True
     if isinstance(model.encoder, PaddedEncoder):
         if not model.encoder.model.supports_gradient_checkpointing:
-            raise UserError(f"transformers has no --gradient_checkpointing for {model.encoder.model.config.model_type}.")
+            raise UserError(
+                f"transformers has no --gradient_checkpointing for {model.encoder.model.config.model_type}."
+            )
         # The other kind compares the shapes of saved weights, which ZeRO-3 has emptied by then.
         model.encoder.model.gradient_checkpointing_enable({"use_reentrant": True})
 

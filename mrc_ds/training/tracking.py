@@ -19,6 +19,7 @@ from mrc_ds.system import ranks
 
 log = logging.getLogger(__name__)
 
+DEFAULT_PROJECT = "mrc-ds"
 _TABLE_ROWS = 2000
 _CONTEXT_CHARACTERS = 80
 
@@ -35,9 +36,10 @@ def has_login() -> bool:
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
     with suppress(OSError, netrc.NetrcParseError):
-        return urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc in netrc.netrc(
-            os.environ.get("NETRC")
-        ).hosts
+        return (
+            urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+            in netrc.netrc(os.environ.get("NETRC")).hosts
+        )
     return False
 
 
@@ -66,7 +68,7 @@ class Tracker:
         folder, env = Path(settings.output_dir), os.environ
         self._run = wandb.init(
             id=run_id,
-            project=env.get("WANDB_PROJECT", "mrc-ds"),
+            project=env.get("WANDB_PROJECT", DEFAULT_PROJECT),
             name=settings.run_name or env.get("WANDB_NAME") or folder.resolve().name,
             group=env.get("WANDB_RUN_GROUP") or (self._chain and self._chain.group),
             dir=env.get("WANDB_DIR", folder),
@@ -89,7 +91,9 @@ class Tracker:
             yield
         except Exception as error:  # its text may quote the API key, so only its kind is shown
             if not self._warned:
-                log.warning("W&B failed to %s (%s). Training goes on, and log.jsonl is whole.", doing, type(error).__name__)
+                log.warning(
+                    "W&B failed to %s (%s). Training goes on, and log.jsonl is whole.", doing, type(error).__name__
+                )
             self._warned = True
 
     def log(self, step: int, values: Mapping[str, Any]) -> None:

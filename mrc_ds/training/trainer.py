@@ -11,7 +11,8 @@ from mrc_ds.config import Settings, WindowSettings
 from mrc_ds.data.batches import Batch, pack
 from mrc_ds.data.buckets import pack_to_bucket
 from mrc_ds.data.order import TrainingOrder
-from mrc_ds.data.tokens import TextTokenizer, load_tokenizer, lower_cases
+from mrc_ds.data.reading import write_skipped
+from mrc_ds.data.tokens import TextTokenizer, lower_cases
 from mrc_ds.data.windows import Window, Windower
 from mrc_ds.modeling.loading import DTYPES, Origin, build_model, empty_encoder
 from mrc_ds.modeling.packed_encoder import PackedEncoder, why_not_packed
@@ -21,7 +22,6 @@ from mrc_ds.ops.pooling import why_no_kernels
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Interrupted, UserError
-from mrc_ds.system.files import write_json_lines
 from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.training import backend, speedups
 from mrc_ds.training.checkpoints import Checkpoint, Checkpoints, TrainingState
@@ -47,12 +47,11 @@ class Trainer:
         self.origin = Origin.open(folder, settings.trust_remote_code)
         spec = spec_for(settings, self.origin.spec)
         empty_encoder(self.origin, spec, packed=settings.packed_encoder)  # refuses windows that are too long, early
-        self.tokenizer = load_tokenizer(
-            str(folder), trust_remote_code=settings.trust_remote_code, do_lower_case=settings.do_lower_case
-        )
+        self.tokenizer = self.origin.tokenizer(settings.do_lower_case)
         self.settings = settings = replace(settings, do_lower_case=lower_cases(self.tokenizer))
-        tokenizer = TextTokenizer(self.tokenizer.backend_tokenizer.to_str())
-        windower = Windower(tokenizer, settings.part(WindowSettings))
+        if state.fingerprint.setdefault("do_lower_case", settings.do_lower_case) != settings.do_lower_case:
+            raise UserError(f"The run in {run.path} was started with --do_lower_case {not settings.do_lower_case}.")
+        windower = Windower(TextTokenizer.of(self.tokenizer), settings.part(WindowSettings))
         self.filler = windower.filler()
         self.sets = load_sets(settings, state.fingerprint, windower)
         if (settings.eval_steps or settings.load_best_model_at_end) and not self.sets.validation:
@@ -141,10 +140,7 @@ class Trainer:
     def _write_start(self) -> None:
         self.run.write_settings(self.settings)
         self.run.cut_logs(self.state.step)
-        self.run.skipped.unlink(missing_ok=True)
-        if self.sets.skipped:
-            write_json_lines(self.run.skipped, self.sets.skipped)
-            log.warning("The %d bad records are listed in %s.", len(self.sets.skipped), self.run.skipped)
+        write_skipped(self.run.skipped, self.sets.skipped)
 
     def _finish(self, loop: Loop, tracker: Tracker) -> None:
         settings, run, state, engine = self.settings, self.run, self.state, loop.engine

@@ -60,7 +60,9 @@ def _rows(text: str, path: Path, separator: str, above: int) -> list[tuple[int, 
     # A TSV file may quote as spreadsheets do, or not at all, in which case a quotation mark is only text.
     for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE) if separator == "\t" else (csv.QUOTE_MINIMAL,):
         lines = islice(io.StringIO(body.rstrip("\x1a"), newline=""), above, None)
-        reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t")
+        reader = csv.reader(
+            lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t"
+        )
         rows, line = [], above + 1
         try:
             for cells in reader:

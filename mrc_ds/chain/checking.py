@@ -1,0 +1,116 @@
+"""Checks every stage before the first one trains, and finds those that have changed since they ran."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from mrc_ds.chain.preparing import data_files
+from mrc_ds.chain.recipe import SUPERSEDED, Recipe, Stage
+from mrc_ds.modeling.loading import Origin, empty_encoder
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.hub import model_folder
+from mrc_ds.training.checkpoints import Checkpoints
+from mrc_ds.training.ds_config import load_zero
+from mrc_ds.training.fingerprint import differences, fingerprint
+from mrc_ds.training.planning import resolve, spec_for
+from mrc_ds.training.sets import read_sets
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def naming(stage: Stage) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"stage {stage.name}: {error}") from None
+
+
+def is_finished(stage: Stage) -> bool:
+    status = stage.run.read_status()
+    return status is not None and status.state == "finished"
+
+
+def check_settings(recipe: Recipe) -> None:
+    """Needs no data and no model."""
+    for stage in recipe.stages:
+        with naming(stage):
+            load_zero(resolve(stage.settings))
+
+
+def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
+    """Holds each stage against its encoder, and reads its files. Translations still to be made are left out."""
+    made = {str(stage.run.model) for stage in recipe.stages}
+    origin = spec = None
+    for stage in recipe.stages:
+        settings = stage.settings
+        with naming(stage), _quiet():
+            if settings.model_name_or_path not in made or (origin is None and stage in stages):
+                if stage not in stages and is_finished(stage):
+                    continue
+                folder = model_folder(settings.model_name_or_path, settings.model_revision)
+                origin = Origin.open(folder, settings.trust_remote_code)
+                spec = origin.spec
+            if origin is None:
+                continue
+            spec = spec_for(settings, spec)
+            if stage in stages:
+                empty_encoder(origin, spec, packed=settings.packed_encoder)
+                if not all(path.exists() for path in data_files(settings)):
+                    settings = replace(
+                        settings, train_translations={}, validation_translations={}, test_translations={}
+                    )
+                read_sets(settings)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Each stage reports on its data when it starts."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def first_changed(recipe: Recipe, *, on_job_node: bool = True) -> tuple[int, list[str]] | None:
+    """The first stage whose stored work no longer follows from the recipe, and how it differs."""
+    earlier_finished = True
+    for number, stage in enumerate(recipe.stages):
+        status = stage.run.read_status()
+        if status and (status.state == "finished" or Checkpoints(stage.run.checkpoints).steps()):
+            if not earlier_finished:
+                return number, ["the stage before it has to run again"]
+            with naming(stage):
+                settings = stage.settings
+                if not on_job_node:  # a login node cannot tell the default precision
+                    settings = replace(settings, precision=settings.precision or status.fingerprint["precision"])
+                if changed := differences(status.fingerprint, fingerprint(resolve(settings))):
+                    return number, changed
+        earlier_finished = is_finished(stage)
+    return None
+
+
+def settle_changes(recipe: Recipe, rerun: bool, *, on_job_node: bool = True) -> None:
+    """Refuses to go on from changed stages, or with `rerun`, moves them and those after them out of the way."""
+    found = first_changed(recipe, on_job_node=on_job_node)
+    if found is None:
+        return
+    number, changes = found
+    if not rerun:
+        raise UserError(
+            f"The stage {recipe.stages[number].name} in {recipe.folder} ran with other data or settings:\n  "
+            + "\n  ".join(changes)
+            + f"\nPass --rerun to train it and the later stages again. The old results move to {SUPERSEDED}/."
+        )
+    kept = recipe.folder / SUPERSEDED / time.strftime("%Y%m%d-%H%M%S")
+    while kept.exists():
+        kept = kept.with_name(kept.name + "+")
+    kept.mkdir(parents=True)
+    for stage in reversed(recipe.stages[number:]):
+        if stage.run.path.exists():
+            with stage.run.lock():
+                stage.run.path.rename(kept / stage.name)
+    log.info("Moved the old results, from the stage %s on, to %s.", recipe.stages[number].name, kept)

@@ -1,0 +1,156 @@
+"""Recipes: shared settings, a list of stages, and the steps that make their files."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.config import Scoring, Settings, map_paths
+from mrc_ds.flags import FIELDS, checked_layer
+from mrc_ds.runs.folder import RunFolder
+from mrc_ds.system.cache import sample_folder, shipped
+from mrc_ds.system.errors import UserError, check_format, suggest
+from mrc_ds.system.values import NAME, convert, expand, read_yaml
+
+RECIPE_FORMAT = 1
+DEFAULT_RECIPE = "xlrc_chain"
+SUPERSEDED = "superseded"
+_KEYS = (
+    "format_version",
+    "description",
+    "extends",
+    "needs_gpu",
+    "settings",
+    "stages",
+    "prepare",
+    "published",
+    "scorings",
+)
+_FIRST_STAGE_ONLY = ("model_name_or_path", "model_revision")
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    settings: Settings
+    sbatch: str  # its own options when it is a job of its own
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(Path(self.settings.output_dir))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    path: Path
+    folder: Path  # where it writes
+    description: str
+    needs_gpu: bool
+    stages: list[Stage]
+    prepare: list[dict[str, Any]]
+    published: dict[str, tuple[float, ...]]  # EM and F1 of the last stage, by scoring
+    scorings: tuple[str, ...]  # the rows that it gives in a table
+
+    def stage(self, name: str) -> Stage:
+        names = [stage.name for stage in self.stages]
+        if name not in names:
+            raise UserError(f"{self.path} has no stage {name}, only {', '.join(names)}.")
+        return self.stages[names.index(name)]
+
+
+def expand_path(path: str) -> str:
+    """In a recipe, two variables have defaults."""
+    defaults = {"MRC_DATA": "data", "MRC_SAMPLE": str(sample_folder())}
+    return expand(path, defaults | {name: value for name, value in os.environ.items() if value})
+
+
+def find_recipe(name: str, beside: Path = Path()) -> Path:
+    """A file, or else a shipped recipe, such as `xlrc_chain` or `esp/cmrc_bert_esp`."""
+    home = shipped("recipes")
+    for path in (beside / name, home / name.removeprefix("recipes/")):
+        for candidate in (path, Path(f"{path}.yaml")):
+            if candidate.is_file():
+                return candidate
+    known = [str(path.relative_to(home).with_suffix("")) for path in sorted(home.rglob("*.yaml"))]
+    raise UserError(f"The recipe {name} is neither a file nor one that ships.{suggest(name, known)}")
+
+
+def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file with what it `extends`: that one's settings and steps, and its stages of the same names."""
+    document = read_yaml(path)
+    for key in document:
+        if key not in _KEYS:
+            hint = " Settings go under `settings`." if key in FIELDS else suggest(key, _KEYS)
+            raise UserError(f"{path}: a recipe has no key {key}.{hint}")
+    check_format(convert(document.get("format_version", 1), int, f"{path}: format_version"), RECIPE_FORMAT, path)
+    for key, kind in (("settings", dict), ("published", dict), ("stages", list), ("prepare", list)):
+        value = document[key] = document.get(key) or kind()
+        if not isinstance(value, kind) or (kind is list and not all(isinstance(item, dict) for item in value)):
+            raise UserError(f"{path}: {key} must be {'a list of mappings' if kind is list else 'a mapping'}.")
+    document["settings"] = checked_layer(document["settings"], str(path))
+    stages: dict[str, dict[str, Any]] = {}
+    for entry in map(dict, document["stages"]):
+        name = entry.pop("name", None)
+        if not isinstance(name, str) or not NAME.fullmatch(name) or name in (*stages, SUPERSEDED):
+            raise UserError(f"{path}: each stage needs a name of its own, of letters, digits, - and _, not {name!r}.")
+        options = {"sbatch": convert(entry.pop("sbatch"), str, f"{path}: sbatch")} if "sbatch" in entry else {}
+        stages[name] = checked_layer(entry, f"{path}, stage {name}") | options
+    document["stages"] = stages
+    if "extends" not in document:
+        return document
+    if path.resolve() in seen:
+        raise UserError(f"{path} extends itself.")
+    base = _read(
+        find_recipe(convert(document["extends"], str, f"{path}: extends"), path.parent), (*seen, path.resolve())
+    )
+    return {
+        **{key: base[key] for key in ("needs_gpu", "scorings") if key in base},
+        **document,
+        "settings": base["settings"] | document["settings"],
+        "prepare": base["prepare"] + document["prepare"],
+        "stages": {name: base["stages"].get(name, {}) | own for name, own in stages.items()} or base["stages"],
+    }
+
+
+def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> Recipe:
+    """`flags` holds `KEY` for every stage and `STAGE.KEY` for one."""
+    path = find_recipe(name)
+    document = _read(path)
+    if not document["stages"]:
+        raise UserError(f"{path} has no stages.")
+    by_stage: dict[str, dict[str, Any]] = {stage: {} for stage in ("", *document["stages"])}
+    for flag, value in flags.items():
+        stage, _, key = flag.rpartition(".")
+        if stage not in by_stage:
+            raise UserError(f"--{flag}: {path} has no stage {stage}, only {', '.join(document['stages'])}.")
+        by_stage[stage][key] = value
+
+    folder, stages = Path(expand(output_dir or f"runs/{path.stem}")), list[Stage]()
+    for stage, own in document["stages"].items():
+        shared, for_all = dict(document["settings"]), checked_layer(by_stage[""])
+        if stages:
+            shared["model_name_or_path"] = str(stages[-1].run.model)
+            shared.pop("model_revision", None)
+            for_all = {key: value for key, value in for_all.items() if key not in _FIRST_STAGE_ONLY}
+        values = shared | own | for_all | checked_layer(by_stage[stage])
+        sbatch = values.pop("sbatch", "")
+        if "output_dir" in values:
+            raise UserError(f"{path}: a stage writes to a folder of its own name. Pass the chain's as --output_dir.")
+        try:
+            values |= {key: map_paths(values[key], expand_path) for key in values if FIELDS[key].metadata.get("path")}
+            settings = Settings(**values, output_dir=str(folder / stage))
+            settings.check_complete()
+        except UserError as error:
+            raise UserError(f"{path}, stage {stage}: {error}") from None
+        stages.append(Stage(stage, settings, sbatch))
+    return Recipe(
+        path,
+        folder,
+        convert(document.get("description", path.stem), str, f"{path}: description"),
+        convert(document.get("needs_gpu", False), bool, f"{path}: needs_gpu"),
+        stages,
+        document["prepare"],
+        {key: convert(pair, tuple[float, ...], f"{path}: published") for key, pair in document["published"].items()},
+        convert(document.get("scorings"), tuple[Scoring, ...], f"{path}: scorings"),
+    )

@@ -1,0 +1,115 @@
+"""Runs a recipe's stages in order, in this process and its fellow ranks."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+
+from mrc_ds.chain.checking import check_inputs, check_settings, first_changed, is_finished, naming, settle_changes
+from mrc_ds.chain.preparing import plan_preparation
+from mrc_ds.chain.recipe import Recipe, Stage
+from mrc_ds.data.reading import open_dataset
+from mrc_ds.runs.chains import ChainFolder
+from mrc_ds.runs.tables import table
+from mrc_ds.system import ranks, signals
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import value_digest
+from mrc_ds.training import backend
+from mrc_ds.training.fit import fit
+from mrc_ds.training.planning import resolve
+from mrc_ds.training.tracking import ChainPlace
+
+log = logging.getLogger(__name__)
+
+
+def as_flags(flags: Mapping[str, object]) -> list[str]:
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
+def fetch(recipe: Recipe) -> None:
+    """Downloads the sets and models, for compute nodes that have no network. It translates nothing."""
+    check_settings(recipe)
+    plan = plan_preparation(recipe, recipe.stages)
+    plan.fetch(None)
+    for stage in recipe.stages:
+        if stage.settings.dataset_name:
+            open_dataset(stage.settings.dataset_name, stage.settings.dataset_config_name)
+    log.info("All that needs the network is here. The job has %d translations left to make.", len(plan.translations))
+
+
+def dry_run(recipe: Recipe) -> str:
+    """What a run would do. It writes nothing and downloads nothing."""
+    check_settings(recipe)
+    plan = plan_preparation(recipe, recipe.stages)
+    changed = None if plan.lines() else first_changed(recipe, on_job_node=False)
+    rows = []
+    for number, stage in enumerate(recipe.stages):
+        settings = stage.settings
+        fate = (
+            "changed: needs --rerun" if changed and number >= changed[0] else "skip" if is_finished(stage) else "train"
+        )
+        data = settings.dataset_name or ", ".join(settings.train_file)
+        rows.append([stage.name, fate, settings.head, settings.batch_size, settings.max_seq_length, data])
+    stages = table(["stage", "plan", "head", "batch", "length", "data"], rows)
+    return "\n".join([recipe.description, *plan.lines(), stages, *(changed[1] if changed else [])])
+
+
+def run_chain(recipe: Recipe, flags: Mapping[str, object], *, only: str | None = None, rerun: bool = False) -> str:
+    """Trains the stages that are not finished, or `only` one. Returns the table of their scores."""
+    folder = ChainFolder(recipe.folder)
+    chosen = [recipe.stage(only)] if only else recipe.stages
+    check_settings(recipe)
+    if recipe.needs_gpu and ranks.device().type != "cuda":
+        how = "Ask Slurm for some, as in `sbatch --gpus-per-node=4 --cpus-per-gpu=4 …`." * (
+            "SLURM_JOB_ID" in os.environ
+        )
+        log.warning("This recipe is made for GPUs and there is none, so it may take weeks. %s", how)
+    with signals.deferred():
+        ranks.join(max(stage.settings.ddp_timeout for stage in recipe.stages))
+        with ranks.held_by_main(folder.lock):
+            _prepare(
+                recipe, chosen, shlex.join(["mrc-ds", "chain", str(recipe.path), *as_flags(flags), "--fetch"]), rerun
+            )
+            ranks.on_main(lambda: folder.write(recipe.path.stem, [stage.name for stage in recipe.stages]))
+            for stage in chosen:
+                _run_stage(recipe, stage)
+    return folder.status_table()
+
+
+def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun: bool) -> None:
+    """Whatever can fail quickly comes before whatever takes long. A stage's own job also prepares for the later ones."""
+    onward = recipe.stages[recipe.stages.index(chosen[0]) :]
+    plan = ranks.on_main(lambda: plan_preparation(recipe, onward))
+    if not ranks.on_main(lambda: plan.lines()):
+        ranks.on_main(lambda: settle_changes(recipe, rerun))
+    pending = ranks.on_main(lambda: [stage for stage in onward if not is_finished(stage)])
+    for stage in pending:
+        with naming(stage):
+            backend.check_precision(resolve(stage.settings).precision or "fp32")
+    if pending or plan.lines():
+        ranks.on_main(lambda: plan.fetch(fetch_command))
+        ranks.on_main(lambda: check_inputs(recipe, pending))
+    if plan.lines():
+        plan.translate()
+        ranks.on_main(lambda: settle_changes(recipe, rerun))
+        ranks.on_main(lambda: check_inputs(recipe, [stage for stage in onward if not is_finished(stage)]))
+
+
+def _run_stage(recipe: Recipe, stage: Stage) -> None:
+    if ranks.on_main(lambda: is_finished(stage)):
+        log.info("The stage %s is finished, and is skipped.", stage.name)
+        return
+    signals.stop_if_asked()
+    before = recipe.stages[: recipe.stages.index(stage)]
+    statuses = ranks.on_main(lambda: [earlier.run.read_status() for earlier in before])
+    done = [status for status in statuses if status and status.state == "finished"]
+    if len(done) < len(before):
+        raise UserError(f"The stage {stage.name} cannot run before {before[len(done)].name} is finished.")
+    log.info("Stage %s, %d of %d.", stage.name, len(before) + 1, len(recipe.stages))
+    place = ChainPlace(
+        group=f"{recipe.folder.resolve().name}-{value_digest(str(recipe.folder.resolve()))[:6]}",
+        steps_before=sum(status.total_steps for status in done),
+        earlier_wandb_id=done[-1].wandb_id if done else None,
+    )
+    with naming(stage):
+        fit(stage.settings, chain=place)

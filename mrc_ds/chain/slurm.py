@@ -1,0 +1,55 @@
+"""Submits the shipped Slurm scripts: a job per stage, or an array."""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from os import environ
+from pathlib import Path
+
+from mrc_ds.chain.checking import check_settings, is_finished, settle_changes
+from mrc_ds.chain.preparing import plan_preparation
+from mrc_ds.chain.recipe import Recipe
+from mrc_ds.chain.running import as_flags
+from mrc_ds.runs.chains import ChainFolder
+from mrc_ds.runs.tables import table
+from mrc_ds.system.cache import shipped
+from mrc_ds.system.errors import UserError
+
+
+def sbatch(script: str, options: Sequence[str], arguments: Sequence[str]) -> str:
+    """Submits `slurm/SCRIPT` of the current folder if it is there, else the shipped one. Returns the job's id."""
+    if not shutil.which("sbatch"):
+        raise UserError("--submit needs Slurm's sbatch, which is not on the PATH.")
+    path = Path("slurm", script) if Path("slurm", script).exists() else shipped("slurm") / script
+    env = {"MRC_PYTHON": sys.executable, **environ}
+    done = subprocess.run(
+        ["sbatch", "--parsable", *options, str(path), *arguments], capture_output=True, text=True, env=env, check=False
+    )
+    if done.returncode:
+        raise UserError(f"sbatch refused the job: {done.stderr.strip()}")
+    return done.stdout.strip().split(";")[0]
+
+
+def submit_stages(recipe: Recipe, flags: Mapping[str, object], options: str, rerun: bool) -> str:
+    """One job for each unfinished stage, each waiting for the one before to succeed."""
+    check_settings(recipe)
+    folder = ChainFolder(recipe.folder)
+    with folder.lock():
+        if not plan_preparation(recipe, recipe.stages).lines():
+            settle_changes(recipe, rerun, on_job_node=False)
+        folder.write(recipe.path.stem, [stage.name for stage in recipe.stages])
+    jobs: dict[str, str] = {}
+    for stage in recipe.stages:
+        if is_finished(stage):
+            continue
+        waits = [f"--dependency=afterok:{list(jobs.values())[-1]}", "--kill-on-invalid-dep=yes"] if jobs else []
+        resources = [f"--job-name={recipe.path.stem}-{stage.name}", *shlex.split(options), *shlex.split(stage.sbatch)]
+        arguments = [str(recipe.path), f"--output_dir={recipe.folder}", f"--stage={stage.name}", *as_flags(flags)]
+        try:
+            jobs[stage.name] = sbatch("xlrc_chain.sh", [*resources, *waits], arguments + ["--rerun"] * rerun)
+        except UserError as error:
+            queued = f" Already submitted: {', '.join(jobs.values())}." if jobs else ""
+            raise UserError(f"stage {stage.name}: {error}{queued}") from None
+    return table(["stage", "job"], list(jobs.items())) if jobs else folder.status_table()

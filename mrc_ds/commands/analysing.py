@@ -1,0 +1,118 @@
+"""Commands for predictions and finished runs."""
+
+from pathlib import Path
+
+from mrc_ds.commands.registry import command, show, take
+from mrc_ds.config import MetricSettings, OnBadRecord
+
+
+@command(MetricSettings)
+def evaluate(
+    data: tuple[str, ...],
+    predictions: str,
+    *,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    **flags: str,
+) -> None:
+    """Score predictions as the official scorers do.
+
+    Args:
+        data: The questions with their references.
+        predictions: A JSON object from id to answer, or a folder with predictions.json.
+        on_bad_record: error, or skip to go on with bad records, which still count.
+        encoding: The text encoding of the data. The default is to detect it.
+    """
+    from mrc_ds.data.reading import Use, read_files
+    from mrc_ds.scoring import results
+
+    metric = take(flags, MetricSettings)
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding).examples
+    show(results.evaluate(examples, Path(predictions), metric))
+
+
+@command(MetricSettings)
+def compare(
+    data: tuple[str, ...],
+    pred_a: tuple[str, ...],
+    pred_b: tuple[str, ...],
+    *,
+    json: bool = False,
+    resamples: int = 10000,
+    seed: int = 0,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    **flags: str,
+) -> None:
+    """Test whether predictions B are better than predictions A.
+
+    Args:
+        data: The questions with their references.
+        pred_a: A prediction file or a run's folder; or several, one per seed, with commas between.
+        pred_b: The same for the other system.
+        json: Print one JSON object.
+        resamples: The size of the bootstrap.
+        seed: The seed of the bootstrap.
+        on_bad_record: error, or skip to go on with bad records, which still count.
+        encoding: The text encoding of the data. The default is to detect it.
+    """
+    from mrc_ds.analysis import comparison
+    from mrc_ds.data.reading import Use, read_files
+
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding).examples
+    found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
+    show(found if json else comparison.as_text(found, examples))
+
+
+@command()
+def tune(run: str, *, on: str | None = None, model: str | None = None, dry_run: bool = False) -> None:
+    """Search the decoding settings on saved logits, and store the best with the model.
+
+    Args:
+        run: A finished run, or a folder that `mrc-ds predict` wrote.
+        on: The name of the validation set to tune on. The default is the main one.
+        model: The model folder to store the choice in. The default is the run's.
+        dry_run: Store nothing.
+    """
+    from mrc_ds.analysis.tuning import tune_run
+
+    show(tune_run(Path(run), on, Path(model) if model else None, store=not dry_run))
+
+
+@command()
+def report(
+    *runs: str,
+    output: str = "report.html",
+    questions: tuple[str, ...] | None = None,
+    model: str | None = None,
+    trust_remote_code: bool = False,
+) -> None:
+    """Write one self-contained HTML page about runs or a chain.
+
+    Args:
+        runs: Folders of runs, of chains, or that `mrc-ds predict` wrote.
+        output: The page to write.
+        questions: The ids of the questions to look into. The default is each run's first two errors.
+        model: The model that made a folder of predictions. A run has its own.
+        trust_remote_code: Let the model's own Python code run.
+    """
+    from mrc_ds.analysis.report import write_report
+
+    write_report(
+        [Path(run) for run in runs], Path(output), questions, Path(model) if model else None, trust_remote_code
+    )
+    show(output)
+
+
+@command()
+def dashboard(*, entity: str | None = None, project: str | None = None, dry_run: bool = False) -> None:
+    """Make a W&B workspace for your runs, and print its address.
+
+    Args:
+        entity: The W&B user or team. The default is $WANDB_ENTITY, or that of your login.
+        project: The default is $WANDB_PROJECT, or mrc-ds.
+        dry_run: Only list the panels. It needs no login.
+    """
+    from mrc_ds.analysis.dashboard import publish
+
+    show(publish(entity, project, dry_run))

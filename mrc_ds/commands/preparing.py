@@ -1,0 +1,123 @@
+"""Commands for data."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mrc_ds.commands.registry import command, refuse_to_replace, show, take
+from mrc_ds.config import AnswerSettings, OnBadRecord, WindowSettings
+from mrc_ds.system.errors import UserError
+
+
+@command(WindowSettings)
+def inspect(
+    data: tuple[str, ...],
+    *,
+    json: bool = False,
+    model_name_or_path: str | None = None,
+    model: str | None = None,
+    max_answer_length: int = AnswerSettings.max_answer_length,
+    trust_remote_code: bool = False,
+    encoding: str | None = None,
+    **flags: str,
+) -> None:
+    """Show what a data set holds and what is wrong with it.
+
+    Args:
+        data: The file, or several with commas between.
+        json: Print one JSON object.
+        model_name_or_path: Also check the data against this model's tokenizer and the windows below.
+        model: The same.
+        max_answer_length: The most tokens in an answer.
+        trust_remote_code: Let the tokenizer's own Python code run.
+        encoding: The text encoding of the data. The default is to detect it.
+    """
+    from mrc_ds.data import inspection
+
+    windows, name = take(flags, WindowSettings), model_name_or_path or model
+    found = inspection.inspect_files(data, encoding, windows, name, trust_remote_code, max_answer_length)
+    show(found if json else yaml.safe_dump(found, allow_unicode=True, sort_keys=False, width=200).rstrip())
+
+
+@command()
+def convert(
+    data: tuple[str, ...], *, output: str, on_bad_record: OnBadRecord = "error", encoding: str | None = None
+) -> None:
+    """Write data as it was read and mended, in JSON Lines.
+
+    Args:
+        data: The file, or several with commas between.
+        output: The file to write.
+        on_bad_record: error, or skip to move bad records to OUTPUT.skipped.jsonl.
+        encoding: The text encoding of the data. The default is to detect it.
+    """
+    from mrc_ds.data.reading import Use, read_files
+
+    refuse_to_replace(output, data)
+    read_files(data, Use.CONVERT, on_bad_record=on_bad_record, encoding=encoding).write(Path(output))
+
+
+@command()
+def download(*names: str, output_dir: str = "data") -> None:
+    """Download public data sets from their publishers.
+
+    Args:
+        names: Any of squad, cmrc2018, drcd, cjrc, xquad and squad_ja_fr.
+        output_dir: Each set goes to a folder of its name in this one.
+    """
+    from mrc_ds.data.download import download_sets
+
+    download_sets(names, Path(output_dir))
+
+
+@command()
+def translate(
+    data: tuple[str, ...],
+    *,
+    model: str | None = None,
+    source: str | None = None,
+    target: str | None = None,
+    output: str | None = None,
+    batch_size: int = 32,
+    num_beams: int | None = None,
+    max_samples: int | None = None,
+    export_texts: str | None = None,
+    import_texts: str | None = None,
+    trust_remote_code: bool = False,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+) -> None:
+    """Build one side of a parallel corpus. The same command resumes it.
+
+    Args:
+        data: The questions and passages to translate.
+        model: A transformers translation model. With --import_texts, the name of the service, for the record.
+        source: The language of the data, such as zh.
+        target: The language to translate into.
+        output: The file to write.
+        batch_size: Sentences in one pass.
+        num_beams: The width of the search. The default is the model's.
+        max_samples: Translate only the first so many questions.
+        export_texts: Only write the distinct texts to this file, one to a line, for a translation service.
+        import_texts: Build the corpus from that file, translated line for line.
+        trust_remote_code: Let the model's own Python code run.
+        on_bad_record: error, or skip to leave bad records out.
+        encoding: The text encoding of the data. The default is to detect it.
+    """
+    from mrc_ds.data.reading import Use, read_files
+    from mrc_ds.translation import service
+
+    refuse_to_replace(export_texts or output, data)
+    examples = read_files(data, Use.TRANSLATE, on_bad_record=on_bad_record, encoding=encoding).examples[:max_samples]
+    if export_texts:
+        service.export_texts(examples, Path(export_texts))
+    elif not (source and target and output and (model or import_texts)):
+        raise UserError("`mrc-ds translate` needs --source, --target, --output, and --model or --import_texts.")
+    elif import_texts:
+        service.import_texts(examples, Path(import_texts), Path(output), source, target, model or "a service")
+    else:
+        from mrc_ds.translation.job import translate_examples
+
+        options: Any = {"batch_size": batch_size, "num_beams": num_beams, "trust_remote_code": trust_remote_code}
+        translate_examples(examples, Path(output), model=str(model), source=source, target=target, **options)

@@ -1,0 +1,43 @@
+"""The list of commands, and the little that they share."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from mrc_ds.config import Group
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+
+C = TypeVar("C", bound=Callable[..., None])
+G = TypeVar("G", bound=Group)
+
+COMMANDS: dict[str, Callable[..., None]] = {}
+SETTINGS_OF: dict[str, tuple[type[Group], ...]] = {}
+
+
+def command(*groups: type[Group]) -> Callable[[C], C]:
+    """Lists a function as a command, whose `**flags` are the settings of these groups."""
+
+    def register(function: C) -> C:
+        COMMANDS[function.__name__], SETTINGS_OF[function.__name__] = function, groups
+        return function
+
+    return register
+
+
+def show(result: Any) -> None:
+    if ranks.is_main():
+        print(result if isinstance(result, str) else json.dumps(result, ensure_ascii=False), flush=True)
+
+
+def take(flags: dict[str, str], group: type[G]) -> G:
+    """Removes one group's settings from the flags."""
+    values: dict[str, Any] = {item.name: flags.pop(item.name) for item in fields(group) if item.name in flags}
+    return group(**values)
+
+
+def refuse_to_replace(output: str | None, inputs: Sequence[str]) -> None:
+    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise UserError(f"{output} is also the input, which would be lost. Write to another file.")

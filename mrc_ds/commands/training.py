@@ -1,0 +1,125 @@
+"""Commands that train."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from mrc_ds.commands.registry import command, show
+from mrc_ds.config import GROUPS
+from mrc_ds.flags import settings_from
+from mrc_ds.system import ranks, signals
+
+
+@command(*GROUPS)
+def train(*, config: str | None = None, **flags: str) -> None:
+    """Train a reader, or resume its run, and print its scores.
+
+    Args:
+        config: A YAML file of settings, which the flags override.
+    """
+    settings = settings_from(flags, config)
+    settings.check_complete()
+    with signals.deferred():
+        from mrc_ds.training.fit import fit
+
+        show(fit(settings))
+
+
+@command(*GROUPS)
+def chain(
+    recipe: str = "xlrc_chain",
+    *,
+    output_dir: str | None = None,
+    dry_run: bool = False,
+    fetch: bool = False,
+    rerun: bool = False,
+    stage: str | None = None,
+    submit: bool = False,
+    sbatch: str = "",
+    **flags: str,
+) -> None:
+    """Run a recipe's stages in order. The same command resumes them.
+
+    Each setting below overrides every stage as --KEY, and one stage as --STAGE.KEY.
+
+    Args:
+        recipe: A YAML file, or the name of a recipe that ships.
+        output_dir: The chain's folder. The default is runs/RECIPE.
+        dry_run: Check the recipe and show the plan.
+        fetch: Only download the sets and models, as on a login node.
+        rerun: Train changed stages again, with those after them, and keep the old results.
+        stage: Run only this stage.
+        submit: Submit one Slurm job per stage, each waiting for the one before.
+        sbatch: Options for those jobs, such as "--partition=gpu --gpus-per-node=4".
+    """
+    from mrc_ds.chain.recipe import load_recipe
+
+    loaded, given = (
+        load_recipe(recipe, output_dir, flags),
+        {**flags, **({"output_dir": output_dir} if output_dir else {})},
+    )
+    with signals.deferred() if not (dry_run or fetch or submit) else nullcontext():
+        from mrc_ds.chain import running, slurm
+
+        if dry_run:
+            show(running.dry_run(loaded))
+        elif fetch:
+            running.fetch(loaded)
+        elif submit:
+            show(slurm.submit_stages(loaded, flags, sbatch, rerun))
+        else:
+            show(running.run_chain(loaded, given, only=stage, rerun=rerun))
+
+
+@command()
+def status(folder: str) -> None:
+    """Show how far a chain or a run has come.
+
+    Args:
+        folder: Its --output_dir.
+    """
+    from mrc_ds.runs.chains import ChainFolder
+
+    show(ChainFolder(Path(folder)).status_table())
+
+
+@command(*GROUPS)
+def reproduce(
+    recipes: str,
+    *,
+    seeds: tuple[int, ...] = (1, 2, 3),
+    only: str = "*",
+    output_dir: str = "runs/reproduce",
+    table: bool = False,
+    fetch: bool = False,
+    submit: bool = False,
+    sbatch: str = "",
+    task: int | None = None,
+    **flags: str,
+) -> None:
+    """Run a table of recipes over several seeds, and print it beside the published figures.
+
+    The settings below override every recipe.
+
+    Args:
+        recipes: esp, ablations, xlrc, a folder of your own, or one recipe.
+        seeds: With commas between.
+        only: Only the recipes whose names match this pattern, such as "cmrc_bert_*".
+        output_dir: Each run goes to RECIPE/seed-N in this folder.
+        table: Only print the table of what has finished.
+        fetch: Only download the sets and models, as on a login node.
+        submit: Submit the runs as a Slurm array.
+        sbatch: Options for that array.
+        task: Run only this one, counting from 0, as a task of the array does.
+    """
+    with signals.deferred() if not (table or fetch or submit) else nullcontext():
+        from mrc_ds.chain.experiments import Experiment
+
+        experiment = Experiment.load(recipes, only, seeds, Path(output_dir), flags)
+        if submit:
+            show(experiment.submit(sbatch))
+        elif fetch:
+            experiment.fetch()
+        else:
+            if not table:
+                experiment.run(task)
+            show(experiment.table() if ranks.is_main() else "")

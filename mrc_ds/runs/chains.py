@@ -1,0 +1,50 @@
+"""A chain's folder: `chain.json` lists the stages, each of which is a run's folder beside it."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from mrc_ds.runs.folder import RunFolder
+from mrc_ds.runs.tables import score_cells, table
+from mrc_ds.system.errors import UserError, check_format
+from mrc_ds.system.files import is_locked, locked, read_stored_json, write_json
+
+CHAIN_FORMAT = 1
+
+
+class ChainFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.index = path / "chain.json"
+
+    def lock(self) -> AbstractContextManager[None]:
+        return locked(self.path / ".lock", busy=f"Another job is running the chain in {self.path}.")
+
+    def write(self, recipe: str, stages: list[str]) -> None:
+        write_json(self.index, {"format_version": CHAIN_FORMAT, "recipe": recipe, "stages": stages})
+
+    def runs(self) -> list[RunFolder]:
+        """Its stages in order. A folder that holds a single run gives that one."""
+        if not self.index.exists():
+            run = RunFolder(self.path)
+            if not run.status.exists() and not run.predictions.exists():
+                raise UserError(f"{self.path} holds no run and no chain.")
+            return [run]
+        stored = read_stored_json(self.index)
+        check_format(stored.get("format_version"), CHAIN_FORMAT, self.index)
+        return [RunFolder(self.path / name) for name in stored["stages"]]
+
+    def status_table(self) -> str:
+        rows, causes = [], []
+        for run in self.runs():
+            status = run.read_status()
+            if status is None:
+                rows.append([run.path.name, "waiting", "-", *score_cells(run.read_metrics())])
+                continue
+            state: str = status.state
+            step = status.step
+            if state == "running":
+                state, step = "running" if is_locked(run.lock_file) else "killed", run.last_logged_step()
+            if state == "failed":
+                causes.append(f"{run.path.name}: {status.cause}")
+            rows.append([run.path.name, state, f"{step} / {status.total_steps}", *score_cells(run.read_metrics())])
+        return "\n".join([table(["stage", "state", "step", "EM", "F1"], rows), *causes])

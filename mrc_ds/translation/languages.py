@@ -1,0 +1,74 @@
+"""How each family of translation models is told the languages. Users write `zh`, or the model's own code."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import langcodes
+
+from mrc_ds.system.errors import UserError, suggest
+
+# Where models name the standard form of a macrolanguage, and not the macrolanguage.
+_STANDARD_FORMS = {"ara": "arb", "fas": "pes", "msa": "zsm", "swa": "swh", "nor": "nob", "lav": "lvs", "zho": "cmn"}
+
+
+class Direction(NamedTuple):
+    prefix: str = ""  # goes before each sentence
+    first_token: int | None = None  # is forced as the first of the output
+
+
+def set_direction(tokenizer: Any, config: Any, source: str, target: str) -> Direction:
+    """Also sets the tokenizer's source language, where it has one."""
+    vocabulary = tokenizer.get_vocab()
+
+    def codes(pattern: str) -> dict[str, str]:
+        return {match[1]: token for token in vocabulary if (match := re.fullmatch(pattern, token))}
+
+    if config.model_type == "marian":
+        _check_marian_pair(tokenizer, source, target)
+        targets = codes(r">>(.+)<<")
+        return Direction(f"{targets[_code(target, targets)]} " if targets else "")
+    if config.model_type in ("t5", "mt5", "umt5"):
+        if targets := codes(r"<2(.+)>"):  # MADLAD
+            return Direction(f"{targets[_code(target, targets)]} ")
+        tasks = getattr(config, "task_specific_params", None) or {}
+        if (task := f"translation_{source}_to_{target}") not in tasks:
+            known = [name.removeprefix("translation_").replace("_", " ") for name in tasks if "translation_" in name]
+            raise UserError(
+                f"This T5 model cannot translate {source} to {target}. It knows: {', '.join(known) or 'none'}."
+            )
+        return Direction(tasks[task]["prefix"])
+    if hasattr(tokenizer, "get_lang_id"):  # M2M-100
+        tokenizer.src_lang = _code(source, tokenizer.lang_code_to_id)
+        return Direction(first_token=tokenizer.get_lang_id(_code(target, tokenizer.lang_code_to_id)))
+    if known_codes := codes(r"([a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2})"):  # NLLB and mBART-50
+        tokenizer.src_lang = _code(source, known_codes)
+        return Direction(first_token=vocabulary[_code(target, known_codes)])
+    return Direction()  # a model for one pair of languages
+
+
+def _code(language: str, known: Iterable[str]) -> str:
+    codes = list(known)
+    spellings = [language]
+    if langcodes.tag_is_valid(language) and (parsed := langcodes.get(language)).language:
+        short, long, script = parsed.language, parsed.to_alpha3(), parsed.maximize().script
+        for name in (short, long, _STANDARD_FORMS.get(long, long)):
+            spellings += [f"{name}_{script}", name]
+        spellings += [code for code in codes if re.fullmatch(f"{short}_[A-Z]{{2}}", code)]
+    if found := next((spelling for spelling in spellings if spelling in codes), None):
+        return found
+    raise UserError(f"The translation model has no code for the language {language}.{suggest(language, codes)}")
+
+
+def _check_marian_pair(tokenizer: Any, source: str, target: str) -> None:
+    """Longer codes may stand for groups of languages, which cannot be checked."""
+    for asked, own in ((source, tokenizer.source_lang), (target, tokenizer.target_lang)):
+        if own and len(own) == 2 and own != re.split("[-_]", asked)[0]:
+            raise UserError(
+                f"This Marian model translates {tokenizer.source_lang} to {tokenizer.target_lang}, not {source} to {target}."
+            )
+
+
+def word_separator(language: str) -> str:
+    """What goes between sentences."""
+    return "" if re.match(r"(zh|zho|cmn|yue|ja|jpn)([-_]|$)", language) else " "

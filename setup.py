@@ -1,0 +1,59 @@
+"""The package's metadata. The folders that users edit stay at the top of the checkout, and ship inside the package."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
+
+setup(
+    name="mrc-ds",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "mrc_ds/__init__.py").read_text())[0],
+    description="Train extractive reading-comprehension models (ESPReader, XLRC) with DeepSpeed and Slurm",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["mrc_ds*"]), "mrc_ds.sample", *(f"mrc_ds.shipped.{name}" for name in SHIPPED)],
+    package_dir={"mrc_ds": "mrc_ds", **{f"mrc_ds.shipped.{name}": name for name in SHIPPED}},
+    package_data={"": ["*.cu", "*.html", "*.json", "*.md", "*.sh", "*.yaml", "*/*.yaml", "py.typed"]},
+    include_package_data=False,
+    entry_points={"console_scripts": ["mrc-ds = mrc_ds.cli:main"]},
+    install_requires=[
+        "torch>=2.11",
+        "deepspeed>=0.20.3,<0.21",  # checkpoints and a few private attributes tie us to its minor version
+        "transformers>=5.17,<6",
+        "datasets>=4",
+        "wandb>=0.22",
+        "wandb-workspaces>=0.4.14",
+        "sentencepiece",
+        "fire>=0.7",
+        "chardet>=7.7",
+        "cuda-core>=1; sys_platform == 'linux'",  # a CUDA build of torch brings NVRTC and the bindings
+        "huggingface-hub",
+        "jinja2",
+        "langcodes",
+        "ninja",
+        "nltk>=3.9",
+        "numpy",
+        "plotly>=6",
+        "protobuf",
+        "pyarrow",
+        "pyyaml",
+        "safetensors",
+        "scipy>=1.15",
+        "sentencex>=1",
+        "tabulate",
+        "tokenizers",
+        "tqdm",
+        "xxhash",
+    ],
+    extras_require={
+        "nvrtc": ["cuda-bindings", "nvidia-cuda-nvrtc"],  # to compile the kernels beside a CPU build of torch
+        "dev": [
+            *("accelerate", "build", "import-linter", "mypy", "playwright", "psutil", "pytest", "pytest-xdist"),
+            *("ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
+        ],
+    },
+)
