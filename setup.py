@@ -50,7 +50,6 @@ setup(
         "xxhash",
     ],
     extras_require={
-        "nvrtc": ["cuda-bindings", "nvidia-cuda-nvrtc"],  # to compile the kernels beside a CPU build of torch
         "dev": [
             *("accelerate", "build", "import-linter", "mypy", "playwright", "psutil", "pytest", "pytest-xdist"),
             *("ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),

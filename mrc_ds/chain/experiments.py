@@ -80,7 +80,7 @@ class Experiment:
         if not pending:
             return self.table()
         job = sbatch("reproduce.sh", [f"--array={','.join(pending)}", *shlex.split(options)], self.arguments)
-        return f"Submitted the array {job} of {len(pending)} tasks. With --table in place of --submit, this prints the table."
+        return f"Submitted the array {job} of {len(pending)} tasks. For the scores, put --table in place of --submit."
 
     def table(self) -> str:
         """Each scoring is decoded from the saved logits, so one training gives a row for each."""

@@ -87,7 +87,7 @@ def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, TranslateStep]]:
             translations[output] = TranslateStep(data, options)
         else:
             raise UserError(
-                f"{where} must be {{download, output_dir}} or {{{', '.join(_TRANSLATE_KEYS)}}}, not {{{', '.join(step)}}}."
+                f"{where} has the keys {', '.join(step)}. It needs download, or all of {', '.join(_TRANSLATE_KEYS)}."
             )
     return downloads, translations
 

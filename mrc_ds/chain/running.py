@@ -77,10 +77,10 @@ def run_chain(recipe: Recipe, flags: Mapping[str, object], *, only: str | None =
 
 
 def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun: bool) -> None:
-    """Whatever can fail quickly comes before whatever takes long. A stage's own job also prepares for the later ones."""
+    """What can fail quickly comes before what takes long. A stage's own job also prepares for the later ones."""
     onward = recipe.stages[recipe.stages.index(chosen[0]) :]
     plan = ranks.on_main(lambda: plan_preparation(recipe, onward))
-    if not ranks.on_main(lambda: plan.lines()):
+    if not plan.lines():
         ranks.on_main(lambda: settle_changes(recipe, rerun))
     pending = ranks.on_main(lambda: [stage for stage in onward if not is_finished(stage)])
     for stage in pending:

@@ -45,7 +45,7 @@ class Template(NamedTuple):
 def tokenizer_of(folder: Path, trust_remote_code: bool = False, do_lower_case: bool | None = None) -> Any:
     """The transformers tokenizer in a model folder.
 
-    Unless told, a model that is already a reader keeps its casing, and any other lower-cases if its vocabulary needs it.
+    Unless told, a trained reader keeps its casing, and any other model lower-cases if its vocabulary needs it.
     """
     tokenizer, config = _load(folder, trust_remote_code), read_config(folder)
     if do_lower_case is None and "mrc_ds" in config:

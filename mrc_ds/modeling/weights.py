@@ -29,7 +29,7 @@ class StoredWeights(Mapping[str, Tensor]):
             try:
                 for name, read in _readers(file).items():
                     for old, new in {rf"^{re.escape(prefix)}\.": "", **_RENAMES}.items():
-                        name = re.sub(old, new, name)  # noqa: PLW2901
+                        name = re.sub(old, new, name)
                     self._readers[name] = read
             except pickle.UnpicklingError:
                 raise UserError(f"{file} is damaged or holds more than tensors, so it is not loaded.") from None

@@ -30,7 +30,7 @@ def rendezvous() -> tuple[str, int]:
 
 def _slurm_port() -> int:
     """Differs between jobs, steps and restarts, and lies below the ports that the kernel hands out."""
-    job, step, restart = (int(os.environ.get(f"SLURM_{key}", 0)) for key in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
+    job, step, restart = (int(os.environ.get(f"SLURM_{key}", "0")) for key in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
     return 15000 + (job + 1009 * step + 4001 * restart) % 14000
 
 

@@ -56,7 +56,7 @@ class Loop:
                 self.meter.write(step.number, losses, learning_rate)
             if state.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, total):
                 raise Failure(
-                    f"The loss or its gradient has not been finite for {state.skipped_in_a_row} steps. {DIVERGED_ADVICE}"
+                    f"The gradients have not been finite for {state.skipped_in_a_row} steps. {DIVERGED_ADVICE}"
                 )
 
             unsaved_seconds = time.monotonic() - self._saved_at

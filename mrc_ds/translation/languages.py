@@ -65,7 +65,7 @@ def _check_marian_pair(tokenizer: Any, source: str, target: str) -> None:
     for asked, own in ((source, tokenizer.source_lang), (target, tokenizer.target_lang)):
         if own and len(own) == 2 and own != re.split("[-_]", asked)[0]:
             raise UserError(
-                f"This Marian model translates {tokenizer.source_lang} to {tokenizer.target_lang}, not {source} to {target}."
+                f"This model translates {tokenizer.source_lang} to {tokenizer.target_lang}, not {source} to {target}."
             )
 
 

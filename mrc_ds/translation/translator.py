@@ -67,7 +67,7 @@ class Translator:
         return pieces
 
     def batches(self, pieces: Iterable[str], size: int) -> list[list[str]]:
-        """Each distinct piece once, longest first. The batches depend on nothing else, so a resumed job has the same."""
+        """Each distinct piece once, longest first, so that a resumed job has the same batches."""
         ordered = sorted(set(pieces), key=lambda piece: (-self.length(piece), piece))
         return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 

@@ -1,0 +1,34 @@
+# Each target sets up .venv first if need be. PYTHON makes it; TORCH overrides the choice of torch.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo test test-full test-gpu lint benchmark
+
+setup: .venv/.installed
+
+.venv/.installed: setup.py scripts/install.sh
+	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash scripts/install.sh .venv -e ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/mrc-ds demo
+
+test: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+test-full: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m ""
+
+test-gpu: setup
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('These checks need a GPU.')"
+	$(BIN)/pytest -m gpu
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: setup
+	$(BIN)/python -m benchmarks
