@@ -77,6 +77,6 @@ def _dispatch(words: list[str]) -> None:
 def _help(name: str) -> str:
     trace = fire.trace.FireTrace(COMMANDS, name=f"mrc-ds {name}")
     text = fire.helptext.HelpText(COMMANDS[name], trace).replace(f"'mrc-ds {name}'", f"mrc-ds {name}")
-    text = re.sub(r"(?m)^ +(Type: .*|Additional flags are accepted\.|Flags are accepted\.)\n?", "", text)
+    text = re.sub(r"(?m)^ +(Type: .*|Default: None|Additional flags are accepted\.|Flags are accepted\.)\n?", "", text)
     text = re.sub(r"(?m)^( +)-\w, ", r"\1", re.sub(r"\n\nNOTES\n.*", "", text))
     return text.rstrip() + "\n" + help_text(SETTINGS_OF.get(name, ()))

@@ -65,9 +65,9 @@ def _attention(device: torch.device) -> str:
         parts = [
             torch.randn(200, heads, width, device=device, dtype=torch.float16, requires_grad=True) for _ in range(3)
         ]
-        outputs = [
-            run(*parts, runs, runs, scale=width**-0.5) for run in (attention.attention, attention.attention_twin)
-        ]
+        query, key, value = parts
+        forms = attention.attention, attention.attention_twin
+        outputs = [form(query, key, value, runs, runs, scale=width**-0.5) for form in forms]
         fused, twin = ((output, *torch.autograd.grad(output.sin().sum(), parts)) for output in outputs)
         torch.testing.assert_close(fused, twin, atol=2e-2, rtol=2e-2)
         kernels.append(attention.backend_for(device, torch.float16, width))

@@ -19,6 +19,7 @@ if ! "$venv/bin/python" -c "import torch" 2>/dev/null; then
             "${pip[@]}" "$torch"
     fi
 fi
+echo "Installing mrc-ds into $venv." >&2
 "${pip[@]}" "$@"
 # A CUDA build of torch brings its own NVRTC. With any other, these let the kernels be compiled all the same.
 "$venv/bin/python" -c "import sys, torch; sys.exit(not torch.version.cuda and sys.platform == 'linux')" ||

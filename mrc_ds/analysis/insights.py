@@ -73,7 +73,7 @@ class Inspector:
         """softmax(Ã) for each translation."""
         if attended is None or batch.pairs is None:
             return []
-        xlrc = self.reader.model.head.get_submodule("xlrc")
+        xlrc: Any = self.reader.model.head.get_submodule("xlrc")
         sources = [source for source in window.sources if source.language in self.reader.spec.languages]
         rows = batch.pairs.source_rows.split([len(source.ids) for source in sources])
         return [
@@ -86,7 +86,7 @@ class Inspector:
         ]
 
     def _tokens(self, ids: np.ndarray) -> list[str]:
-        return [self.reader.windower.tokenizer.backend.id_to_token(int(id)) for id in ids]
+        return [self.reader.windower.tokenizer.backend.id_to_token(int(id)) or "" for id in ids]
 
     def _segment_text(self, example: Example, window: Window, start: int, end: int) -> str:
         first, last = start - window.passage_start, min(end - window.passage_start, len(window.char_ends))

@@ -23,7 +23,7 @@ LENGTHS = (15, 30, 64, 128)
 def search(saved: Saved, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
     """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first."""
     examples, logits, base = saved.examples, saved.logits, saved.answers
-    everyone = np.arange(len(examples))
+    everyone = range(len(examples))
 
     @cache
     def score(question: int, text: str) -> Score:
@@ -38,7 +38,7 @@ def search(saved: Saved, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[A
         leads = np.where(np.isin(everyone, list(verdicts)), -np.inf, decisions.null_lead)
         answered, firsts, counts = np.unique(candidates.question, return_index=True, return_counts=True)
         for scoring, mu in dict.fromkeys(scorings):
-            settings = replace(base, scoring=scoring, ilf_mu=mu, max_answer_length=length)  # type: ignore[arg-type]
+            settings = replace(base, scoring=scoring, ilf_mu=mu, max_answer_length=length)
             scores = span_scores(candidates, settings)
             tops = np.flatnonzero(scores == np.repeat(np.maximum.reduceat(scores, firsts), counts))
             best = candidates.where(tops[np.searchsorted(tops, firsts)])

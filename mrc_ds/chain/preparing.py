@@ -72,7 +72,7 @@ def _advised(fetch_command: str | None) -> Iterator[None]:
 
 
 def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, TranslateStep]]:
-    downloads, translations = {}, {}
+    downloads, translations = dict[Path, str](), {}
     for number, step in enumerate(recipe.prepare, 1):
         where = f"{recipe.path}, prepare step {number}"
         if "download" in step and set(step) <= {"download", "output_dir"}:

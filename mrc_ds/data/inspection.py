@@ -76,7 +76,7 @@ def describe_fit(
         counts[window.example] += 1
         held[window.example] |= window.kind == Kind.SPAN
 
-    lengths, outside, invisible = {}, [], []
+    lengths, outside, invisible = {}, list[str](), list[str]()
     for example, fits in zip(examples, held, strict=True):
         if example.label and example.kind is Kind.SPAN:
             if tokens := answer_tokens(passages[example.context], example.label):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrc_ds.config import WindowSettings
-from mrc_ds.data.examples import Example, Kind, Reference
+from mrc_ds.data.examples import Example, Kind, Reference, Translation
 from mrc_ds.data.segments import merge_shortest, segment_cuts
 from mrc_ds.data.tokens import TextTokenizer, Tokens
 
@@ -57,7 +57,7 @@ class Windower:
 
     def cut(self, examples: Sequence[Example]) -> Iterator[Window]:
         """Every example's windows, in order. Each distinct passage is tokenized once."""
-        texts = [text for example in examples for text in (example, *example.translations.values())]
+        texts: list[Example | Translation] = [text for example in examples for text in (example, *example.translations.values())]
         passages = self.tokenizer.tokenize(text.context for text in texts)
         questions = self.tokenizer.token_ids(text.question for text in texts)
         segment_starts: dict[str, np.ndarray] = {}

@@ -81,7 +81,7 @@ def _parts(names: set[str]) -> list[str]:
 def _without_storage() -> Iterator[None]:
     """New parameters take no memory. Buffers, such as position ids, are built as usual."""
 
-    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter:
+    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     with nn.modules.module.register_module_parameter_registration_hook(to_meta):

@@ -56,11 +56,12 @@ def attention_twin(
         value.to(wide).split(key_lengths),
         strict=True,
     )
-    outputs = [_one_run(*(part.transpose(0, 1) for part in run), scale, dropout).transpose(0, 1) for run in runs]
+    outputs = [_one_run(*run, scale, dropout).transpose(0, 1) for run in runs]
     return torch.cat(outputs).to(query.dtype)
 
 
 def _one_run(query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float) -> Tensor:
+    query, key, value = query.transpose(0, 1), key.transpose(0, 1), value.transpose(0, 1)
     if not dropout:
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
     weights = ((query * scale) @ key.mT).softmax(-1)  # [heads, queries, keys]

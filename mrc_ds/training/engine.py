@@ -92,7 +92,7 @@ class Engine:
 
     def step(self, batches: Sequence[Batch], windows: int) -> Losses:
         """Trains on this rank's passes of a global batch. Returns this rank's part of each mean loss."""
-        engine, totals = self._engine, {}
+        engine, totals = self._engine, Losses()
         if not self.model.training:
             engine.train()
         for number, batch in enumerate(batches, 1):

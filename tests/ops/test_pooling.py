@@ -1,0 +1,118 @@
+import ctypes
+import shutil
+import subprocess
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import torch
+
+from mrc_ds.ops import nvrtc, pooling
+from mrc_ds.ops.pooling import backward_twin, forward_twin, run_kernel, segment_mean
+
+# Empty segments first, between and last; one very long; rows before and after all segments.
+OFFSETS = [3, 3, 4, 19, 19, 36, 1500, 1502, 1502]
+ROWS = 1507
+
+
+@pytest.fixture(scope="module")
+def on_the_host(tmp_path_factory):
+    """The kernels' own source, built for this CPU."""
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    library = tmp_path_factory.mktemp("host") / "kernels.so"
+    kernels = "-DKERNELS=" + " ".join(f"OFFER({name})" for name in nvrtc.KERNELS)
+    source = Path(__file__).with_name("host_cuda.cpp")
+    subprocess.run(["g++", "-O1", "-w", "-shared", "-fPIC", kernels, f"-I{nvrtc.SOURCE.parent}", source, "-o", library], check=True)
+    launch = ctypes.CDLL(str(library)).launch
+    return lambda plan, _: launch(plan.kernel.encode(), *plan.grid, *nvrtc.BLOCK, (ctypes.c_longlong * 6)(*plan.pointers, *plan.sizes))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(nvrtc, "run", request.getfixturevalue("on_the_host"))
+    return torch.device(request.param, 0 if request.param == "cuda" else None)
+
+
+@pytest.mark.parametrize(("width", "shift"), [(8, 0), (264, 0), (33, 0), (1, 0), (64, 1)])
+@pytest.mark.parametrize("dtype", list(nvrtc.C_TYPES))
+def test_the_kernels_equal_their_twins(device, dtype, width, shift):
+    torch.manual_seed(0)
+    offsets = torch.tensor(OFFSETS, dtype=torch.int32, device=device)
+    # Around 100, a sum in fp16 would overflow. A shift makes the address odd.
+    tokens = (100 + torch.randn(ROWS * width + shift, device=device)).to(dtype)[shift:].view(ROWS, width)
+    means = run_kernel("forward", tokens, offsets, len(OFFSETS) - 1)
+    torch.testing.assert_close(means, forward_twin(tokens.double(), offsets).to(dtype))
+    assert torch.equal(means, run_kernel("forward", tokens, offsets, len(OFFSETS) - 1))
+    grads = torch.randn_like(means)
+    assert torch.equal(run_kernel("backward", grads, offsets, ROWS), backward_twin(grads, offsets, ROWS))
+    wide = nvrtc.plan("forward", tokens, offsets, means).kernel.endswith(f"{16 // dtype.itemsize}>")
+    assert wide == (width % 8 == 0 and not shift)
+
+
+def test_the_twins_are_the_mean_and_its_gradient():
+    tokens, offsets = torch.randn(ROWS, 3).double().requires_grad_(), torch.tensor(OFFSETS, dtype=torch.int32)
+    wanted = torch.stack([tokens[a:b].sum(0) / max(b - a, 1) for a, b in pairwise(OFFSETS)])
+    found = segment_mean(tokens, offsets)
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(means.sin().sum(), tokens) for means in (found, wanted)))
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+def test_nvrtc_compiles_every_kernel(architecture):
+    built = nvrtc.build(architecture)
+    assert built.code.startswith(b"\x7fELF")
+    assert sorted(built.symbol_mapping) == sorted(nvrtc.KERNELS)
+
+
+def test_the_machine_code_has_wide_loads_and_no_atomics():
+    from cuda.core import Program, ProgramOptions
+
+    program = Program(nvrtc.SOURCE.read_text(), "c++", ProgramOptions(arch="compute_80", std="c++17"))
+    for direction, access in (("forward", rb"ld.global.nc.v"), ("backward", rb"st.global.v")):
+        ptx = program.compile("ptx", name_expressions=[f"segment_mean_{direction}<Half, 8>"]).code
+        assert access + b"4" in ptx or access + b"2.b64" in ptx
+        assert b"atom." not in ptx
+        assert b".local" not in ptx  # nothing spills from the registers
+
+
+def test_torch_compile_sees_through_the_operator():
+    tokens, offsets = torch.randn(20, 8, requires_grad=True), torch.tensor([0, 7, 20], dtype=torch.int32)
+    torch.library.opcheck(torch.ops.mrc_ds.segment_mean.default, (tokens, offsets))
+    compiled = torch.compile(lambda x: segment_mean(x.sin(), offsets).sum(), fullgraph=True, backend="aot_eager")
+    (grad,) = torch.autograd.grad(compiled(tokens), tokens)
+    torch.testing.assert_close(grad[0], tokens[0].cos() / 7)
+
+
+def test_kernels_that_cannot_be_built_give_one_warning(caplog):
+    class Card:  # stands for a GPU on which the first use fails
+        type = "cuda"
+
+    card = Card()
+    assert pooling.why_no_kernels(card) == pooling.why_no_kernels(card) is not None
+    assert caplog.text.count("The CUDA pooling kernels cannot be used (TypeError") == 1
+
+
+@pytest.mark.gpu
+def test_the_operator_uses_the_kernels_on_the_current_stream_and_in_a_graph():
+    tokens, offsets = torch.randn(ROWS, 768, device="cuda").half(), torch.tensor(OFFSETS, dtype=torch.int32, device="cuda")
+    assert pooling.why_no_kernels(tokens.device) is None
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # captures on a stream of its own
+        means = segment_mean(tokens, offsets)
+    tokens.normal_()
+    graph.replay()
+    torch.testing.assert_close(means, forward_twin(tokens, offsets))
+
+
+@pytest.mark.gpu
+def test_indices_past_32_bits():
+    rows = 2**31 // 1023 + 64
+    tokens = torch.zeros(rows, 1023, dtype=torch.float16, device="cuda")
+    tokens[-8:] = 3
+    offsets = torch.tensor([rows - 16, rows - 8, rows], dtype=torch.int32, device="cuda")
+    means = run_kernel("forward", tokens, offsets, 2)
+    assert means[:, -1].tolist() == [0, 3]
+    del tokens
+    assert run_kernel("backward", means, offsets, rows)[-9:, -1].tolist() == [0] + [3 / 8] * 8

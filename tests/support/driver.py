@@ -1,0 +1,154 @@
+"""What each rank of `run_jobs` runs. It loads the libraries once, and forks a process for each job.
+
+A job is the real command, so its exit status and messages are real, and a job that kills itself ends only itself.
+"""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import deepspeed
+import transformers.models.bert.modeling_bert  # noqa: F401 (loaded once, here)
+
+from mrc_ds import cli
+from mrc_ds.chain import running  # noqa: F401
+from mrc_ds.system import ranks
+from mrc_ds.training import evaluation
+from mrc_ds.training.engine import Engine
+
+
+def _before_call(owner, name, number, action):
+    original, calls = getattr(owner, name), iter(range(1, 10**9))
+
+    def wrapped(*args, **kwargs):
+        if next(calls) == number:
+            action(*args)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def signal_in_step(step, signum, rank=None):
+    if rank in (None, ranks.rank()):
+        _before_call(Engine, "step", step, lambda *_: os.kill(os.getpid(), signum))
+
+
+def signal_in_evaluation(signum):
+    _before_call(evaluation, "read_logits", 1, lambda *_: os.kill(os.getpid(), signum))
+
+
+def hang_in_step(step, rank, seconds):
+    if rank == ranks.rank():
+        _before_call(Engine, "step", step, lambda *_: time.sleep(seconds))
+
+
+def kill_in_save(number):
+    """Once the weights of that save are on the disk, and before the optimizer's state is."""
+    engine = deepspeed.DeepSpeedEngine
+    _before_call(engine, "_save_zero_checkpoint", number, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def kill_after(seconds):
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL))
+    timer.daemon = True
+    timer.start()
+
+
+def disk_fills_at_save(number):
+    """The kernel then refuses to let any file grow past a megabyte, as it would on a full disk."""
+    _before_call(Engine, "save", number, lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20)))
+
+
+def allow_fp16():
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
+
+
+def poison(first, last):
+    """The loss of those steps is infinite, on rank 0 alone."""
+    step, count = Engine.step, iter(range(1, 10**9))
+
+    def poisoned(self, batches, windows):
+        if first <= next(count) <= last and ranks.is_main():
+            batches = [batch._replace(weights=batch.weights * float("inf")) for batch in batches]
+        return step(self, batches, windows)
+
+    Engine.step = poisoned
+
+
+def report_shards(path):
+    """Records the most parameter elements that this rank holds while it loads, and the number in the model."""
+    from mrc_ds.training import trainer
+
+    sharding, held = trainer.sharding, {"placed": 0, "peak": 0, "total": 0}
+
+    def watched(*args):
+        shard = sharding(*args)
+
+        def place(module):
+            own = list(module.parameters(recurse=False))
+            whole = sum(parameter.numel() for parameter in own)
+            held["peak"], held["total"] = max(held["peak"], held["placed"] + whole), held["total"] + whole
+            shard(module)
+            held["placed"] += sum(parameter.numel() + parameter.ds_tensor.numel() for parameter in own)
+            Path(f"{path}.{ranks.rank()}").write_text(json.dumps(held))
+
+        return place
+
+    trainer.sharding = watched
+
+
+def copy(source, target):
+    shutil.copytree(source, target)
+
+
+def flip_a_byte(folder, pattern):
+    path = sorted(Path(folder).glob(pattern))[-1]
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 0xFF
+    path.write_bytes(data)
+
+
+def _run(spec, stem):
+    for stream, kind in ((1, "out"), (2, "err")):
+        os.dup2(os.open(f"{stem}.{kind}", os.O_WRONLY | os.O_CREAT), stream)
+    os.environ.update(WORLD_SIZE=str(spec["ranks"]), MASTER_PORT=str(spec["port"]))
+    status = 0
+    try:
+        for fault, arguments in spec["faults"].items():
+            globals()[fault](*arguments)
+        cli.main(spec["words"])
+    except SystemExit as stop:
+        status = stop.code
+    except BaseException:
+        traceback.print_exc()
+        status = 99
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def main():
+    folder = Path(sys.argv[-1])
+    for spec in json.loads((folder / "jobs.json").read_text()):
+        stem = folder / f"{spec['name']}.{ranks.rank()}"
+        for action, *arguments in spec["before"] if ranks.is_main() else ():
+            globals()[action](*arguments)
+        Path(f"{stem}.ready").touch()
+        while not (folder / f"{spec['name']}.{1 - ranks.rank()}.ready").exists():
+            time.sleep(0.02)
+        if ranks.rank() < spec["ranks"]:
+            start = time.monotonic()
+            if not (child := os.fork()):
+                _run(spec, stem)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            Path(f"{stem}.end").write_text(json.dumps([status, time.monotonic() - start]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import sacrebleu
+import torch
+
+from mrc_ds import Reader, UserError
+from mrc_ds.data.parallel import join_translations
+from mrc_ds.data.reading import Use, read_files
+from mrc_ds.translation.translator import Translator
+from tests.support.files import SAMPLE, XLRC, read_json, read_lines, shared, write_lines
+from tests.support.launching import assert_finished, job, run_jobs
+from tests.support.translators import make_translator
+
+CPU, T5 = torch.device("cpu"), "google-t5/t5-small"
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    root = tmp_path_factory.mktemp("translators")
+    return {family: str(make_translator(root / family, family)) for family in ("marian", "m2m100", "nllb", "madlad")}
+
+
+def spied(translator):
+    """The tokens that go into the model and come out of it."""
+    calls, generate = [], translator.model.generate
+
+    def watched(**inputs):
+        output = generate(**inputs)
+        calls.append([[translator.tokenizer.convert_ids_to_tokens(row) for row in ids.tolist()] for ids in (inputs["input_ids"], output)])
+        return output
+
+    translator.model.generate = watched
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("family", "source", "target", "in_input", "first_output"),
+    [
+        ("marian", "zh", "ja", ">>jpn<<", None),
+        ("m2m100", "zh", "ja", "__zh__", "__ja__"),
+        ("nllb", "zh", "ja", "zho_Hans", "jpn_Jpan"),
+        ("nllb", "zh-TW", "ar", "zho_Hant", "arb_Arab"),
+        ("nllb", "yue_Hant", "en", "yue_Hant", "eng_Latn"),
+        ("madlad", "zh", "en", "<2en>", None),
+        ("madlad", "en", "zh-TW", "<2zh_Hant>", None),
+    ],
+)
+def test_each_family_is_told_its_languages(models, family, source, target, in_input, first_output):
+    translator = Translator(models[family], source, target, device=CPU)
+    calls = spied(translator)
+    assert translator.translate(["图书馆在河的西岸。"])["图书馆在河的西岸。"]
+    (inputs,), (outputs,) = calls[0]
+    assert in_input in "".join(inputs[:12])
+    assert first_output in (None, outputs[1])
+
+
+def test_languages_that_a_model_lacks_are_refused(models):
+    for model, source, target, message in [
+        (models["m2m100"], "zh", "tlh", "no code for the language tlh"),
+        (models["marian"], "de", "ja", "translates zh to mul"),
+        (T5, "zh", "en", "It knows: en to de"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            Translator(model, source, target, device=CPU)
+
+
+def test_nothing_is_cut_off_and_each_sentence_is_translated_once(models):
+    translator = Translator(models["m2m100"], "zh", "en", device=CPU)
+    text = "镇图书馆建于1987年。" * 3 + "渡轮每天出发，" * 40 + "桥" * 300
+    pieces = translator.pieces(text)
+    assert "".join(pieces) == text
+    assert max(map(translator.length, pieces)) <= 24
+    batches = translator.batches(pieces, 4)
+    flat = [piece for batch in batches for piece in batch]
+    assert sorted(flat) == sorted(set(pieces))
+    assert [*map(translator.length, flat)] == sorted(map(translator.length, flat), reverse=True)
+
+
+def test_an_output_that_reaches_the_limit_is_translated_in_halves():
+    translator = Translator(T5, "en", "de", device=CPU, num_beams=1)
+    translator.limit = 14
+    text = "The library opened in 1987, and the bridge was built in 1902."
+    assert all(year in translator.translate_batch([text])[text] for year in ("1987", "1902"))
+
+
+def test_t5_really_translates_and_resumes_after_a_kill(tmp_path, cli, caplog):
+    command = ["translate", SAMPLE / "dev.en.json", "--model", T5, "--source=en", "--target=de", "--batch_size=2", "--num_beams=1"]
+    cli(*command, "--output", tmp_path / "whole.json")
+    with subprocess.Popen([sys.executable, "-m", "mrc_ds", *command, "--output", tmp_path / "killed.json"]) as process:
+        while process.poll() is None and sum(path.read_text().count("}\n") for path in tmp_path.glob("*.parts/*/*.jsonl")) < 4:
+            time.sleep(0.02)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    (journal,) = tmp_path.glob("*.parts/*/*.jsonl")
+    finished = sum(map(len, map(json.loads, journal.read_text().split("\n")[1:-1])))
+    journal.write_text(journal.read_text() + '{"torn by the ki')
+    cli(*command, "--output", tmp_path / "killed.json")
+    assert f"{24 - finished} of 24 sentences are left" in caplog.text
+    assert (tmp_path / "killed.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
+    corpus = read_json(tmp_path / "whole.json")
+    assert [corpus["translation"][key] for key in ("model", "source", "target")] == [T5, "en", "de"]
+    assert "Deutschland" in corpus["data"][1]["paragraphs"][0]["context"]
+    assert not list(tmp_path.glob("*.parts"))
+    cli(*command, "--output", tmp_path / "killed.json")
+    assert "killed.json is finished" in caplog.text
+
+
+@pytest.mark.full
+def test_t5_on_xquad_comes_near_the_human_german(tmp_path, cli):
+    flags = "--model", T5, "--source=en", "--target=de", "--max_samples=100", "--output", tmp_path / "de.json"
+    cli("translate", shared("data/xquad/en.json.gz"), *flags)
+    made, human = (read_files([path], Use.TRANSLATE).examples[:100] for path in (tmp_path / "de.json", shared("data/xquad/de.json.gz")))
+    pairs = {ours.context: theirs.context for ours, theirs in zip(made, human, strict=True)}
+    assert sacrebleu.corpus_chrf(list(pairs), [list(pairs.values())]).score > 50
+
+
+def test_two_ranks_write_the_file_that_one_does(models, tmp_path, cli):
+    command = ["translate", SAMPLE / "dev.zh.json", "--model", models["m2m100"], "--source=zh", "--target=en", "--batch_size=5"]
+    cli(*command, "--output", tmp_path / "one.json")
+    assert_finished(run_jobs(tmp_path, {"two": job({}) | {"words": [*command, "--output", tmp_path / "two.json"]}})["two"])
+    assert (tmp_path / "two.json").read_bytes() == (tmp_path / "one.json").read_bytes()
+    (tmp_path / "mine.json").write_text("{}")
+    assert "did not write it" in cli(*command, "--output", tmp_path / "mine.json", status=2)
+
+
+def test_a_service_gets_the_texts_and_gives_a_corpus(tmp_path, cli):
+    rows = [{"id": id, "question": q, "context": c} for id, q, c in (("a", "who?", "one\ntwo"), ("b", "why?", "one\ntwo"), ("c", "who?", "x"))]
+    data = write_lines(tmp_path / "d.jsonl", rows)
+    cli("translate", data, "--export_texts", tmp_path / "out.txt")
+    assert (tmp_path / "out.txt").read_text() == "one two\nwho?\nwhy?\nx\n"
+    (tmp_path / "in.txt").write_text("ONE TWO\r\nWHO?\r\n\r\nWHY?\r\nX", encoding="utf-16")
+    command = "translate", data, "--import_texts", tmp_path / "in.txt", "--source=en", "--target=up", "--output", tmp_path / "up.json"
+    cli(*command)
+    examples = read_files([data], Use.PREDICT).examples[::-1]
+    join_translations([examples], {"up": tmp_path / "up.json"}, on_bad_record="error", encoding=None)
+    assert [example.translations["up"] for example in examples] == [("WHO?", "X"), ("WHY?", "ONE TWO"), ("WHO?", "ONE TWO")]
+    (tmp_path / "in.txt").write_text("ONE\nTWO\nWHO?\nWHY?\nX")
+    assert "has 5 lines of text, but the data has 4" in cli(*command, status=2)
+
+
+def test_answering_takes_translations_a_model_or_neither(trained, models, tmp_path, cli, caplog):
+    model, question, context = trained(**XLRC) / "model", "桥有多长？", "这座桥全长120米。"
+    reader = Reader.from_pretrained(model)
+    bare = [reader.answer(question, context) for _ in range(2)]
+    assert caplog.text.count("accuracy may drop") == 1
+    made = {x: Translator(models["m2m100"], "zh", x, device=CPU).translate([question, context]) for x in ("en", "ja")}
+    texts = {language: [done[question], done[context]] for language, done in made.items()}
+    given = reader.answer(question, context, translations=texts)
+    assert given.score != bare[0].score
+    assert reader.answer(question, context, translation_model=models["m2m100"], translate_from="zh") == given
+    asked = "ask", model, "--question", question, "--context", context
+    assert json.loads(cli(*asked, "--translations", json.dumps(texts))) == vars(given)
+    assert json.loads(cli(*asked, "--translation_model", models["m2m100"], "--translate_from=zh")) == vars(given)
+    assert "en, ja, not in de" in cli(*asked, "--translations", '{"de": ["a", "b"]}', status=2)
+
+    cli("predict", model, SAMPLE / "dev.zh.json", "--translations", XLRC["validation_translations"], "--output_dir", tmp_path)
+    assert read_json(tmp_path / "predictions.json") == read_json(trained(**XLRC) / "predictions.json")
+    mixed = "--translations", f"en={SAMPLE}/dev.en.json", "--translation_model", f"ja={models['m2m100']}", "--translate_from=zh"
+    cli("predict", model, SAMPLE / "dev.zh.json", *mixed, "--output_dir", tmp_path)
+    assert all(row["translations"].keys() == {"en", "ja"} for row in read_lines(tmp_path / "questions.jsonl"))
