@@ -41,6 +41,7 @@ setup(
         "protobuf",
         "pyarrow",
         "pyyaml",
+        "sacremoses",  # for Marian
         "safetensors",
         "scipy>=1.15",
         "sentencex>=1",

@@ -18,12 +18,25 @@ def parsed(*words):
 
 
 def test_defaults_then_the_file_then_flags(tmp_path):
-    (tmp_path / "c.yaml").write_text("learning_rate: 3e-4\nlanguage: no\nesp_ssl: no\nseed: 1\ndoc_step: 64\nbf16: true\n")
-    settings = parsed("--config", str(tmp_path / "c.yaml"), "--seed=2", "--esp-fcl", "false", "--gradient_checkpointing", "--run_name", "2018")
+    (tmp_path / "c.yaml").write_text(
+        "learning_rate: 3e-4\nlanguage: no\nesp_ssl: no\nseed: 1\ndoc_step: 64\nbf16: true\n"
+    )
+    settings = parsed(
+        "--config",
+        str(tmp_path / "c.yaml"),
+        "--seed=2",
+        "--esp-fcl",
+        "false",
+        "--gradient_checkpointing",
+        "--run_name",
+        "2018",
+    )
     assert (settings.learning_rate, settings.language, settings.seed, settings.batch_size) == (3e-4, "no", 2, 24)
     assert (settings.esp_ssl, settings.esp_fcl, settings.gradient_checkpointing) == (False, False, True)
     assert (settings.run_name, settings.precision, settings.doc_step) == ("2018", "bf16", 64)
-    overridden = parsed("--config", str(tmp_path / "c.yaml"), "--fp16", "--doc_stride", "32", "--null_score_diff_threshold", "-1.5")
+    overridden = parsed(
+        "--config", str(tmp_path / "c.yaml"), "--fp16", "--doc_stride", "32", "--null_score_diff_threshold", "-1.5"
+    )
     assert (overridden.precision, overridden.doc_step, overridden.null_score_diff_threshold) == ("fp16", None, -1.5)
 
 
@@ -67,7 +80,12 @@ def test_mistakes_are_refused_before_any_work(cli, words, message, tmp_path, mon
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("sed: 1", "Did you mean seed?"), ("seed: 1\nseed: 2", "stands twice"), ("- a", "key: value"), ("a: [", "not valid YAML")],
+    [
+        ("sed: 1", "Did you mean seed?"),
+        ("seed: 1\nseed: 2", "stands twice"),
+        ("- a", "key: value"),
+        ("a: [", "not valid YAML"),
+    ],
 )
 def test_mistakes_in_a_file_name_it(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
@@ -87,7 +105,11 @@ def test_help_explains_every_flag(cli, name):
     lines = [line.strip() for line in cli(name, "--help").splitlines()]
     own = [p for p in inspect.signature(COMMANDS[name]).parameters.values() if p.kind is not p.VAR_KEYWORD]
     for parameter in own:
-        (said,) = [line.split(": ", 1)[1] for line in COMMANDS[name].__doc__.splitlines() if line.startswith(f"        {parameter.name}: ")]
+        (said,) = [
+            line.split(": ", 1)[1]
+            for line in COMMANDS[name].__doc__.splitlines()
+            if line.startswith(f"        {parameter.name}: ")
+        ]
         assert said in lines
     if name == "train":
         assert all(any(line.startswith(item.metadata["help"]) for line in lines) for item in FIELDS.values())
@@ -103,7 +125,11 @@ def test_help_and_evaluate_do_not_load_torch(tmp_path):
 def test_mrc_cache_moves_only_the_caches_that_the_user_has_not_placed():
     code = "import os; from mrc_ds import Settings; print(*map(os.getenv, ['HF_HUB_CACHE', 'TRITON_CACHE_DIR', 'WANDB_CACHE_DIR']))"
     env = {"MRC_CACHE": "/big", "TRITON_CACHE_DIR": "/mine", "PATH": os.environ["PATH"]}
-    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["/big/hub", "/mine", "/big/wandb"]
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == [
+        "/big/hub",
+        "/mine",
+        "/big/wandb",
+    ]
 
 
 def test_init_writes_the_files_and_keeps_edits(cli, tmp_path):

@@ -27,7 +27,9 @@ def test_predict_and_the_reader_repeat_the_runs_answers(trained, reader, tmp_pat
     rows = read_lines(tmp_path / "questions.jsonl")
     answers = reader.answer([row["question"] for row in rows], [row["context"] for row in rows])
     assert [answer.text for answer in answers] == list(read_json(trained() / "predictions.json").values())
-    assert "is a run's folder" in cli("predict", trained() / "model", SAMPLE / "dev.zh.json", "--output_dir", trained(), status=2)
+    assert "is a run's folder" in cli(
+        "predict", trained() / "model", SAMPLE / "dev.zh.json", "--output_dir", trained(), status=2
+    )
 
     bare = write_lines(tmp_path / "bare.jsonl", [{"question": QUESTION, "context": CONTEXT}])
     cli("predict", trained() / "model", bare, "--output_dir", tmp_path, "--max_answer_length", 1, "--scoring", "raw")
@@ -76,12 +78,21 @@ def test_it_loads_from_a_hub_by_name_where_deepspeed_cannot_be_imported(trained,
     def hub(path):
         path = urlparse(path).path
         if "/tree/" in path:
-            listing = [{"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()} for name, data in files.items()]
+            listing = [
+                {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+                for name, data in files.items()
+            ]
             return 200, json.dumps(listing).encode()
         if path.startswith("/api/models/team/reader"):
-            return 200, json.dumps({"id": "team/reader", "sha": commit, "siblings": [{"rfilename": name} for name in files]}).encode()
+            return 200, json.dumps(
+                {"id": "team/reader", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            ).encode()
         data = files.get(path.rpartition("/")[2])
-        return (404, b"") if data is None else (200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": commit})
+        return (
+            (404, b"")
+            if data is None
+            else (200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": commit})
+        )
 
     code = "import sys; sys.modules['deepspeed'] = None\nfrom mrc_ds import Reader\n"
     code += f"print(Reader.from_pretrained('team/reader').answer({QUESTION!r}, {CONTEXT!r}).text)"

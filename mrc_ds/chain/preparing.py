@@ -12,7 +12,7 @@ from mrc_ds.chain.recipe import Recipe, Stage, expand_path
 from mrc_ds.config import Settings
 from mrc_ds.data.download import download, files_of
 from mrc_ds.data.reading import Use, read_files
-from mrc_ds.system import ranks
+from mrc_ds.system import memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.system.values import convert
@@ -58,7 +58,7 @@ class Preparation:
                 [step.data], Use.TRANSLATE, on_bad_record=settings.on_bad_record, encoding=settings.encoding
             )
             translate_examples(reading.examples, output, **step.options)
-            ranks.release_memory()
+            memory.release()
 
 
 @contextmanager

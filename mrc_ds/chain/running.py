@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from mrc_ds.chain.checking import check_inputs, check_settings, first_changed, is_finished, naming, settle_changes
 from mrc_ds.chain.preparing import plan_preparation
@@ -79,6 +80,9 @@ def run_chain(recipe: Recipe, flags: Mapping[str, object], *, only: str | None =
 def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun: bool) -> None:
     """What can fail quickly comes before what takes long. A stage's own job also prepares for the later ones."""
     onward = recipe.stages[recipe.stages.index(chosen[0]) :]
+    for earlier in recipe.stages[: -len(onward)]:
+        if not ranks.on_main(partial(is_finished, earlier)):
+            raise UserError(f"The stage {chosen[0].name} cannot run before {earlier.name} is finished.")
     plan = ranks.on_main(lambda: plan_preparation(recipe, onward))
     if not plan.lines():
         ranks.on_main(lambda: settle_changes(recipe, rerun))

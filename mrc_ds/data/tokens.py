@@ -102,6 +102,10 @@ class TextTokenizer:
         self.backend.no_padding()
         self.template = self._find_template()
         self.backend.encode_special_tokens = True  # "[SEP]" in a passage is text
+        # SentencePiece also has "</s>" as an ordinary piece, which can only be made unknown.
+        unknown = self.backend.token_to_id("<unk>")
+        added = self.backend.get_added_tokens_decoder()
+        self._unknown = {id: unknown for id, token in added.items() if token.special and unknown not in (None, id)}
         self.backend.normalizer = normalizers.Sequence([normalizers.NFC(), *filter(None, [self.backend.normalizer])])
 
     @classmethod
@@ -127,7 +131,7 @@ class TextTokenizer:
         while chunk := list(islice(distinct, _TEXTS_AT_ONCE)):
             for text, encoding in zip(chunk, self.backend.encode_batch(chunk, add_special_tokens=False), strict=True):
                 offsets = np.array(encoding.offsets, dtype=np.int32).reshape(-1, 2)
-                tokens[text] = Tokens(np.array(encoding.ids, dtype=np.int32), *_tidy(text, offsets))
+                tokens[text] = Tokens(np.array(self._plain(encoding.ids), dtype=np.int32), *_tidy(text, offsets))
         return tokens
 
     def token_ids(self, texts: Iterable[str]) -> dict[str, list[int]]:
@@ -135,9 +139,14 @@ class TextTokenizer:
         distinct = list(dict.fromkeys(texts))
         chunks = (distinct[start : start + _TEXTS_AT_ONCE] for start in range(0, len(distinct), _TEXTS_AT_ONCE))
         ids = (
-            found.ids for chunk in chunks for found in self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+            self._plain(found.ids)
+            for chunk in chunks
+            for found in self.backend.encode_batch_fast(chunk, add_special_tokens=False)
         )
         return dict(zip(distinct, ids, strict=True))
+
+    def _plain(self, ids: list[int]) -> list[int]:
+        return ids if self._unknown.keys().isdisjoint(ids) else [self._unknown.get(id, id) for id in ids]
 
 
 def _tidy(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -147,8 +156,8 @@ def _tidy(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     codes = np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
     if accents := [ord(character) for character in characters if unicodedata.combining(character)]:
         letters = np.append(np.flatnonzero(~np.isin(codes, accents)), len(text))
-        following = np.append(starts[1:], len(text))
-        ends = np.maximum(ends, np.minimum(letters[np.searchsorted(letters, ends)], following))
+        following = np.append(starts, len(text))[np.searchsorted(starts, ends)]  # an accent may be a token itself
+        ends = np.minimum(letters[np.searchsorted(letters, ends)], following)
     if blanks := [ord(character) for character in characters if character.isspace() or character in INVISIBLE]:
         visible = np.concatenate([[-1], np.flatnonzero(~np.isin(codes, blanks)), [len(text)]])
         starts = visible[np.searchsorted(visible, starts)]

@@ -57,7 +57,9 @@ class Windower:
 
     def cut(self, examples: Sequence[Example]) -> Iterator[Window]:
         """Every example's windows, in order. Each distinct passage is tokenized once."""
-        texts: list[Example | Translation] = [text for example in examples for text in (example, *example.translations.values())]
+        texts: list[Example | Translation] = [
+            text for example in examples for text in (example, *example.translations.values())
+        ]
         passages = self.tokenizer.tokenize(text.context for text in texts)
         questions = self.tokenizer.token_ids(text.question for text in texts)
         segment_starts: dict[str, np.ndarray] = {}
@@ -84,7 +86,7 @@ class Windower:
                     char_ends=passage.ends[first:last],
                     kind=Kind.NONE if kind is Kind.SPAN else kind,
                     sources=tuple(
-                        Source(language, *source.window(source.nearest(target.centres[number])))
+                        Source(language, *source.window(source.covering(*target.shares[number])))
                         for language, source in sources.items()
                     ),
                 )
@@ -116,7 +118,7 @@ class Windower:
             tail=np.array(template.after, dtype=np.int32),
             tail_types=np.array(after, dtype=np.int8),
             spans=spans,
-            centres=np.mean(spans, axis=1) / max(count, 1),
+            shares=np.array(spans) / max(count, 1),
         )
 
     def _segments(self, frames: "_Frames", starts: np.ndarray, first: int, last: int) -> np.ndarray:
@@ -138,7 +140,7 @@ class _Frames(NamedTuple):
     tail: np.ndarray
     tail_types: np.ndarray
     spans: list[tuple[int, int]]
-    centres: np.ndarray  # of the spans, as a share of the passage
+    shares: np.ndarray  # the spans again, as shares of the passage
 
     def window(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         first, last = self.spans[number]
@@ -148,6 +150,8 @@ class _Frames(NamedTuple):
             np.concatenate([self.head_types, types, self.tail_types]),
         )
 
-    def nearest(self, centre: float) -> int:
-        """The window that covers the same relative part of the passage. The answer plays no part in this."""
-        return int(np.searchsorted((self.centres[1:] + self.centres[:-1]) / 2, centre))
+    def covering(self, start: float, end: float) -> int:
+        """The window that covers most of that share of the passage, and most centrally. The answer plays no part."""
+        firsts, lasts = self.shares.T
+        covered = np.minimum(lasts, end) - np.maximum(firsts, start)
+        return int(np.argmin(np.where(covered == covered.max(), abs(firsts + lasts - start - end), np.inf)))

@@ -40,7 +40,7 @@ class Fused(nn.Module):
         self.sharded = False  # ZeRO-3 takes the parameters' storage away between forward and backward
         self.slots: dict[str, list[Slot]] = {}
         self._cuts: dict[str, list[int]] = {}
-        self._homes: dict[str, tuple[dict[str, Any], str]] = {}
+        self._homes: dict[str, tuple[dict[str, Any], str, Tensor]] = {}  # outside a call, a weight has only its shape
         named = dict(inner.named_parameters())
         for group, dimensions in (("matrices", range(2, 9)), ("vectors", range(2))):
             if members := {name: weight for name, weight in named.items() if weight.dim() in dimensions}:
@@ -55,7 +55,8 @@ class Fused(nn.Module):
             path, _, attribute = name.rpartition(".")
             owner = self.inner.get_submodule(path)
             delattr(owner, attribute)
-            self._homes[name] = vars(owner), attribute
+            vars(owner)[attribute] = absent = torch.empty_like(weight, device="meta")
+            self._homes[name] = vars(owner), attribute, absent
         self.register_parameter(group, nn.Parameter(torch.cat(pieces)))
 
     def forward(self, *inputs: Any) -> Any:
@@ -67,14 +68,14 @@ class Fused(nn.Module):
     def _run(self, *inputs: Any) -> Any:
         for group, slots in self.slots.items():
             for slot, piece in zip(slots, getattr(self, group).split(self._cuts[group]), strict=True):
-                home, attribute = self._homes[slot.name]
+                home, attribute, _ = self._homes[slot.name]
                 exact = piece if piece.shape[0] == slot.size else piece[: slot.size]
                 home[attribute] = exact.view(slot.shape) if len(slot.shape) != 1 else exact
         try:
             return self.inner(*inputs)
         finally:
-            for home, attribute in self._homes.values():
-                del home[attribute]
+            for home, attribute, absent in self._homes.values():
+                home[attribute] = absent
 
     @contextmanager
     def _saving_by_reference(self) -> Iterator[None]:

@@ -31,7 +31,9 @@ class Interrupted(Failure):
 
 def suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    names = list(known)
+    longer = [other for other in names if len(name) > 2 and other.startswith(name)]
+    nearest = difflib.get_close_matches(name, longer or names, n=1, cutoff=0 if longer else 0.5)
     return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
 
 

@@ -1,7 +1,6 @@
 """Agreement between ranks. It goes over the hosts' own connections, so it never waits for a GPU."""
 
 import atexit
-import gc
 import ipaddress
 import os
 import socket
@@ -47,14 +46,6 @@ def device() -> "torch.device":
     return torch.device("cuda", local_rank if visible > 1 else 0)  # a rank may see only its own card
 
 
-def release_memory() -> None:
-    """Returns what a finished model held, so that the next one finds the device empty."""
-    import torch
-
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
 def join(timeout: int = DEFAULT_TIMEOUT) -> None:
     """Connects the ranks, once per process. A lone process gets a group of its own, as DeepSpeed needs one."""
     import torch
@@ -70,6 +61,8 @@ def join(timeout: int = DEFAULT_TIMEOUT) -> None:
         backend = "nccl" if here.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=_store(wait), rank=rank(), world_size=size(), timeout=wait)
         atexit.register(_leave)
+        # DeepSpeed makes groups of its own, and gives them no timeout.
+        dist.distributed_c10d.default_pg_timeout = dist.distributed_c10d.default_pg_nccl_timeout = wait
     _groups["steps"] = dist.new_group(backend="gloo", timeout=wait)
     _groups["chores"] = dist.new_group(backend="gloo", timeout=timedelta(days=7))
 

@@ -29,8 +29,8 @@ def deepspeed() -> Any:
         import deepspeed as module
 
         logging.getLogger("DeepSpeed").setLevel(logging.WARNING if ranks.is_main() else logging.ERROR)
-        # On a CPU it would compile a shared-memory op that serves only inference.
-        module.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # Else it would probe the compilers, and on a CPU build a shared-memory op that serves only inference.
+        sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # type: ignore[attr-defined]
         module.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
     return module
 

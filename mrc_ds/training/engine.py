@@ -1,5 +1,6 @@
 """A reader under DeepSpeed: one optimizer step at a time, with the same result on any number of ranks."""
 
+import copy
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from mrc_ds.modeling.fusing import ALIGNMENT, Fused
 from mrc_ds.modeling.loading import DTYPES
 from mrc_ds.modeling.model import ModelOutput, ReaderModel
 from mrc_ds.modeling.saving import named_weights
-from mrc_ds.system import ranks
+from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.training import backend
 from mrc_ds.training.ds_config import Zero
@@ -186,6 +187,9 @@ class Engine:
             raise Failure(f"DeepSpeed cannot load {folder / tag}: {first_line(error)}") from error
         if found is None:  # DeepSpeed only warns
             raise Failure(f"DeepSpeed found no checkpoint in {folder / tag}.")
+        for state in self._engine.optimizer.state.values() if universal else ():
+            # ZeRO-3 gives all groups one step counter, which each would then advance.
+            state["step"] = copy.deepcopy(state["step"])
         self.skipped_steps = skipped_steps
         self._set_schedule(applied_steps)
 
@@ -193,4 +197,4 @@ class Engine:
         """Frees the memory, for the next stage of a chain."""
         self._engine.destroy()
         vars(self).clear()
-        ranks.release_memory()
+        memory.release()

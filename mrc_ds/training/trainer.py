@@ -20,7 +20,7 @@ from mrc_ds.modeling.saving import save_model, write_model_card
 from mrc_ds.ops.attention import backend_for
 from mrc_ds.ops.pooling import why_no_kernels
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.system import ranks
+from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.training import backend, speedups
@@ -73,6 +73,9 @@ class Trainer:
         with ExitStack() as stack:
             engine, replays = self._engine()
             stack.enter_context(closing(engine))
+            memory.release()
+            if engine.device.type == "cpu":
+                memory.reuse_freed_tensors()
             if checkpoint:
                 checkpoints.load(engine, checkpoint)
                 log.info("Resuming after step %d of %d.", state.step, self.total_steps)

@@ -36,7 +36,9 @@ def test_faults_are_retried_and_files_that_are_there_are_kept(mirror, tmp_path, 
 def test_a_failed_download_leaves_no_file(mirror, tmp_path, cli, failure, tries):
     replies, asked = mirror
     replies += [failure] * 4
-    assert "drcd/DRCD_training.json could not be downloaded" in cli("download", "drcd", "--output_dir", tmp_path, status=2)
+    assert "drcd/DRCD_training.json could not be downloaded" in cli(
+        "download", "drcd", "--output_dir", tmp_path, status=2
+    )
     assert (len(asked), list(tmp_path.rglob("*"))) == (tries, [])
 
 
@@ -48,5 +50,7 @@ def test_names_are_checked_before_any_download(mirror, tmp_path, cli):
 def test_without_a_mirror_the_addresses_are_the_publishers(monkeypatch):
     monkeypatch.delenv("MRC_MIRROR")
     addresses = {path: url for name in download.SETS for path, url in download.files_of(name, Path()).items()}
-    assert addresses[Path("cmrc2018/cmrc2018_dev.json")].endswith("/ymcui/cmrc2018/HEAD/squad-style-data/cmrc2018_dev.json")
+    assert addresses[Path("cmrc2018/cmrc2018_dev.json")].endswith(
+        "/ymcui/cmrc2018/HEAD/squad-style-data/cmrc2018_dev.json"
+    )
     assert all(url.startswith("https://") and url.isascii() for url in addresses.values())

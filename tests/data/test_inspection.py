@@ -14,8 +14,21 @@ def test_the_share_of_answers_by_segments_is_near_the_papers(cli):
 def test_it_lists_faults_and_its_advice_works(cli, tiny, tmp_path):
     context = "".join(map(chr, range(0x4E00, 0x4E00 + 100))) + "，😀。"
     answers = [context[20:50], context[99:102], "不在", ""]
-    data = write_lines(tmp_path / "d.jsonl", [{"question": f"问{n}", "context": context, "answer": a} for n, a in enumerate(answers)])
-    flags = "inspect", data, "--model_name_or_path", tiny, "--max_seq_length", 40, "--doc_stride", 4, "--max_answer_length", 10
+    data = write_lines(
+        tmp_path / "d.jsonl", [{"question": f"问{n}", "context": context, "answer": a} for n, a in enumerate(answers)]
+    )
+    flags = (
+        "inspect",
+        data,
+        "--model_name_or_path",
+        tiny,
+        "--max_seq_length",
+        40,
+        "--doc_stride",
+        4,
+        "--max_answer_length",
+        10,
+    )
     found = json.loads(cli(*flags, "--json"))
     assert (found["questions"], found["passages"], found["passage_characters"]["max"]) == (4, 1, 103)
     assert found["answers"] == {"span": 2, "yes": 0, "no": 0, "unanswerable": 1, "unlabelled": 0}

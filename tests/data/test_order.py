@@ -7,7 +7,9 @@ from tests.support.models import random_window
 TOKENS = np.random.default_rng(0).integers(50, 513, 203)
 
 
-@pytest.mark.parametrize(("batch", "per_pass", "ranks"), [(24, None, 1), (7, 2, 2), (5, None, 8), (64, 3, 3), (500, 16, 4)])
+@pytest.mark.parametrize(
+    ("batch", "per_pass", "ranks"), [(24, None, 1), (7, 2, 2), (5, None, 8), (64, 3, 3), (500, 16, 4)]
+)
 def test_every_layout_reads_the_same_batches_and_each_window_once_an_epoch(batch, per_pass, ranks):
     order = TrainingOrder(TOKENS, batch_size=batch, per_pass=per_pass, ranks=ranks, seed=1)
     alone = TrainingOrder(TOKENS, batch_size=batch, per_pass=None, ranks=1, seed=1)

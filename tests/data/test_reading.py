@@ -13,7 +13,7 @@ from mrc_ds.data.examples import Kind
 from mrc_ds.data.reading import Use, read_files
 from tests.support.files import read_json, read_lines, shared
 
-CONTEXT = "圖書館建於1987年，位於河西路。\n2004年遷到東門，東門外有\"書市\", 藏書12,000冊。"
+CONTEXT = '圖書館建於1987年，位於河西路。\n2004年遷到東門，東門外有"書市", 藏書12,000冊。'
 ROWS = [("1", "建於哪一年？", "1987", 5), ("2", "哪裡有書市？", "東門", 28), ("3", "門票多少錢？", "", None)]
 WANTED = [(id, question, CONTEXT, (text, start) if text else None) for id, question, text, start in ROWS]
 
@@ -32,7 +32,12 @@ def seen(reading):
 
 def flat_rows():
     return [
-        {"id": id, "question": q, "context": CONTEXT, "answers": {"text": [a] * bool(a), "answer_start": [at] * bool(a)}}
+        {
+            "id": id,
+            "question": q,
+            "context": CONTEXT,
+            "answers": {"text": [a] * bool(a), "answer_start": [at] * bool(a)},
+        }
         for id, q, a, at in ROWS
     ]
 
@@ -50,7 +55,10 @@ def parquet():
 
 
 def squad(start=lambda at: at, text=lambda a: a, id=lambda id: id):
-    qas = [{"id": id(i), "question": q, "answers": [{"text": text(a), "answer_start": start(at)}] if a else []} for i, q, a, at in ROWS]
+    qas = [
+        {"id": id(i), "question": q, "answers": [{"text": text(a), "answer_start": start(at)}] if a else []}
+        for i, q, a, at in ROWS
+    ]
     return {"data": [{"paragraphs": [{"context": CONTEXT, "qas": qas}]}]}
 
 
@@ -60,7 +68,11 @@ def spans(answer, start):
 
 def label_studio(key):
     return [
-        {"id": int(id), "data": {"text": CONTEXT, "question": q}, key: [{"result": [{"value": v} for v in spans(a, at)]}]}
+        {
+            "id": int(id),
+            "data": {"text": CONTEXT, "question": q},
+            key: [{"result": [{"value": v} for v in spans(a, at)]}],
+        }
         for id, q, a, at in ROWS
     ]
 
@@ -79,7 +91,9 @@ FILES = {
     "other column names": table(("QID", " Query ", "Passage", "Answer Text", "Start")),
     "chinese column names": table(("編號", "問題", "文章", "答案", "答案位置")),
     "offsets as decimals": table(rows=[(f"{id}.0", q, CONTEXT, a, at and f"{at}.0") for id, q, a, at in ROWS]),
-    "the answers object in a cell": table(("id", "question", "context", "answers"), [row.values() for row in flat_rows()]),
+    "the answers object in a cell": table(
+        ("id", "question", "context", "answers"), [row.values() for row in flat_rows()]
+    ),
     "byte-order mark": table().encode("utf-8-sig"),
     "utf-16": table(delimiter="\t").encode("utf-16"),
     "gb18030": table().encode("gb18030"),
@@ -112,7 +126,12 @@ def test_convert_writes_what_was_read_and_reads_it_again(tmp_path, cli):
     assert read_lines(tmp_path / "out.jsonl") == flat_rows()
     assert "also the input" in cli("convert", tmp_path / "out.jsonl", "--output", tmp_path / "out.jsonl", status=2)
     cli("convert", f"{tmp_path}/in.csv,{tmp_path}/out.jsonl", "--output", tmp_path / "both.jsonl")
-    assert [row["id"] for row in read_lines(tmp_path / "both.jsonl")] == ["1", "2", "3", *(f"out.jsonl:{n}" for n in "123")]
+    assert [row["id"] for row in read_lines(tmp_path / "both.jsonl")] == [
+        "1",
+        "2",
+        "3",
+        *(f"out.jsonl:{n}" for n in "123"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +156,10 @@ def test_answers_are_located(tmp_path, context, answer, start, wanted):
 
 
 def test_old_label_studio_counts_utf16(tmp_path):
-    task = {"data": {"text": "😀𠮷野茶社", "question": "?"}, "completions": [{"result": [{"value": {"start": 5, "end": 7}}]}]}
+    task = {
+        "data": {"text": "😀𠮷野茶社", "question": "?"},
+        "completions": [{"result": [{"value": {"start": 5, "end": 7}}]}],
+    }
     assert read(tmp_path, [task]).examples[0].label == ("茶社", 3)
 
 
@@ -177,7 +199,11 @@ def test_encoding_overrides_detection(tmp_path):
 
 
 def test_a_test_file_needs_no_answers(tmp_path):
-    for content in ("question,context\nq,c\n", "question,context,answer\nq,c,\n", [{"question": "q", "context": "c", "answers": []}]):
+    for content in (
+        "question,context\nq,c\n",
+        "question,context,answer\nq,c,\n",
+        [{"question": "q", "context": "c", "answers": []}],
+    ):
         assert read(tmp_path, content, Use.PREDICT).examples[0].references is None
 
 
@@ -191,7 +217,10 @@ def test_the_shared_cases(cli, tmp_path):
             assert all(word in message for word in [name, *case["error_names"]])
             continue
         cli(*command)
-        found = {row["id"]: [*row["answers"]["text"][:1], *row["answers"]["answer_start"][:1]] for row in read_lines(tmp_path / "out.jsonl")}
+        found = {
+            row["id"]: [*row["answers"]["text"][:1], *row["answers"]["answer_start"][:1]]
+            for row in read_lines(tmp_path / "out.jsonl")
+        }
         assert found == {id: answer or [] for id, answer in case["answers"].items()}, name
 
 
@@ -199,7 +228,11 @@ def test_the_shared_cases(cli, tmp_path):
     ("name", "questions", "mends"),
     [
         ("cmrc2018/train", 10142, {"offset counted UTF-16 units": 21}),
-        ("cmrc2018/dev", 3219, {"offset counted UTF-16 units": 7, "further answer not in the passage: kept for scoring": 193}),
+        (
+            "cmrc2018/dev",
+            3219,
+            {"offset counted UTF-16 units": 7, "further answer not in the passage: kept for scoring": 193},
+        ),
         ("cmrc2018/dev.original-format", 3219, {}),
         ("cmrc2018/trial", 1002, {"offset counted UTF-16 units": 5, "empty question: kept": 2}),
         ("drcd/dev", 3524, {}),

@@ -18,8 +18,32 @@ from tests.support.models import random_window
 
 KINDS = ["bert", "roberta", "xlm-roberta"]  # WordPiece, BPE and SentencePiece
 SETS = ["cmrc2018/train", "cmrc2018/dev", "cmrc2018/trial", "drcd/dev", "squad/dev-v1.1", "squad/dev-v2.0.half"]
-SETS += ["squad/train-v2.0.cut", "cjrc/dev", "cjrc/train.sample", *(f"xquad/{x}" for x in ("en", "zh", "de", "es", "vi", "ar"))]
-PIECES = [*"北京是首都，。！？", " ", "  ", "\n", "word", "Longer", "3.14", ", ", ". ", "😀", "𠮷", "e\u0301", "\u200b", "㍿", "[SEP]", "</s>", '"', "）"]
+SETS += [
+    "squad/train-v2.0.cut",
+    "cjrc/dev",
+    "cjrc/train.sample",
+    *(f"xquad/{x}" for x in ("en", "zh", "de", "es", "vi", "ar")),
+]
+PIECES = [
+    *"北京是首都，。！？",
+    " ",
+    "  ",
+    "\n",
+    "word",
+    "Longer",
+    "3.14",
+    ", ",
+    ". ",
+    "😀",
+    "𠮷",
+    "e\u0301",
+    "\u200b",
+    "㍿",
+    "[SEP]",
+    "</s>",
+    '"',
+    "）",
+]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +112,10 @@ def test_decomposed_text_gives_the_same_tokens_and_whole_letters(encoders, kind)
     composed = "un café à Hà Nội"
     decomposed = unicodedata.normalize("NFD", composed)
     tokens = encoders.tokenizer(kind).tokenize([composed, decomposed])
-    pieces = [[unicodedata.normalize("NFC", text[a:b]) for a, b in zip(found.starts, found.ends, strict=True)] for text, found in tokens.items()]
+    pieces = [
+        [unicodedata.normalize("NFC", text[a:b]) for a, b in zip(found.starts, found.ends, strict=True)]
+        for text, found in tokens.items()
+    ]
     assert tokens[composed].ids.tolist() == tokens[decomposed].ids.tolist()
     assert pieces[0] == pieces[1]
 
@@ -123,7 +150,9 @@ def test_a_window_that_holds_part_of_the_answer_points_at_cls(encoders):
 
 def test_a_long_question_is_cut(encoders):
     for length, kept in ((512, 64), (40, 20)):
-        (window,) = Windower(encoders.tokenizer("bert"), WindowSettings(max_seq_length=length)).cut([Example("q", "问" * 900, "文")])
+        (window,) = Windower(encoders.tokenizer("bert"), WindowSettings(max_seq_length=length)).cut(
+            [Example("q", "问" * 900, "文")]
+        )
         assert window.passage_start == kept + 2
 
 

@@ -43,13 +43,17 @@ def test_the_encoder_equals_transformers_in_outputs_and_gradients(encoders, kind
     torch.testing.assert_close({name: ours[name] for name in theirs}, theirs, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["google-bert/bert-base-chinese", pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "name", ["google-bert/bert-base-chinese", pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.full)]
+)
 @torch.no_grad()
 def test_hub_weights_load(name):
     rng = np.random.default_rng(0)
     windows, folder = [random_window(rng, length) for length in (12, 30)], model_folder(name)
     found = model_from(folder, fused=True).eval().encoder(pack(windows))
-    torch.testing.assert_close(found, reference_states(AutoModel.from_pretrained(folder), windows), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        found, reference_states(AutoModel.from_pretrained(folder), windows), atol=1e-3, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("kind", ["bert", "electra", "albert", "deberta-v2"])

@@ -47,7 +47,9 @@ def test_esp_equals_the_equations(tiny, ssl, fcl, spe):
     randomised(torch.nn.ModuleList(filter(None, [model.head, model.spe])))
     alone = [pack([window]) for window in windows]
     states = [model.encoder(batch, model.segment_embeddings(batch)) for batch in alone]
-    logits, losses = zip(*(literal_esp(model.head, *pair, 0.3, 0.7) for pair in zip(states, windows, strict=True)), strict=True)
+    logits, losses = zip(
+        *(literal_esp(model.head, *pair, 0.3, 0.7) for pair in zip(states, windows, strict=True)), strict=True
+    )
 
     output, parameters = model(pack(windows)), list(model.parameters())
     torch.testing.assert_close(output.logits, torch.cat(logits))  # so no window depends on its neighbours
@@ -61,7 +63,9 @@ def test_the_verdict_reads_cls_and_adds_its_loss(tiny):
     for window, kind in zip(windows, (1, 3, 0), strict=True):
         window.kind = kind
     model, batch = model_from(tiny, yes_no=True).double(), pack(windows)
-    wanted = functional.cross_entropy(model.verdict(model.encoder(batch)[[0, 12, 21]]), torch.tensor([1, 3, 0]), reduction="sum")
+    wanted = functional.cross_entropy(
+        model.verdict(model.encoder(batch)[[0, 12, 21]]), torch.tensor([1, 3, 0]), reduction="sum"
+    )
     losses = model(batch).losses
     torch.testing.assert_close(losses["loss"], losses["loss_span"] + wanted)
 

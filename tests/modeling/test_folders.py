@@ -34,7 +34,6 @@ def test_a_model_folder_is_json_safetensors_and_a_card(trained):
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert"])
-@torch.no_grad()
 def test_a_span_model_goes_to_transformers_and_back(encoders, tmp_path, cli, kind):
     fit(Settings(**quick_settings(encoders(kind), tmp_path / "run", head="span", max_seq_length=96, max_steps=2)))
     cli("export", tmp_path / "run/model", "--output_dir", tmp_path / "plain")
@@ -42,7 +41,7 @@ def test_a_span_model_goes_to_transformers_and_back(encoders, tmp_path, cli, kin
     inputs = AutoTokenizer.from_pretrained(tmp_path / "plain")(QUESTION, CONTEXT, return_tensors="pt")
     passage = [index for index, text in enumerate(inputs.sequence_ids()) if text == 1]
     output = plain(input_ids=inputs.input_ids, **({"token_type_ids": inputs.token_type_ids} if kind == "bert" else {}))
-    wanted = torch.stack([output.start_logits[0], output.end_logits[0]], 1)[passage]
+    wanted = torch.stack([output.start_logits[0], output.end_logits[0]], 1)[passage].detach()
 
     config = read_json(tmp_path / "plain/config.json")
     shutil.copytree(tmp_path / "plain", tmp_path / "foreign")
@@ -66,7 +65,10 @@ def test_what_cannot_be_exported_or_read_is_refused(trained, tiny, tmp_path, cli
 def test_newer_and_damaged_folders_are_refused(trained, tmp_path):
     model = shutil.copytree(trained() / "model", tmp_path / "model")
     weights = load_file(model / "model.safetensors")
-    save_file({name: value for name, value in weights.items() if "layer.1.output.dense.weight" not in name}, model / "model.safetensors")
+    save_file(
+        {name: value for name, value in weights.items() if "layer.1.output.dense.weight" not in name},
+        model / "model.safetensors",
+    )
     with pytest.raises(UserError, match=r"no weight encoder\.layer\.1\.output\.dense\.weight"):
         Reader.from_pretrained(model)
     (model / "model.safetensors").write_bytes((model / "model.safetensors").read_bytes()[:5000])
@@ -109,7 +111,9 @@ def test_remote_code_runs_only_when_trusted(tiny, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
     fit(Settings(**settings, trust_remote_code=True))
     assert not list(tmp_path.glob("run/model/*.py"))
-    assert Reader.from_pretrained(tmp_path / "run/model", trust_remote_code=True).answer(QUESTION, CONTEXT).text in CONTEXT
+    assert (
+        Reader.from_pretrained(tmp_path / "run/model", trust_remote_code=True).answer(QUESTION, CONTEXT).text in CONTEXT
+    )
 
 
 def test_lower_casing_follows_the_vocabulary_and_is_saved(encoders, trained, tmp_path):

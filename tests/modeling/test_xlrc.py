@@ -37,7 +37,11 @@ def literal_xlrc(head, target, sources, scale, *, with_a_t=True, with_a_m=True, 
 @pytest.mark.parametrize(("count", "scale"), [(0, "none"), (1, "none"), (2, "none"), (5, "none"), (2, "sqrt")])
 def test_xlrc_equals_the_papers_matrices(tiny, count, scale):
     rng, languages = np.random.default_rng(count), tuple("abcde"[:count])
-    windows = [random_window(rng, 11, languages), random_window(rng, 6, languages[1:]), random_window(rng, 17, languages)]
+    windows = [
+        random_window(rng, 11, languages),
+        random_window(rng, 6, languages[1:]),
+        random_window(rng, 17, languages),
+    ]
     head = randomised(model_from(tiny, "xlrc", languages=languages, xlrc_scale=scale).head.double())
     batch = pack(windows, languages)
     hidden = (0.25 * torch.randn(batch.windows.rows, 32).double()).requires_grad_()  # small, so A_T is no identity
@@ -48,7 +52,9 @@ def test_xlrc_equals_the_papers_matrices(tiny, count, scale):
         logits = []
         for window, target in zip(windows, targets, strict=True):
             own = {source.language: next(sources) for source in window.sources}
-            logits.append(literal_xlrc(head, target, [*map(own.get, languages)], 32**-0.5 if scale == "sqrt" else 1, **options))
+            logits.append(
+                literal_xlrc(head, target, [*map(own.get, languages)], 32**-0.5 if scale == "sqrt" else 1, **options)
+            )
         return torch.cat(logits)
 
     found, tensors = head(hidden, batch).logits, [hidden, *head.parameters()]

@@ -23,9 +23,13 @@ def on_the_host(tmp_path_factory):
     library = tmp_path_factory.mktemp("host") / "kernels.so"
     kernels = "-DKERNELS=" + " ".join(f"OFFER({name})" for name in nvrtc.KERNELS)
     source = Path(__file__).with_name("host_cuda.cpp")
-    subprocess.run(["g++", "-O1", "-w", "-shared", "-fPIC", kernels, f"-I{nvrtc.SOURCE.parent}", source, "-o", library], check=True)
+    subprocess.run(
+        ["g++", "-O1", "-w", "-shared", "-fPIC", kernels, f"-I{nvrtc.SOURCE.parent}", source, "-o", library], check=True
+    )
     launch = ctypes.CDLL(str(library)).launch
-    return lambda plan, _: launch(plan.kernel.encode(), *plan.grid, *nvrtc.BLOCK, (ctypes.c_longlong * 6)(*plan.pointers, *plan.sizes))
+    return lambda plan, _: launch(
+        plan.kernel.encode(), *plan.grid, *nvrtc.BLOCK, (ctypes.c_longlong * 6)(*plan.pointers, *plan.sizes)
+    )
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -67,11 +71,13 @@ def test_nvrtc_compiles_every_kernel(architecture):
 
 
 def test_the_machine_code_has_wide_loads_and_no_atomics():
-    from cuda.core import Program, ProgramOptions
+    from cuda.bindings import nvrtc as compiler  # cuda.core gives PTX only where there is a driver
 
-    program = Program(nvrtc.SOURCE.read_text(), "c++", ProgramOptions(arch="compute_80", std="c++17"))
-    for direction, access in (("forward", rb"ld.global.nc.v"), ("backward", rb"st.global.v")):
-        ptx = program.compile("ptx", name_expressions=[f"segment_mean_{direction}<Half, 8>"]).code
+    for direction, access in (("forward", b"ld.global.nc.v"), ("backward", b"st.global.v")):
+        _, program = compiler.nvrtcCreateProgram(nvrtc.SOURCE.read_bytes(), b"kernels.cu", 0, [], [])
+        compiler.nvrtcAddNameExpression(program, f"segment_mean_{direction}<Half, 8>".encode())
+        compiler.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=compute_80"])
+        compiler.nvrtcGetPTX(program, ptx := bytearray(compiler.nvrtcGetPTXSize(program)[1]))
         assert access + b"4" in ptx or access + b"2.b64" in ptx
         assert b"atom." not in ptx
         assert b".local" not in ptx  # nothing spills from the registers
@@ -96,7 +102,10 @@ def test_kernels_that_cannot_be_built_give_one_warning(caplog):
 
 @pytest.mark.gpu
 def test_the_operator_uses_the_kernels_on_the_current_stream_and_in_a_graph():
-    tokens, offsets = torch.randn(ROWS, 768, device="cuda").half(), torch.tensor(OFFSETS, dtype=torch.int32, device="cuda")
+    tokens, offsets = (
+        torch.randn(ROWS, 768, device="cuda").half(),
+        torch.tensor(OFFSETS, dtype=torch.int32, device="cuda"),
+    )
     assert pooling.why_no_kernels(tokens.device) is None
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # captures on a stream of its own

@@ -17,7 +17,9 @@ CONTEXT = "".join(map(chr, range(0x4E00, 0x4E00 + 60)))  # a token to a characte
 def logits_of(windows, abstains=False, kinds=None):
     """Each window is (question, first token, [tokens, 2] logits, null score)."""
     question, first, spans, null = zip(*windows, strict=True)
-    starts = np.concatenate([np.arange(at, at + len(part)) for at, part in zip(first, spans, strict=True)]).astype(np.int32)
+    starts = np.concatenate([np.arange(at, at + len(part)) for at, part in zip(first, spans, strict=True)]).astype(
+        np.int32
+    )
     return Logits(
         ids=[str(number) for number in range(max(question) + 1)],
         abstains=abstains,
@@ -49,7 +51,9 @@ def literal_ranking(windows, settings):
                 if 0 <= j - i < settings.max_answer_length:
                     raw[first + i, first + j] = max(raw.get((first + i, first + j), -np.inf), spans[i, 0] + spans[j, 1])
     mean = np.mean([j - i for i, j in raw])
-    penalty = {"raw": lambda d: 0, "linear": lambda d: d, "ilf": lambda d: d * abs(d / mean - 1) if mean else 0}[settings.scoring]
+    penalty = {"raw": lambda d: 0, "linear": lambda d: d, "ilf": lambda d: d * abs(d / mean - 1) if mean else 0}[
+        settings.scoring
+    ]
     scores = {(i, j + 1): score - settings.ilf_mu * penalty(j - i) for (i, j), score in raw.items()}
     return sorted(scores.items(), key=lambda item: -item[1])[: settings.n_best_size], max(raw.values())
 
@@ -58,8 +62,12 @@ def literal_ranking(windows, settings):
 @pytest.mark.parametrize(("n_best", "longest"), [(20, 64), (10, 5), (20, 1)])
 def test_decoding_equals_its_definition(scoring, n_best, longest):
     windows = random_windows(n_best)
-    settings = AnswerSettings(scoring=scoring, ilf_mu=0.3, n_best_size=n_best, max_answer_length=longest, null_score_diff_threshold=-0.5)
-    plain, abstaining = (decode(logits_of(windows, abstains), [CONTEXT] * 30, settings).answers for abstains in (False, True))
+    settings = AnswerSettings(
+        scoring=scoring, ilf_mu=0.3, n_best_size=n_best, max_answer_length=longest, null_score_diff_threshold=-0.5
+    )
+    plain, abstaining = (
+        decode(logits_of(windows, abstains), [CONTEXT] * 30, settings).answers for abstains in (False, True)
+    )
     for question, answers in enumerate(plain):
         own = [window for window in windows if window[0] == question]
         ranking, best_raw = literal_ranking(own, settings)
@@ -91,7 +99,9 @@ def test_the_best_threshold_gives_the_score_that_it_claims(tmp_path):
     logits_of(random_windows(1), abstains=True).save(tmp_path / "logits")
     logits, settings, scorer = Logits.load(tmp_path / "logits"), AnswerSettings(scoring="linear"), Scorer("cmrc")
     spans = decode(replace(logits, abstains=False), [CONTEXT] * 30, settings).answers
-    examples = [Example(str(n), "?", CONTEXT, (Reference(a.text, a.start),) * (n % 2)) for n, (a, *_) in enumerate(spans)]
+    examples = [
+        Example(str(n), "?", CONTEXT, (Reference(a.text, a.start),) * (n % 2)) for n, (a, *_) in enumerate(spans)
+    ]
     best = judge(examples, logits, settings, scorer).metrics["best_threshold"]
 
     def f1(threshold):

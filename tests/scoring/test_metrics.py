@@ -24,14 +24,15 @@ from tests.support.files import SAMPLE, shared, write_lines
 def test_every_question_scores_as_the_official_scorer_has_it(cli, golden, data, metric):
     data, predictions = shared(f"data/{data}.json.gz"), shared(f"golden/{golden}.predictions.json.gz")
     wanted = json.loads(gzip.decompress(shared(f"golden/{golden}.expected.json.gz").read_bytes()))
-    per_question = wanted.pop("per_question")
+    per_question = wanted.pop("per_question")  # of those that have a prediction
+    assert len(per_question) == wanted["total"] - wanted["missing"]
     found = json.loads(cli("evaluate", data, predictions))
     assert found["metric"] == metric
     assert {key: found[key] for key in ("exact_match", "f1", "total", "missing")} == pytest.approx(wanted, abs=1e-5)
     examples = read_files([data], Use.SCORE).examples
     scores = Scorer(metric).scores(examples, json.loads(gzip.decompress(predictions.read_bytes())))
     for example, score in zip(examples, scores, strict=True):
-        assert list(score) == pytest.approx(per_question[example.id], abs=1e-5), example.id
+        assert list(score) == pytest.approx(per_question.get(example.id, [0, 0]), abs=1e-5), example.id
     assert ("civil" in found, "unanswerable" in found) == (metric == "cjrc", "cjrc" in golden or "v2" in golden)
 
 
@@ -48,7 +49,9 @@ def test_every_question_scores_as_the_official_scorer_has_it(cli, golden, data, 
     ],
 )
 def test_mlqa(language, prediction, reference, wanted):
-    assert Scorer("mlqa", language).score(Example("q", "", "", (Reference(reference, 0),)), prediction) == pytest.approx(wanted)
+    assert Scorer("mlqa", language).score(
+        Example("q", "", "", (Reference(reference, 0),)), prediction
+    ) == pytest.approx(wanted)
 
 
 def test_auto_chooses_by_the_text(caplog):
@@ -60,7 +63,9 @@ def test_auto_chooses_by_the_text(caplog):
 
 
 def test_prediction_files(cli, tmp_path):
-    data = write_lines(tmp_path / "d.jsonl", [{"id": n, "question": "?", "context": "in 1987", "answer": 1987} for n in (1, 2)])
+    data = write_lines(
+        tmp_path / "d.jsonl", [{"id": n, "question": "?", "context": "in 1987", "answer": 1987} for n in (1, 2)]
+    )
     for rows in ([{"1": 1987}], [{"id": 1, "prediction_text": "1987"}]):
         found = json.loads(cli("evaluate", data, write_lines(tmp_path / "p.json", rows)))
         assert (found["exact_match"], found["total"], found["missing"]) == (50, 2, 1)

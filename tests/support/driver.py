@@ -3,6 +3,7 @@
 A job is the real command, so its exit status and messages are real, and a job that kills itself ends only itself.
 """
 
+import gc
 import json
 import os
 import resource
@@ -15,6 +16,7 @@ import traceback
 from pathlib import Path
 
 import deepspeed
+import deepspeed.runtime.zero.muon.muon_optimizer
 import transformers.models.bert.modeling_bert  # noqa: F401 (loaded once, here)
 
 from mrc_ds import cli
@@ -135,6 +137,7 @@ def _run(spec, stem):
 
 def main():
     folder = Path(sys.argv[-1])
+    gc.freeze()
     for spec in json.loads((folder / "jobs.json").read_text()):
         stem = folder / f"{spec['name']}.{ranks.rank()}"
         for action, *arguments in spec["before"] if ranks.is_main() else ():

@@ -12,7 +12,11 @@ from mrc_ds.data.windows import Source, Window
 from mrc_ds.modeling.loading import Origin, build_model
 from mrc_ds.runs.spec import ModelSpec
 
-WORDPIECE, BPE, SENTENCEPIECE = "google-bert/bert-base-chinese", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
+WORDPIECE, BPE, SENTENCEPIECE = (
+    "google-bert/bert-base-chinese",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+)
 _ROBERTA = {"max_position_embeddings": 514, "type_vocab_size": 1, "pad_token_id": 1}
 _TYPES = {
     "bert": (WORDPIECE, {}),

@@ -35,7 +35,9 @@ def make_translator(folder, family):
     ids = {"vocab_size": max(tokenizer.get_vocab().values()) + 120, "pad_token_id": tokenizer.pad_token_id}
     ids |= {"eos_token_id": tokenizer.eos_token_id}
     if family == "madlad":
-        config = transformers.T5Config(d_model=16, d_ff=16, d_kv=8, num_layers=1, num_heads=2, decoder_start_token_id=0, **ids)
+        config = transformers.T5Config(
+            d_model=16, d_ff=16, d_kv=8, num_layers=1, num_heads=2, decoder_start_token_id=0, **ids
+        )
     else:
         kind = transformers.MarianConfig if family == "marian" else transformers.M2M100Config
         ids["vocab_size"] -= 119 * (family == "marian")
@@ -44,7 +46,9 @@ def make_translator(folder, family):
     model = transformers.AutoModelForSeq2SeqLM.from_config(config)
     # Random weights would ramble on, in tokens that the tokenizer lacks.
     model.generation_config.exponential_decay_length_penalty = (4, 3.0)
-    model.generation_config.suppress_tokens = list(range(len(pieces), ids["vocab_size"])) if family == "madlad" else None
+    model.generation_config.suppress_tokens = (
+        list(range(len(pieces), ids["vocab_size"])) if family == "madlad" else None
+    )
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -1,6 +1,6 @@
 """Kills two-rank runs at random moments, resumes them, and compares the weights with an undisturbed run's.
 
-    python -m tests.training.random_kills [KILLS]
+python -m tests.training.random_kills [KILLS]
 """
 
 import os
@@ -25,14 +25,18 @@ def kill_at_random(root, model, kills):
         return quick_settings(model, root / name, **XLRC, deepspeed=zero, max_steps=24, save_steps=1)
 
     (root / "whole").mkdir()
-    whole = run_jobs(root / "whole", {f"{zero}{n}": job(settings(f"{zero}-{n}", zero)) for n in (0, 1) for zero in STAGES})
+    whole = run_jobs(
+        root / "whole", {f"{zero}{n}": job(settings(f"{zero}-{n}", zero)) for n in (0, 1) for zero in STAGES}
+    )
     rng, plans, jobs = random.Random(0), [], {}
     for number in range(kills):
         zero = STAGES[number % 3]
         moment = rng.uniform(0.2, 0.85) * whole[f"{zero}1"].seconds  # the second ones found the windows cached
         plans.append((zero, moment))
         jobs[f"kill{number}"] = job(settings(str(number), zero), kill_after=[moment])
-        jobs[f"resume{number}"] = job(settings(str(number), zero), before=[("copy", root / str(number), root / f"{number}-left")])
+        jobs[f"resume{number}"] = job(
+            settings(str(number), zero), before=[("copy", root / str(number), root / f"{number}-left")]
+        )
         (root / str(number)).mkdir()
     outcomes = run_jobs(root, jobs)
     for number, (zero, moment) in enumerate(plans):

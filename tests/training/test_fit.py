@@ -16,7 +16,18 @@ from safetensors.torch import load_file
 
 from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.training.engine import Engine
-from tests.support.files import ROOT, SAMPLE, as_flags, logged, quick_settings, read_json, read_lines, shared, weights_bytes, write_lines
+from tests.support.files import (
+    ROOT,
+    SAMPLE,
+    as_flags,
+    logged,
+    quick_settings,
+    read_json,
+    read_lines,
+    shared,
+    weights_bytes,
+    write_lines,
+)
 from tests.training.random_kills import kill_at_random
 
 BY_HEART = {"dropout": 0, "batch_size": 16, "learning_rate": 5e-3, "logging_steps": 50}
@@ -36,8 +47,12 @@ def test_a_tiny_model_learns_32_real_questions_by_heart(encoders, tmp_path, cli,
 def test_a_model_says_yes_no_and_nothing_only_if_its_latest_stage_did(tiny, tmp_path):
     context = "镇图书馆建于1987年，位于河的西岸。"
     wanted = {"图书馆建于哪一年？": "1987年", "它在西岸吗？": "YES", "有地下室吗？": "NO", "门票多少钱？": ""}
-    data = write_lines(tmp_path / "d.jsonl", [{"question": q, "context": context, "answer": a} for q, a in wanted.items()])
-    settings = quick_settings(tiny, tmp_path / "first", **BY_HEART, train_file=data, validation_file=data, max_steps=150)
+    data = write_lines(
+        tmp_path / "d.jsonl", [{"question": q, "context": context, "answer": a} for q, a in wanted.items()]
+    )
+    settings = quick_settings(
+        tiny, tmp_path / "first", **BY_HEART, train_file=data, validation_file=data, max_steps=150
+    )
     metrics = fit(Settings(**settings))
     assert metrics["unanswerable"] == {"exact_match": 100, "f1": 100, "total": 1}
     assert metrics["best_threshold"]["tuned_on_this_set"]
@@ -94,7 +109,9 @@ def test_dataset_name(trained, tiny, tmp_path, cli):
         cli("convert", SAMPLE / f"{name}.zh.json", "--output", tmp_path / f"{split}.jsonl")
         rows = datasets.Dataset.from_list(read_lines(tmp_path / f"{split}.jsonl"))
         rows.to_parquet(tmp_path / f"set/{split}.parquet")
-    settings = quick_settings(tiny, tmp_path / "run", train_file=None, validation_file=None, dataset_name=tmp_path / "set")
+    settings = quick_settings(
+        tiny, tmp_path / "run", train_file=None, validation_file=None, dataset_name=tmp_path / "set"
+    )
     assert fit(Settings(**settings)) == read_json(trained() / "metrics.json")
     assert weights_bytes(tmp_path / "run") == weights_bytes(trained())
 
@@ -123,7 +140,9 @@ def test_a_purged_cache_is_built_again(tiny, tmp_path):
 
 @pytest.mark.parametrize("kind", ["bert", "xlm-roberta"])
 def test_every_shared_case_trains_and_predicts(encoders, tmp_path, kind):
-    cases = {name: case["answers"] for name, case in read_json(shared("cases/expected.json")).items() if "answers" in case}
+    cases = {
+        name: case["answers"] for name, case in read_json(shared("cases/expected.json")).items() if "answers" in case
+    }
     files = {name.split(".")[0]: shared(f"cases/{name}") for name in cases}
     changes = {"train_file": list(files.values()), "validation_file": files, "max_steps": 2}
     fit(Settings(**quick_settings(encoders(kind), tmp_path, **changes)))
@@ -136,7 +155,9 @@ def test_two_jobs_cannot_write_to_one_folder_and_a_killed_one_blocks_nobody(tiny
     hold = "import sys, pathlib; from mrc_ds.runs.folder import RunFolder\n"
     hold += "with RunFolder(pathlib.Path(sys.argv[1])).lock(): print(flush=True); input()"
     flags = as_flags(quick_settings(tiny, tmp_path, max_steps=1))
-    with subprocess.Popen([sys.executable, "-c", hold, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+    with subprocess.Popen(
+        [sys.executable, "-c", hold, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
         other.stdout.readline()
         message = cli("train", *flags, status=2)
         other.kill()

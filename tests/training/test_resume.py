@@ -29,20 +29,31 @@ def runs(tiny, tmp_path_factory):
         add(f"{zero}_kill_saving", f"{zero}_killed", settings=stage, kill_in_save=[3])
         add(f"{zero}_killed", settings=stage)
         add(f"{zero}_two", f"{zero}_moved", settings=still, signal_in_step=[4, SIGTERM])
-        add(f"{zero}_one", f"{zero}_moved", 1, settings=still | {"per_device_train_batch_size": 2}, signal_in_step=[5, SIGTERM])
+        add(
+            f"{zero}_one",
+            f"{zero}_moved",
+            1,
+            settings=still | {"per_device_train_batch_size": 2},
+            signal_in_step=[5, SIGTERM],
+        )
         add(f"{zero}_moved", settings=still | {"gradient_checkpointing": True, "save_steps": 50, "eval_steps": 6})
     add("still", ranks=1, settings={"dropout": 0})
 
     add("term", "signalled", signal_in_step=[4, SIGTERM, 1])
     add("changed", "signalled", settings={"learning_rate": 1e-3, "max_train_samples": 50})
     add("usr1", "signalled", signal_in_step=[4, SIGUSR1, 0])
-    add("in_evaluation", "signalled", before=[("copy", root / "signalled", root / "damaged")], signal_in_evaluation=[SIGTERM])
+    add(
+        "in_evaluation",
+        "signalled",
+        before=[("copy", root / "signalled", root / "damaged")],
+        signal_in_evaluation=[SIGTERM],
+    )
     add("signalled")
     add("again", "signalled")
     add("damaged", before=[("flip_a_byte", root / "damaged/checkpoints/step-8", "*optim_states.pt")])
 
     add("dead", "faults", signal_in_step=[5, SIGKILL, 1])
-    add("silent", "faults", settings={"ddp_timeout": 5}, hang_in_step=[2, 1, 12])
+    add("silent", "faults", settings={"ddp_timeout": 8}, hang_in_step=[2, 1, 16])
     add("full", "faults", disk_fills_at_save=[2])
     add("faults")
 

@@ -34,6 +34,8 @@ class Operators(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if not func.is_view and name not in ("_unsafe_view", "empty", "empty_like", "detach"):
             self.counts[name] += 1
+        if name == "_efficient_attention_backward" and args[1].is_meta:  # torch's own rule for its shapes is broken
+            return (*(torch.empty_like(part) for part in args[1:4]), None)
         return func(*args, **(kwargs or {}))
 
 
@@ -93,7 +95,9 @@ def test_only_matrices_decay(tiny):
 def test_forward_and_backward_read_no_value_and_do_not_grow_with_the_batch(tiny, as_on_a_gpu, head):
     languages, counts = ("en", "ja") * ("xlrc" in head), []
     for windows in (2, 24):
-        model, batch = as_on_a_gpu(model_from(tiny, head, fused=True, languages=languages, yes_no=True), batch_of(windows, languages))
+        model, batch = as_on_a_gpu(
+            model_from(tiny, head, fused=True, languages=languages, yes_no=True), batch_of(windows, languages)
+        )
         with Operators() as seen:
             model(batch).losses["loss"].backward()
         counts.append(seen.counts)
@@ -128,7 +132,9 @@ def test_a_layer_has_no_operator_to_spare(tiny, as_on_a_gpu):
 def test_the_waits_in_a_step_are_deepspeeds_and_do_not_grow_with_the_model(encoders):
     waits = []
     for layers in (2, 12):
-        with engine_for(model_from(encoders("bert", num_hidden_layers=layers), "esp", fused=True), precision="bf16") as engine:
+        with engine_for(
+            model_from(encoders("bert", num_hidden_layers=layers), "esp", fused=True), precision="bf16"
+        ) as engine:
             engine.step([batch_of(2)], 2)
             batch = batch_of(2)
             with Operators() as seen:

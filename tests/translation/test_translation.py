@@ -31,7 +31,12 @@ def spied(translator):
 
     def watched(**inputs):
         output = generate(**inputs)
-        calls.append([[translator.tokenizer.convert_ids_to_tokens(row) for row in ids.tolist()] for ids in (inputs["input_ids"], output)])
+        calls.append(
+            [
+                [translator.tokenizer.convert_ids_to_tokens(row) for row in ids.tolist()]
+                for ids in (inputs["input_ids"], output)
+            ]
+        )
         return output
 
     translator.model.generate = watched
@@ -89,10 +94,22 @@ def test_an_output_that_reaches_the_limit_is_translated_in_halves():
 
 
 def test_t5_really_translates_and_resumes_after_a_kill(tmp_path, cli, caplog):
-    command = ["translate", SAMPLE / "dev.en.json", "--model", T5, "--source=en", "--target=de", "--batch_size=2", "--num_beams=1"]
+    command = [
+        "translate",
+        SAMPLE / "dev.en.json",
+        "--model",
+        T5,
+        "--source=en",
+        "--target=de",
+        "--batch_size=2",
+        "--num_beams=1",
+    ]
     cli(*command, "--output", tmp_path / "whole.json")
     with subprocess.Popen([sys.executable, "-m", "mrc_ds", *command, "--output", tmp_path / "killed.json"]) as process:
-        while process.poll() is None and sum(path.read_text().count("}\n") for path in tmp_path.glob("*.parts/*/*.jsonl")) < 4:
+        while (
+            process.poll() is None
+            and sum(path.read_text().count("}\n") for path in tmp_path.glob("*.parts/*/*.jsonl")) < 4
+        ):
             time.sleep(0.02)
         process.kill()
     assert process.returncode == -signal.SIGKILL
@@ -114,31 +131,60 @@ def test_t5_really_translates_and_resumes_after_a_kill(tmp_path, cli, caplog):
 def test_t5_on_xquad_comes_near_the_human_german(tmp_path, cli):
     flags = "--model", T5, "--source=en", "--target=de", "--max_samples=100", "--output", tmp_path / "de.json"
     cli("translate", shared("data/xquad/en.json.gz"), *flags)
-    made, human = (read_files([path], Use.TRANSLATE).examples[:100] for path in (tmp_path / "de.json", shared("data/xquad/de.json.gz")))
+    made, human = (
+        read_files([path], Use.TRANSLATE).examples[:100]
+        for path in (tmp_path / "de.json", shared("data/xquad/de.json.gz"))
+    )
     pairs = {ours.context: theirs.context for ours, theirs in zip(made, human, strict=True)}
     assert sacrebleu.corpus_chrf(list(pairs), [list(pairs.values())]).score > 50
 
 
 def test_two_ranks_write_the_file_that_one_does(models, tmp_path, cli):
-    command = ["translate", SAMPLE / "dev.zh.json", "--model", models["m2m100"], "--source=zh", "--target=en", "--batch_size=5"]
+    command = [
+        "translate",
+        SAMPLE / "dev.zh.json",
+        "--model",
+        models["m2m100"],
+        "--source=zh",
+        "--target=en",
+        "--batch_size=5",
+    ]
     cli(*command, "--output", tmp_path / "one.json")
-    assert_finished(run_jobs(tmp_path, {"two": job({}) | {"words": [*command, "--output", tmp_path / "two.json"]}})["two"])
+    assert_finished(
+        run_jobs(tmp_path, {"two": job({}) | {"words": [*command, "--output", tmp_path / "two.json"]}})["two"]
+    )
     assert (tmp_path / "two.json").read_bytes() == (tmp_path / "one.json").read_bytes()
     (tmp_path / "mine.json").write_text("{}")
     assert "did not write it" in cli(*command, "--output", tmp_path / "mine.json", status=2)
 
 
 def test_a_service_gets_the_texts_and_gives_a_corpus(tmp_path, cli):
-    rows = [{"id": id, "question": q, "context": c} for id, q, c in (("a", "who?", "one\ntwo"), ("b", "why?", "one\ntwo"), ("c", "who?", "x"))]
+    rows = [
+        {"id": id, "question": q, "context": c}
+        for id, q, c in (("a", "who?", "one\ntwo"), ("b", "why?", "one\ntwo"), ("c", "who?", "x"))
+    ]
     data = write_lines(tmp_path / "d.jsonl", rows)
     cli("translate", data, "--export_texts", tmp_path / "out.txt")
     assert (tmp_path / "out.txt").read_text() == "one two\nwho?\nwhy?\nx\n"
     (tmp_path / "in.txt").write_text("ONE TWO\r\nWHO?\r\n\r\nWHY?\r\nX", encoding="utf-16")
-    command = "translate", data, "--import_texts", tmp_path / "in.txt", "--source=en", "--target=up", "--output", tmp_path / "up.json"
+    command = (
+        "translate",
+        data,
+        "--import_texts",
+        tmp_path / "in.txt",
+        "--source=en",
+        "--target=up",
+        "--output",
+        tmp_path / "up.json",
+    )
     cli(*command)
     examples = read_files([data], Use.PREDICT).examples[::-1]
     join_translations([examples], {"up": tmp_path / "up.json"}, on_bad_record="error", encoding=None)
-    assert [example.translations["up"] for example in examples] == [("WHO?", "X"), ("WHY?", "ONE TWO"), ("WHO?", "ONE TWO")]
+    assert [example.translations["up"] for example in examples] == [
+        ("WHO?", "X"),
+        ("WHY?", "ONE TWO"),
+        ("WHO?", "ONE TWO"),
+    ]
     (tmp_path / "in.txt").write_text("ONE\nTWO\nWHO?\nWHY?\nX")
     assert "has 5 lines of text, but the data has 4" in cli(*command, status=2)
 
@@ -158,8 +204,22 @@ def test_answering_takes_translations_a_model_or_neither(trained, models, tmp_pa
     assert json.loads(cli(*asked, "--translation_model", models["m2m100"], "--translate_from=zh")) == vars(given)
     assert "en, ja, not in de" in cli(*asked, "--translations", '{"de": ["a", "b"]}', status=2)
 
-    cli("predict", model, SAMPLE / "dev.zh.json", "--translations", XLRC["validation_translations"], "--output_dir", tmp_path)
+    cli(
+        "predict",
+        model,
+        SAMPLE / "dev.zh.json",
+        "--translations",
+        XLRC["validation_translations"],
+        "--output_dir",
+        tmp_path,
+    )
     assert read_json(tmp_path / "predictions.json") == read_json(trained(**XLRC) / "predictions.json")
-    mixed = "--translations", f"en={SAMPLE}/dev.en.json", "--translation_model", f"ja={models['m2m100']}", "--translate_from=zh"
+    mixed = (
+        "--translations",
+        f"en={SAMPLE}/dev.en.json",
+        "--translation_model",
+        f"ja={models['m2m100']}",
+        "--translate_from=zh",
+    )
     cli("predict", model, SAMPLE / "dev.zh.json", *mixed, "--output_dir", tmp_path)
     assert all(row["translations"].keys() == {"en", "ja"} for row in read_lines(tmp_path / "questions.jsonl"))

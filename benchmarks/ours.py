@@ -1,0 +1,38 @@
+"""One job of ours, in its own process: the real `fit`, then prediction from a file."""
+
+import json
+import time
+from pathlib import Path
+
+from benchmarks.common import child_job, peak_memory
+from mrc_ds import Reader, Settings, fit, predicting
+from mrc_ds.config import MetricSettings
+from mrc_ds.system.files import read_journal
+
+
+def main() -> None:
+    job = child_job()
+    settings, run = Settings(**job["settings"]), Path(job["settings"]["output_dir"])
+    fit(settings)
+    whole, memory, rows = time.time() - job["launched"], peak_memory(), read_journal(run / "log.jsonl")
+    steps = [row["step"] for row in rows]
+    seconds = [
+        (step - before) * settings.batch_size / row["windows_per_second"]
+        for before, step, row in zip([0, *steps], steps, rows, strict=False)
+    ]
+    reader = Reader.from_pretrained(run / "model", batch_size=settings.per_device_eval_batch_size)
+    start = time.time()
+    files = tuple(settings.validation_file.values())
+    examples, _ = predicting.read_questions(files, settings.validation_translations, settings.max_eval_samples)
+    predicting.predict(reader, examples, [], run / "predicted", MetricSettings())
+    result = {
+        "start_up": (run / "log.jsonl").stat().st_mtime - sum(seconds) - job["launched"],
+        "intervals": dict(zip(steps, seconds, strict=True)),
+        "whole": whole,
+        "predict": time.time() - start,
+    }
+    print(json.dumps(result | memory))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""Real W&B, offline: what runs log, the dashboard that reads it, and the sweep."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import wandb
+import yaml
+from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
+
+from mrc_ds import Settings, fit
+from mrc_ds.analysis.dashboard import GROUPED_BY, build_workspace, panel_keys
+from mrc_ds.training.engine import Engine
+from tests.support.files import ROOT, SAMPLE, logged, quick_settings, read_json, write_lines
+from tests.support.offline import read_offline_run
+from tests.support.serving import serving
+
+SECRET = "5ec2e7" * 6 + "abcd"
+
+
+@pytest.fixture(autouse=True)
+def _no_login(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    yield
+    wandb.teardown()
+
+
+def offline_runs(run):
+    return [read_offline_run(folder) for folder in sorted(run.glob("wandb/offline-run-*"))]
+
+
+def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, caplog, monkeypatch):
+    monkeypatch.setenv("WANDB_LOG_MODEL", "true")
+    monkeypatch.setenv("HF_TOKEN", f"hf_{SECRET}")
+    yes = write_lines(tmp_path / "yes.jsonl", [{"question": "Is it?", "context": "It is.", "answer": "YES"}])
+    flags = ["--model_name_or_path", tiny, "--max_steps=4", "--logging_steps=1", "--head=esp+xlrc"]
+    command = (
+        "chain",
+        "demo_chain",
+        "--output_dir",
+        tmp_path / "run",
+        *flags,
+        f"--english.train_file={SAMPLE}/train.en.json,{yes}",
+    )
+    step, calls = Engine.step, iter(range(1, 100))
+    monkeypatch.setattr(
+        Engine, "step", lambda *a: (next(calls) == 6 and os.kill(os.getpid(), signal.SIGTERM)) or step(*a)
+    )
+    cli(*command, status=128 + signal.SIGTERM)
+    cli(*command)
+    assert "wandb sync" in caplog.text
+
+    (first,), (stopped, resumed), (last,) = (
+        offline_runs(tmp_path / "run" / s) for s in ("english", "japanese", "chinese")
+    )
+    assert len({run.run_group for run, *_ in (first, stopped, resumed, last)} - {""}) == 1
+    assert first[0].run_id != stopped[0].run_id == resumed[0].run_id != last[0].run_id
+    rows = [row for row in stopped[1] + resumed[1] if "train/loss" in row]
+    assert [(row["step"], row["chain_step"]) for row in rows] == [(1, 5), (2, 6), (3, 7), (4, 8)]
+    assert [row["train/loss"] for row in rows] == logged(tmp_path / "run/japanese")
+    (model,) = [artifact for artifact in last[2] if artifact.type == "model"]
+    assert json.loads(model.metadata)["started_from"] == f"model-{resumed[0].run_id}"
+
+    workspace = build_workspace("team", "project")
+    assert "train/loss_sentence" in workspace._to_model().model_dump_json()  # what would be sent to the server
+    logged_keys = {key for row in first[1] for key in row}
+    assert {key for _, keys in panel_keys(workspace) for key in keys} <= logged_keys
+    assert set(GROUPED_BY) <= {item.key for item in first[0].config.update}
+    assert "train/loss_scale" in cli("dashboard", "--dry_run")
+    assert "wandb login" in cli("dashboard", status=2)
+
+    (table,) = (tmp_path / "run/chinese").glob("wandb/offline*/files/media/table/*.json")
+    row = dict(zip(read_json(table)["columns"], read_json(table)["data"][0], strict=True))
+    assert f"⟦{read_json(tmp_path / 'run/chinese/predictions.json')[row['id']]}⟧" in row["in_context"]
+    assert row["error_type"].endswith(("answer", "correct"))
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+def test_a_server_that_refuses_stops_nothing_and_shows_no_key(tiny, tmp_path, monkeypatch, caplog):
+    with serving(lambda _: (401, b"")) as url:
+        for name, value in {"WANDB_API_KEY": SECRET, "WANDB_BASE_URL": url, "WANDB_INIT_TIMEOUT": "2"}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("wandb.sdk.wandb_run.Run.log", lambda *_: 1 / 0)
+        assert fit(Settings(**quick_settings(tiny, tmp_path)))["total"] == 16
+    assert caplog.text.count("W&B failed") == 1
+    assert "W&B logs offline" in caplog.text
+    assert SECRET not in caplog.text
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+def test_a_trial_of_the_sweep_runs_in_its_own_folder_and_logs_the_goal(tiny, tmp_path):
+    """The command is built by W&B's own functions, from a trial as a server would hand it to an agent."""
+    sweep = yaml.safe_load((ROOT / "sweeps/esp.yaml").read_text())
+    trial = {
+        name: spec.get("value") or spec.get("min") or spec["values"][0] for name, spec in sweep["parameters"].items()
+    }
+    for name in ("train_file", "validation_file"):
+        (tmp_path / trial[name]).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / trial[name]).write_bytes((SAMPLE / "dev.zh.json").read_bytes())
+    trial["model_name_or_path"] = str(tiny)
+    macros = create_sweep_command_args({"args": {name: {"value": value} for name, value in trial.items()}})
+    macros |= {"env": ["env"], "interpreter": [sys.executable], "program": [sweep["program"]]}
+    command = [part for word in create_sweep_command(sweep["command"]) for part in macros.get(word[2:-1], [word])]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"WANDB_RUN_ID": "trial7"}, check=True, capture_output=True)
+    ((run, history, _),) = offline_runs(tmp_path / "runs/sweep/trial7")
+    assert run.run_id == "trial7"
+    assert any(sweep["metric"]["name"] in row for row in history)

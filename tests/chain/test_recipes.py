@@ -1,0 +1,133 @@
+import json
+import re
+
+import pytest
+
+from mrc_ds import UserError
+from mrc_ds.chain.checking import check_settings
+from mrc_ds.chain.preparing import plan_preparation
+from mrc_ds.chain.recipe import load_recipe
+from mrc_ds.system.cache import shipped
+from tests.support.files import DEV_TRANSLATIONS, SAMPLE, TRAIN_TRANSLATIONS, as_flags, read_json, shared
+
+HOME = shipped("recipes")
+RECIPES = [
+    str(path.relative_to(HOME).with_suffix("")) for path in sorted(HOME.rglob("*.yaml")) if path.parent.name != "common"
+]
+ONE_FOR_EACH_HEAD = ("esp/cjrc_large_macbert_span", "ablations/no_spe", "xlrc/5_chinese_drcd_cmrc")
+
+
+def on_the_sample(tiny):
+    files = {"train_file": SAMPLE / "train.zh.json", "validation_file": SAMPLE / "dev.zh.json"}
+    translations = {"train_translations": TRAIN_TRANSLATIONS, "validation_translations": DEV_TRANSLATIONS}
+    return as_flags({"model_name_or_path": tiny, "max_steps": 2, **files, **translations})
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_has_valid_settings_and_can_make_all_its_files(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = load_recipe(name, None, {})
+    check_settings(recipe)
+    plan = plan_preparation(recipe, recipe.stages)
+    assert bool(plan.downloads) == recipe.needs_gpu == (name != "demo_chain")
+    assert ("facebook/m2m100_418M" in plan.models) == (recipe.needs_gpu and recipe.stages[-1].settings.has_xlrc)
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in ONE_FOR_EACH_HEAD else pytest.param(n, marks=pytest.mark.full) for n in RECIPES]
+)
+def test_every_recipe_trains_with_a_tiny_encoder_on_the_sample(name, tiny, tmp_path, cli):
+    printed = cli("chain", name, "--output_dir", tmp_path, *on_the_sample(tiny))
+    stages = load_recipe(name, str(tmp_path), {}).stages
+    assert printed.count("finished") == len(stages)
+    assert read_json(stages[-1].run.model / "config.json")["mrc_ds"]["head"]["head"] == stages[-1].settings.head
+
+
+def test_every_published_figure_has_a_recipe():
+    text = shared("MODELS.md").read_text().split("## Published settings")[1]
+    published = {tuple(map(float, pair)) for pair in re.findall(r"(\d+\.\d+) / (\d+\.\d+)", text)}
+    assert len(published) > 30
+    assert {pair for name in RECIPES for pair in load_recipe(name, None, {}).published.values()} == published
+
+
+def test_the_default_chain_is_the_papers(monkeypatch):
+    monkeypatch.setenv("MRC_DATA", "/sets")
+    stages = load_recipe("xlrc_chain", None, {}).stages
+    found = [
+        (s.name, s.settings.batch_size, s.settings.max_seq_length, list(s.settings.train_translations)) for s in stages
+    ]
+    assert found == [("squad", 12, 300, []), ("drcd", 6, 256, ["en", "ja"]), ("cmrc", 12, 160, ["en", "ja"])]
+    assert stages[0].settings.train_file == ("/sets/squad/train-v1.1.json",)
+    assert stages[2].settings.model_name_or_path == "runs/xlrc_chain/drcd/model"
+
+
+def test_flags_override_every_stage_or_one_and_the_model_goes_to_the_first():
+    flags = {"batch_size": "5", "drcd.batch_size": "9", "model_name_or_path": "a/b", "model_revision": "v2"}
+    settings = [stage.settings for stage in load_recipe("recipes/xlrc_chain.yaml", "out", flags).stages]
+    assert [stage.batch_size for stage in settings] == [5, 9, 5]
+    assert [(s.model_name_or_path, s.model_revision) for s in settings[:2]] == [
+        ("a/b", "v2"),
+        ("out/squad/model", None),
+    ]
+    with pytest.raises(UserError, match="has no stage dcrd"):
+        load_recipe("xlrc_chain", None, {"dcrd.seed": "1"})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stage: []", "Did you mean stages?"),
+        ("seed: 1", "Settings go under `settings`"),
+        ("settings: {}", "has no stages"),
+        ("stages: [a]", "a list of mappings"),
+        ("stages: [{name: ../a}]", "a name of its own"),
+        ("stages: [{name: a}, {name: a}]", "a name of its own"),
+        (
+            "stages: [{name: a, batch_sise: 1}]",
+            "stage a: the key batch_sise is not a setting. Did you mean batch_size?",
+        ),
+        ("stages: [{name: a}]", "stage a: --model_name_or_path is required"),
+        ("extends: r.yaml", "extends itself"),
+        ("extends: demo_chain\nprepare: [{translate: a.json}]", "prepare step 1"),
+        ("extends: demo_chain\nformat_version: 2", "Upgrade mrc-ds"),
+    ],
+)
+def test_mistakes_in_a_recipe_are_named(tmp_path, cli, text, message):
+    (tmp_path / "r.yaml").write_text(text)
+    assert message in cli("chain", tmp_path / "r.yaml", "--dry_run", status=2)
+
+
+def test_a_table_runs_over_seeds_and_stands_beside_the_published_figures(tiny, tmp_path, cli):
+    command = (
+        "reproduce",
+        "esp",
+        "--only",
+        "cmrc_bert_*",
+        "--seeds",
+        "1,2",
+        "--output_dir",
+        tmp_path,
+        *on_the_sample(tiny),
+    )
+    assert cli(*command, "--task", 3).count("1 of 2") == 3
+    assert [path.relative_to(tmp_path).parts[:2] for path in tmp_path.glob("*/*")] == [("cmrc_bert_span", "seed-2")]
+    printed = cli(*command)
+    rows = {
+        tuple(cells[:2]): cells[2:]
+        for cells in ([c.strip() for c in line.split("|")[1:-1]] for line in printed.splitlines())
+    }
+    f1 = [read_json(tmp_path / f"cmrc_bert_esp/seed-{seed}/cmrc/metrics.json")["f1"] for seed in (1, 2)]
+    assert rows["cmrc_bert_esp", "linear"][2:] == [
+        f"{sum(f1) / 2:.2f} ± {abs(f1[0] - f1[1]) / 2**0.5:.2f}",
+        "68.7 / 86.3",
+    ]
+    control = tmp_path / "control"
+    scores = [
+        json.loads(
+            cli("predict", run / "cmrc/model", SAMPLE / "dev.zh.json", "--scoring=ilf", "--output_dir", control)
+        )["f1"]
+        for run in tmp_path.glob("cmrc_bert_span/*")
+    ]
+    assert rows["cmrc_bert_span", "ilf"][2].startswith(f"{sum(scores) / 2:.2f} ±")
+    assert rows["cmrc_bert_span", "ilf"][3] == "-"
+    assert cli(*command, "--table") == printed
