@@ -1,6 +1,7 @@
 """The `mrc-ds` command: dispatch, help and exit statuses. `commands/` has the commands."""
 
 import errno
+import io
 import os
 import re
 import sys
@@ -18,6 +19,9 @@ from mrc_ds.system.logs import show_logs
 
 
 def main(argv: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):  # a compute node's locale is often not UTF-8
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     place_caches()
     show_logs()
     try:

@@ -122,6 +122,13 @@ def test_help_and_evaluate_do_not_load_torch(tmp_path):
     subprocess.run([sys.executable, "-c", code, SAMPLE / "dev.zh.json", predictions], check=True, capture_output=True)
 
 
+def test_output_is_utf8_whatever_the_locale(tmp_path):
+    data = write_lines(tmp_path / "d.jsonl", [{"question": "?", "context": "河", "answer": "湖"}])
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([sys.executable, "-m", "mrc_ds", "inspect", data], env=env, capture_output=True, check=True)
+    assert "湖".encode() in done.stdout
+
+
 def test_mrc_cache_moves_only_the_caches_that_the_user_has_not_placed():
     code = "import os; from mrc_ds import Settings; print(*map(os.getenv, ['HF_HUB_CACHE', 'TRITON_CACHE_DIR', 'WANDB_CACHE_DIR']))"
     env = {"MRC_CACHE": "/big", "TRITON_CACHE_DIR": "/mine", "PATH": os.environ["PATH"]}

@@ -106,9 +106,7 @@ def _run_stage(recipe: Recipe, stage: Stage) -> None:
     signals.stop_if_asked()
     before = recipe.stages[: recipe.stages.index(stage)]
     statuses = ranks.on_main(lambda: [earlier.run.read_status() for earlier in before])
-    done = [status for status in statuses if status and status.state == "finished"]
-    if len(done) < len(before):
-        raise UserError(f"The stage {stage.name} cannot run before {before[len(done)].name} is finished.")
+    done = list(filter(None, statuses))
     log.info("Stage %s, %d of %d.", stage.name, len(before) + 1, len(recipe.stages))
     place = ChainPlace(
         group=f"{recipe.folder.resolve().name}-{value_digest(str(recipe.folder.resolve()))[:6]}",

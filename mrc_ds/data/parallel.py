@@ -12,7 +12,11 @@ log = logging.getLogger(__name__)
 
 
 def join_translations(
-    sets: Sequence[list[Example]], files: Mapping[str, str], *, on_bad_record: str, encoding: str | None
+    sets: Sequence[list[Example]],
+    files: Mapping[str, str],
+    *,
+    on_bad_record: str = "error",
+    encoding: str | None = None,
 ) -> list[BadRecord]:
     """Adds each file's language to the examples of all the sets, in place. Returns the records that it skipped."""
     total, skipped = sum(map(len, sets)), []

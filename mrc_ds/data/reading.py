@@ -105,7 +105,8 @@ def read_rows(rows: Iterable[Any], name: str, use: Use, on_bad_record: str) -> R
 def _read(records: Iterable[Record], name: str, use: Use, on_bad_record: str) -> Reading:
     listed = list(records)
     if not any(record.question is not None and record.context is not None for record in listed):
-        raise UserError(f"{name} holds no question with a passage. docs/data.md lists the formats and field names.")
+        lacks = "context" if any(record.question is not None for record in listed) else "question"
+        raise UserError(f"{name} holds no question with a passage: no record has a {lacks}. See docs/data.md.")
     labelled = use is not Use.TRANSLATE and any(map(_has_label, listed))
     if not labelled and use in (Use.TRAIN, Use.VALIDATE, Use.SCORE):
         raise UserError(f"{name} has no answers. Such a file is only for `mrc-ds predict` and --test_file.")

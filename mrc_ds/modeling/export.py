@@ -1,6 +1,5 @@
 """A `span` model for `AutoModelForQuestionAnswering`."""
 
-import json
 import logging
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from transformers import AutoModelForQuestionAnswering
 
 from mrc_ds.modeling.loading import Origin, build_model
 from mrc_ds.modeling.saving import named_weights
+from mrc_ds.runs.spec import read_config
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import written_aside
 
@@ -41,5 +41,5 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
     with written_aside(output) as aside:
         target.save_pretrained(aside)
         origin.tokenizer().save_pretrained(aside)
-        spec.write(aside, json.loads((aside / "config.json").read_text()))
+        spec.write(aside, read_config(aside))
     log.info("Wrote %s. Load it with AutoModelForQuestionAnswering.from_pretrained.", output)

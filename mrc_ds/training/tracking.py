@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlparse
@@ -59,6 +60,8 @@ class Tracker:
             return
         for attempt in dict.fromkeys([mode, "offline"]):  # a compute node may have a login but no network
             with self._harmless("start"):
+                if attempt != mode:
+                    import_module("wandb").teardown()  # or the failed attempt would keep the run's id
                 self._start(settings, run_id, attempt)
                 break
 

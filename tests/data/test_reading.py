@@ -101,6 +101,7 @@ FILES = {
     "json in big5": JSON_LINES.encode("big5"),
     "numbers as ids and answers": squad(id=int, text=lambda a: int(a) if a.isdigit() else a),
     "a whole number as a decimal": squad(text=lambda a: float(a) if a.isdigit() else a),
+    "offsets with exponents": squad(start=lambda at: f"{at:.2E}"),
     "offsets as strings": squad(start=str),
     "offsets in bytes": squad(start=lambda at: len(CONTEXT[:at].encode())),
     "offsets that count carriage returns": squad(start=lambda at: at + CONTEXT[:at].count("\n")),

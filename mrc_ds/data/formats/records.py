@@ -76,10 +76,11 @@ def as_offset(value: Any) -> int | None:
     text = as_text(value, "offset").strip()
     if text.lower() in ("", "nan", "none", "null", "na", "n/a", "-"):
         return None
-    whole = re.fullmatch(r"([+-]?\d{1,12})(?:[.,]0{1,2})?", re.sub(r"(?<=\d)[,.'’\s](?=\d{3}\b)", "", text))
-    if not whole:
-        raise Malformed(f"the offset {text[:40]!r} is not a whole number")
-    return int(whole[1])
+    digits = re.sub(r"(?<=\d)[,.'’\s](?=\d{3}\b)", "", text).replace(",", ".")  # 1,234 and 12,0
+    with suppress(ValueError):
+        if float(digits).is_integer():
+            return int(float(digits))
+    raise Malformed(f"the offset {text[:40]!r} is not a whole number")
 
 
 def parse_answers(value: Any, start: Any = None) -> list[RawAnswer]:
