@@ -1,6 +1,6 @@
 # What the job scripts share: finding Python, starting the ranks, and requeueing. They source it; do not submit it.
 
-trap '[[ -n ${step:-} ]] && kill -USR1 "$step"' USR1  # the time limit is near; srun passes this on
+trap 'warned=1; [[ -n ${step:-} ]] && kill -USR1 "$step"' USR1  # the time limit is near; srun passes this on
 # Pre-emption or scancel. Slurm tells the ranks itself, and srun would kill them if we told it. Wait while they save.
 trap 'terminated=1' TERM
 
@@ -40,8 +40,9 @@ run_ranks() {
     wait "$step"
     status=$?
 
-    if ((status == 128 + $(kill -l USR1))) && [[ -z ${terminated:-} ]]; then
-        echo "Saved before the time limit. Requeueing." >&2
+    ((status == 128 + $(kill -l USR1))) && warned=1  # the signal may have gone to the ranks alone
+    if ((status != 0)) && [[ -n ${warned:-} && -z ${terminated:-} ]]; then
+        echo "The time limit is near. Requeueing." >&2
         scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
     fi
     exit "$status"

@@ -74,6 +74,13 @@ class Batch(NamedTuple):
         changed: Batch = tree_map_only(Tensor, change, self)
         return changed
 
+    def pinned(self, device: torch.device) -> "Batch":
+        """Ready to be copied to a GPU without waiting. It may be called from any thread."""
+        if device.type != "cuda":
+            return self
+        with torch.cuda.device(device):
+            return self.map(Tensor.pin_memory)
+
     def to(self, device: torch.device) -> "Batch":
         return self if device.type == "cpu" else self.map(lambda tensor: tensor.to(device, non_blocking=True))
 

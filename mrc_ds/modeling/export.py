@@ -1,6 +1,8 @@
 """A `span` model for `AutoModelForQuestionAnswering`."""
 
 import logging
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
@@ -38,7 +40,7 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
         name: value for name, value in target.base_model.state_dict().items() if name.startswith("pooler.")
     }
     target.base_model.load_state_dict(weights | unused_pooler)
-    with written_aside(output) as aside:
+    with written_aside(output) as aside, redirect_stdout(sys.stderr):  # saving imports libraries that print
         target.save_pretrained(aside)
         origin.tokenizer().save_pretrained(aside)
         spec.write(aside, read_config(aside))

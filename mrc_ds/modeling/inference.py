@@ -57,7 +57,7 @@ def read_logits(
     def load(indices: list[int]) -> tuple[list[Window], Batch]:
         taken = windows.take(indices)
         batch = pack(taken or [filler], spec.languages)  # type: ignore[list-item]
-        return taken, batch.map(torch.Tensor.pin_memory) if device.type == "cuda" else batch
+        return taken, batch.pinned(device)
 
     outputs = []
     with progress("predicting", len(mine), "batches") if len(mine) > 1 else nullcontext(lambda _: None) as advance:

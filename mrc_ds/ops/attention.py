@@ -28,6 +28,8 @@ def attention(
     backend = backend_for(query.device, query.dtype, query.shape[2])
     if backend == "twin":
         return attention_twin(query, key, value, queries, keys, scale=scale, dropout=dropout)
+    if backend == "efficient" and dropout:
+        return _padded(query, key, value, queries, keys, scale, dropout)
     width = query.shape[2]
     if width % 8:  # both kernels load 16 bytes at a time
         query, key, value = (functional.pad(part, (0, -width % 8)) for part in (query, key, value))
@@ -42,6 +44,21 @@ def attention(
         output = efficient(query[None], key[None], value[None], None, *layout, dropout, 0, trains, scale=scale)[0]
         output = output.squeeze(0)
     return output[..., :width] if width % 8 else output
+
+
+def _padded(
+    query: Tensor, key: Tensor, value: Tensor, queries: Ragged, keys: Ragged, scale: float, dropout: float
+) -> Tensor:
+    """Given offsets, the efficient kernel draws other dropout masks backward than forward. Padded, it does not.
+
+    Its forward pass places each head in the random stream as if there were no keys, and its backward pass does not.
+    """
+    real = keys.pad(key.new_ones(keys.rows, dtype=torch.bool))[:, None, None]
+    query, key, value = (
+        runs.pad(part).transpose(1, 2) for runs, part in ((queries, query), (keys, key), (keys, value))
+    )
+    output = functional.scaled_dot_product_attention(query, key, value, real, dropout, scale=scale)
+    return queries.unpad(output.transpose(1, 2))
 
 
 def attention_twin(

@@ -96,11 +96,11 @@ class RunFolder(ResultFolder):
     def last_logged_step(self) -> int:
         return max((row["step"] for row in read_journal(self.log)), default=0)
 
-    def cut_logs(self, step: int) -> None:
-        """Forgets what came after `step`, so that no step stands twice once the run goes on from there."""
-        for path in (self.log, self.evaluations):
+    def cut_logs(self, step: int, evaluated_step: int) -> None:
+        """Forgets what came after a checkpoint, so that no step stands twice once the run goes on from there."""
+        for path, last in ((self.log, step), (self.evaluations, evaluated_step)):
             if path.exists():
-                write_json_lines(path, [row for row in read_journal(path) if row["step"] <= step])
+                write_json_lines(path, [row for row in read_journal(path) if row["step"] <= last])
 
 
 def append_row(path: Path, row: dict[str, Any]) -> None:

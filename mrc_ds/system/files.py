@@ -50,6 +50,12 @@ def written_aside(path: Path) -> Iterator[Path]:
         remove(aside)
 
 
+def remove_leftovers(folder: Path) -> None:
+    """What killed writers left aside. Call it only while holding the folder's lock."""
+    for path in folder.glob(".*.partial"):
+        remove(path)
+
+
 def write_text(path: Path, text: str) -> None:
     with written_aside(path) as aside:
         aside.write_text(text, encoding="utf-8")

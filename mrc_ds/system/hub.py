@@ -36,4 +36,4 @@ def model_folder(name: str, revision: str | None = None) -> Path:
 def shared_model_folder(name: str, revision: str | None = None) -> Path:
     """The same for all ranks together. Only rank 0 asks the Hub, unless a node cannot see its cache."""
     folder = ranks.on_main(lambda: model_folder(name, revision))
-    return folder if folder.is_dir() else model_folder(name, revision)
+    return ranks.on_all(lambda: folder if folder.is_dir() else model_folder(name, revision))[ranks.rank()]

@@ -67,13 +67,15 @@ class Engine:
         self.model, self.zero, self.device = model, zero, ranks.device()
         self.skipped_steps = 0
         self.step_applied = True
-        self.forward: Callable[[Batch], Losses] = lambda batch: self._engine(batch).losses
         self._grad_norm: Any = None
         deepspeed = backend.deepspeed()
         if zero.stage == 3 and any(isinstance(module, Fused) for module in model.modules()):
             deepspeed.utils.set_z3_leaf_modules(model, [Fused])
-        elif zero.stage < 3:
+        if zero.stage < 3:
             model.to(self.device, DTYPES[settings.precision or "fp32"])
+        for module in model.modules():  # DeepSpeed moves nothing of a model that is already sharded
+            for name, buffer in module.named_buffers(recurse=False):
+                setattr(module, name, buffer.to(self.device))
 
         groups = parameter_groups(model, settings)
         self._decays = [group["weight_decay"] for group in groups]
@@ -98,7 +100,7 @@ class Engine:
             engine.train()
         for number, batch in enumerate(batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batches))
-            losses = self.forward(batch.to(self.device))
+            losses = engine(batch.to(self.device)).losses
             # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
             engine.backward(losses["loss"] * (ranks.size() / windows), scale_wrt_gas=False)
             totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}

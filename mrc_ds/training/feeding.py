@@ -1,9 +1,7 @@
-"""The batches of each step, packed and pinned ahead of time."""
+"""The batches of each step, packed ahead of time."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
-
-import torch
 
 from mrc_ds.config import Settings
 from mrc_ds.data.batches import Batch
@@ -27,9 +25,6 @@ def feed(
     pack: Callable[[list[Window]], Batch],
     settings: Settings,
 ) -> Iterator[Step]:
-    device = ranks.device()
-    pins = device.type == "cuda" and not settings.cuda_graphs  # pinning from this thread would break a capture
-
     def load(step: int) -> Step:
         passes = [
             [
@@ -39,9 +34,6 @@ def feed(
             for share in order.shares(step, ranks.rank())
         ]
         batches = [pack(windows) for windows in passes]
-        if pins:
-            with torch.cuda.device(device):
-                batches = [batch.map(torch.Tensor.pin_memory) for batch in batches]
         return Step(step, batches, len(order.windows(step)), sum(window.tokens for part in passes for window in part))
 
     return prefetched(load, steps)

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from mrc_ds.config import Settings
 from mrc_ds.data.batches import Batch
 from mrc_ds.modeling.fusing import Fused
-from mrc_ds.modeling.model import ReaderModel
+from mrc_ds.modeling.model import ModelOutput, ReaderModel
 from mrc_ds.modeling.packed_encoder import Layer, PackedEncoder
 from mrc_ds.modeling.padded_encoder import PaddedEncoder
 from mrc_ds.system import ranks
@@ -76,22 +76,21 @@ class OneShape(nn.Module):
         return losses
 
 
-class Replayer:
-    """Forward and backward as one pair of CUDA graphs per bucket, captured when the bucket is first met.
+def replay_graphs(model: ReaderModel) -> None:
+    """Training then replays one pair of CUDA graphs per bucket, captured when the bucket is first met.
 
     The graphs share their memory, which is safe as each pair is replayed whole before the next.
     """
+    pool, graphs = torch.cuda.graph_pool_handle(), dict[tuple[int, int], Any]()
 
-    def __init__(self, model: ReaderModel) -> None:
-        self.model = model
-        self.pool = torch.cuda.graph_pool_handle()
-        self.graphs: dict[tuple[int, int], Any] = {}
-
-    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(batch: Batch) -> ModelOutput:
+        if not model.training:
+            return ReaderModel.forward(model, batch)
         tensors = tuple(leaf for leaf in tree_flatten(batch)[0] if isinstance(leaf, Tensor))
         bucket = batch.windows.rows, batch.segments.rows
-        if bucket not in self.graphs:
+        if bucket not in graphs:
             inputs = tuple(tensor.clone() for tensor in tensors)
-            self.graphs[bucket] = torch.cuda.make_graphed_callables(OneShape(self.model, batch), inputs, pool=self.pool)
-        losses: dict[str, Tensor] = self.graphs[bucket](*tensors)
-        return losses
+            graphs[bucket] = torch.cuda.make_graphed_callables(OneShape(model, batch), inputs, pool=pool)
+        return ModelOutput(torch.empty(0), None, graphs[bucket](*tensors), {})  # a step needs only the losses
+
+    model.forward = forward  # type: ignore[method-assign]

@@ -22,6 +22,7 @@ from mrc_ds.ops.pooling import why_no_kernels
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Interrupted, UserError
+from mrc_ds.system.files import remove_leftovers
 from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.training import backend, speedups
 from mrc_ds.training.checkpoints import Checkpoint, Checkpoints, TrainingState
@@ -85,6 +86,7 @@ class Trainer:
             evaluator = Evaluator(engine, self.sets, self.filler, settings, run, tracker)
             meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
             loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
+            # These are not pinned: doing so from the prefetching thread would break a capture.
             fixed_shapes = partial(pack_to_bucket, per_pass=self.order.per_pass, max_length=settings.max_seq_length)
             remaining = range(state.step + 1, self.total_steps + 1)
             steps = feed(self.sets.train, self.order, remaining, fixed_shapes if replays else self._pack, settings)
@@ -96,7 +98,7 @@ class Trainer:
                 raise
 
     def _pack(self, windows: list[Window]) -> Batch:
-        return pack(windows or [self.filler], self.spec.languages)
+        return pack(windows or [self.filler], self.spec.languages).pinned(ranks.device())
 
     def _engine(self) -> tuple[Engine, bool]:
         """The engine, and whether it replays CUDA graphs."""
@@ -119,7 +121,7 @@ class Trainer:
         engine = Engine(model, zero, settings, steps=self.total_steps, passes=self.order.passes)
         replays = settings.cuda_graphs and speedups.can_replay(model, zero, settings, self.order.passes)
         if replays:
-            engine.forward = speedups.Replayer(model)
+            speedups.replay_graphs(model)
         return engine, replays
 
     def _log_paths(self, packed: bool, tensors: int) -> None:
@@ -142,7 +144,8 @@ class Trainer:
 
     def _write_start(self) -> None:
         self.run.write_settings(self.settings)
-        self.run.cut_logs(self.state.step)
+        self.run.cut_logs(self.state.step, self.state.evaluated_step)
+        remove_leftovers(self.run.path)
         write_skipped(self.run.skipped, self.sets.skipped)
 
     def _finish(self, loop: Loop, tracker: Tracker) -> None:

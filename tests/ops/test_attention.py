@@ -40,12 +40,19 @@ def test_attention_dropout_is_unbiased():
     assert (draws.mean(0) - exact).abs().mean() < 0.02
 
 
+def test_the_padded_form_for_dropout_on_older_cards_equals_the_twin(monkeypatch):
+    monkeypatch.setattr(module, "backend_for", lambda *_: "efficient")
+    parts, runs = inputs(2, 8, torch.float64, "cpu")
+    outputs = attention(*parts, *runs, scale=0.3, dropout=1e-12), attention_twin(*parts, *runs, scale=0.3)
+    torch.testing.assert_close(*((output, *torch.autograd.grad(output.sin().sum(), parts)) for output in outputs))
+
+
 @pytest.mark.parametrize(("backend", "heads", "width"), [("flash", 12, 64), ("flash", 2, 12), ("efficient", 1, 768)])
 def test_the_gpu_calls_fit_torchs_operators(monkeypatch, backend, heads, width):
     """On tensors without data, torch still checks the arguments and works out the shapes."""
     monkeypatch.setattr(module, "backend_for", lambda *_: backend)
     parts, runs = inputs(heads, width, torch.float16, "meta")
-    output = attention(*parts, *runs, scale=1.0, dropout=0.1)
+    output = attention(*parts, *runs, scale=1.0, dropout=0.1 * (backend == "flash"))
     assert output.shape == parts[0].shape
     assert output.requires_grad
 

@@ -3,9 +3,14 @@
 import fcntl
 import gc
 import json
+import os
+import pty
+import select
 import shutil
+import signal
 import subprocess
 import sys
+import termios
 import weakref
 
 import datasets
@@ -164,6 +169,28 @@ def test_two_jobs_cannot_write_to_one_folder_and_a_killed_one_blocks_nobody(tiny
     assert "Another job is writing" in message
     assert f"process {other.pid}" in message
     cli("train", *flags)
+
+
+def test_ctrl_c_saves_first(trained, tiny, tmp_path, cli, monkeypatch):
+    flags, step = as_flags(quick_settings(tiny, tmp_path)), Engine.step
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "step", lambda *arguments: signal.raise_signal(signal.SIGINT) or step(*arguments))
+        cli("train", *flags, status=130)
+    assert (tmp_path / "checkpoints/step-1").exists()
+    cli("train", *flags)
+    assert weights_bytes(tmp_path) == weights_bytes(trained())
+
+
+def test_a_terminal_gets_a_progress_bar(tiny, tmp_path):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    command = [sys.executable, "-m", "mrc_ds", "train", *as_flags(quick_settings(tiny, tmp_path, logging_steps=5))]
+    printed = subprocess.check_output(command, stderr=theirs)
+    shown = b""
+    while select.select([ours], [], [], 0)[0]:
+        shown += os.read(ours, 1 << 16)
+    assert b"\rtraining: " in shown
+    assert json.loads(printed)["total"] == 16  # standard output holds the result alone
 
 
 def test_a_file_system_without_locks_gets_a_warning(tiny, tmp_path, monkeypatch, caplog):

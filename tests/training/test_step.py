@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from mrc_ds import Settings
 from mrc_ds.data.batches import pack
 from mrc_ds.modeling.fusing import Fused
 from mrc_ds.ops import attention
 from mrc_ds.system import ranks
+from mrc_ds.training import speedups
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.engine import Engine
-from mrc_ds.training.speedups import OneShape
 from tests.support.files import logged
 from tests.support.models import model_from, random_window
 
@@ -160,13 +159,27 @@ def test_compiled_layers_train_the_same_with_one_graph_for_all_lengths(trained):
     assert logged(compiled) == pytest.approx(logged(trained(dropout=0)), abs=1e-4)
 
 
-def test_the_graphed_form_takes_only_tensors_and_is_the_model(tiny, trained, caplog):
-    model, batch = model_from(tiny, "esp", fused=True), batch_of(3)
-    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, torch.Tensor)]
-    torch.testing.assert_close(OneShape(model, batch)(*tensors), model(batch).losses)
+def test_all_of_the_graphed_path_but_the_capture_trains_the_same(trained, monkeypatch, caplog):
     if not torch.cuda.is_available():
         trained(cuda_graphs=True)
         assert "--cuda_graphs is off, as there is no GPU" in caplog.text
+    captures = []
+
+    def without_capture(module, samples, pool):
+        captures.append(module)
+
+        def replay(*tensors):
+            assert [tensor.shape for tensor in tensors] == [sample.shape for sample in samples]
+            return module(*tensors)
+
+        return replay
+
+    monkeypatch.setattr(speedups, "can_replay", lambda *_: True)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", without_capture)
+    graphed, plain = (trained(dropout=0, max_steps=20, cuda_graphs=graphs) for graphs in (True, False))
+    assert logged(graphed) == pytest.approx(logged(plain), abs=1e-4)
+    assert 1 < len(captures) < 8
 
 
 def test_a_sharded_layer_saves_no_view_of_its_weights():
