@@ -6,7 +6,7 @@ It trains on our windows in our order, padded to the longest of each batch, and 
 import json
 import os
 import time
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -123,9 +123,7 @@ def main() -> None:
     steps = list(clock.times)
     result = {
         "start_up": clock.times[0] - job["launched"],
-        "intervals": {
-            step: clock.times[step] - clock.times[before] for before, step in zip(steps, steps[1:], strict=False)
-        },
+        "intervals": {step: clock.times[step] - clock.times[before] for before, step in pairwise(steps)},
         "whole": time.time() - job["launched"],
         "predict": time.time() - start,
     }

@@ -117,7 +117,8 @@ def test_help_explains_every_flag(cli, name):
 
 def test_help_and_evaluate_do_not_load_torch(tmp_path):
     predictions = write_lines(tmp_path / "p.json", [{"tower-1": "旧城"}])
-    code = "import sys, mrc_ds; from mrc_ds.cli import main; main(['train', '--help']); main(['evaluate', *sys.argv[1:]])\n"
+    code = "import sys, mrc_ds; from mrc_ds.cli import main; main(['train', '--help'])\n"
+    code += "main(['evaluate', *sys.argv[1:]])\n"
     code += "assert not {'torch', 'transformers', 'deepspeed'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code, SAMPLE / "dev.zh.json", predictions], check=True, capture_output=True)
 
@@ -130,7 +131,8 @@ def test_output_is_utf8_whatever_the_locale(tmp_path):
 
 
 def test_mrc_cache_moves_only_the_caches_that_the_user_has_not_placed():
-    code = "import os; from mrc_ds import Settings; print(*map(os.getenv, ['HF_HUB_CACHE', 'TRITON_CACHE_DIR', 'WANDB_CACHE_DIR']))"
+    code = "import os; from mrc_ds import Settings\n"
+    code += "print(*map(os.getenv, ['HF_HUB_CACHE', 'TRITON_CACHE_DIR', 'WANDB_CACHE_DIR']))"
     env = {"MRC_CACHE": "/big", "TRITON_CACHE_DIR": "/mine", "PATH": os.environ["PATH"]}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == [
         "/big/hub",

@@ -46,7 +46,7 @@ def bars(title: str, x: str, y: str, labels: Sequence[str], series: Mapping[str,
 
 
 def segment_bars(segments: Sequence[str], probabilities: np.ndarray) -> Any:
-    labels = [_text(f"{number}. {text[:28]}{'…' * (len(text) > 28)}") for number, text in enumerate(segments)]
+    labels = [_text(f"{number}. {text[:20]}{'…' * (len(text) > 20)}") for number, text in enumerate(segments)]
     traces = [
         go.Bar(
             y=labels, x=probabilities[:, side].tolist(), name=name, orientation="h", hovertext=[*map(_text, segments)]
@@ -54,6 +54,7 @@ def segment_bars(segments: Sequence[str], probabilities: np.ndarray) -> Any:
         for side, name in enumerate(("starts here", "ends here"))
     ]
     figure = _figure(traces, "In which segment is the answer?", "probability", "", 140 + 26 * len(labels))
+    figure.update_layout(legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"})
     return figure.update_yaxes(type="category", autorange="reversed")
 
 

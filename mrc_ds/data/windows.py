@@ -57,9 +57,8 @@ class Windower:
 
     def cut(self, examples: Sequence[Example]) -> Iterator[Window]:
         """Every example's windows, in order. Each distinct passage is tokenized once."""
-        texts: list[Example | Translation] = [
-            text for example in examples for text in (example, *example.translations.values())
-        ]
+        texts = [Translation(example.question, example.context) for example in examples]
+        texts += [text for example in examples for text in example.translations.values()]
         passages = self.tokenizer.tokenize(text.context for text in texts)
         questions = self.tokenizer.token_ids(text.question for text in texts)
         segment_starts: dict[str, np.ndarray] = {}

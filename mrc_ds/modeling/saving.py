@@ -10,7 +10,6 @@ import yaml
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mrc_ds import __version__
 from mrc_ds.config import Settings
 from mrc_ds.modeling.loading import Origin, persistent_buffers
 from mrc_ds.modeling.model import ReaderModel
@@ -70,7 +69,7 @@ def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: 
     rows = [[name, found["metric"], found["total"], *score_cells(found)] for name, found in scores.items() if found]
     sections = [
         f"---\n{yaml.safe_dump(header | ({} if local else {'base_model': base}))}---",
-        f"# An extractive reader trained with mrc-ds {__version__}",
+        "# An extractive reader trained with mrc-ds",
         "\n".join(f"- {label}: `{value}`" for label, value in facts.items()),
         "```python\nfrom mrc_ds import Reader\n\n"
         'answer = Reader.from_pretrained("THIS_FOLDER_OR_HUB_NAME").answer(question, context)\n```',

@@ -6,9 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.support.files import SAMPLE, XLRC, read_json, read_lines, write_lines
+from tests.support.files import XLRC, read_json, read_lines, write_lines
 
-HOSTILE = "</script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>，<a href=\"#\">河西路</a> &amp; {{ 7*7 }}。"
+HOSTILE = "</script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>，"
+HOSTILE += '<a href="#">河西路</a> &amp; {{ 7*7 }}。'
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,8 @@ def test_the_report_shows_a_run(browser, trained, tmp_path, cli):
         titles.count(title) for title in ("last layer's attention", "which segment", "translation (en)", "(ja)")
     ] == [2, 1, 1, 1]
     sums = page.evaluate(
-        "[...document.querySelectorAll('.look .chart')].map(c => c._fullData[0]).map(t => (t.z ? t.z[1] : t.x).reduce((a, b) => a + b))"
+        "[...document.querySelectorAll('.look .chart')].map(c => c._fullData[0])"
+        ".map(t => (t.z ? t.z[1] : t.x).reduce((a, b) => a + b))"
     )
     assert sums == pytest.approx([1] * 5, abs=1e-3)
 
