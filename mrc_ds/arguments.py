@@ -4,7 +4,6 @@ fire alone would run a command before complaining of a misspelt flag, and would 
 """
 
 import inspect
-import re
 from collections.abc import Callable, Container
 from dataclasses import fields
 from typing import Any
@@ -15,11 +14,12 @@ from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.values import convert, options_of
 
 _BOOLEAN_WORDS = ("true", "false", "yes", "no", "1", "0", "on", "off", "none")
+_FREE_TEXT = ("question", "context", "sbatch")  # whose values may look like flags
 _NO_VALUE = "\0"  # no shell can pass this
 
 
 def split(words: list[str], switches: Container[str]) -> tuple[list[str], dict[str, str]]:
-    """Positional words and flags. A switch needs no value; any other flag takes the next word, whatever it is."""
+    """Positional words and flags. A switch needs no value; any other flag takes the next word."""
     positional, flags, rest = [], {}, list(reversed(words))
     while rest:
         word = rest.pop()
@@ -32,7 +32,7 @@ def split(words: list[str], switches: Container[str]) -> tuple[list[str], dict[s
         if not equals and key in switches:
             value = rest.pop() if rest and rest[-1].lower() in _BOOLEAN_WORDS else "true"
         elif not equals:
-            value = rest.pop() if rest and not re.fullmatch(r"--[\w.-]+(=.*)?", rest[-1]) else _NO_VALUE
+            value = rest.pop() if rest and (key in _FREE_TEXT or not rest[-1].startswith("--")) else _NO_VALUE
         flags[stage + dot + key] = value
     return positional, flags
 

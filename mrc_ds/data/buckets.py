@@ -21,8 +21,7 @@ def pack_to_bucket(windows: list[Window], *, per_pass: int, max_length: int) -> 
     padding = [
         Window(-1, np.zeros(length, np.int32), np.zeros(length, np.int8), np.array([0, length])) for length in lengths
     ]
-    last = padding[-1]
-    last.segments = np.append(last.segments, [len(last.ids)] * (segments - used))  # empty segments
+    padding[-1].segments = np.pad(padding[-1].segments, (0, segments - used), "edge")  # empty segments
     batch = pack([*windows, *padding])
 
     def fixed(runs: Ragged, longest: int) -> Ragged:
