@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import re
+import signal
 import sys
 
 import fire
@@ -40,6 +41,9 @@ def main(argv: list[str] | None = None) -> None:
 
 def _exit(failure: Failure) -> None:
     """All ranks meet a user's mistake or a signal, so one says it. Any other fault may be this rank's alone."""
+    if isinstance(failure, Interrupted) and ranks.size() > 1:
+        # srun terminates the others once one rank has exited, and their status would hide why they stopped.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if ranks.is_main() or type(failure) is Failure:
         print(f"{'mrc-ds' if isinstance(failure, Interrupted) else 'error'}: {failure}", file=sys.stderr, flush=True)
     else:

@@ -1,4 +1,12 @@
+import pytest
+
 from mrc_ds.system.launchers import place, rendezvous
+
+
+@pytest.fixture(autouse=True)
+def _no_other_launcher(monkeypatch):
+    for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
+        monkeypatch.delenv(name, raising=False)
 
 
 def test_a_slurm_step_is_ranks_and_a_batch_shell_is_not(monkeypatch):
