@@ -156,6 +156,16 @@ def test_answers_are_located(tmp_path, context, answer, start, wanted):
     assert read(tmp_path, json.dumps(row)).examples[0].label == wanted
 
 
+def test_an_mrqa_span_must_be_its_text(tmp_path):
+    def label(text, span):
+        question = {"qid": "q", "question": "?", "detected_answers": [{"text": text, "char_spans": [span]}]}
+        return read(tmp_path, {"context": "It leaves Birch Quay at noon.", "qas": [question]}).examples[0].label
+
+    assert label("the birch quay", [10, 19]) == label("Birch Quay", [11, 20]) == ("Birch Quay", 10)
+    with pytest.raises(UserError, match='"Alder Quay" is not in its passage'):
+        label("Alder Quay", [10, 19])
+
+
 def test_old_label_studio_counts_utf16(tmp_path):
     task = {
         "data": {"text": "😀𠮷野茶社", "question": "?"},

@@ -88,9 +88,10 @@ def _mrqa_answers(fields: Fields, context: str) -> list[RawAnswer]:
         if start is None or end is None:
             raise Malformed("a detected answer has no `char_spans`")
         piece, text = context[start : end + 1], as_text(Fields(detected)["text"], "answer")
-        # MRQA matched the text loosely, so the span is trusted unless it is a plain miscount of the text.
-        miscounted = text and text in context and _letters(text) not in _letters(piece)
-        answers.append(RawAnswer(text if miscounted or not piece else piece, start))
+        # MRQA matched without case, punctuation or articles. A span that is not the text even so is not trusted.
+        inside, wanted = _letters(piece), _letters(text)
+        matches = inside and (wanted in inside or (inside in wanted and text not in context))
+        answers.append(RawAnswer(piece if matches else text, start))
     found = {answer.text for answer in answers}
     accepted = parse_answers(fields.values.get("answers") or [])
     return answers + [RawAnswer(answer.text, -1) for answer in accepted if answer.text not in found]
