@@ -83,7 +83,7 @@ FILES = {
     "json lines": JSON_LINES,
     "json lines, blank lines and crlf": "\n" + JSON_LINES.replace("\n", "\r\n\r\n"),
     "a json list": flat_rows(),
-    "gzip": gzip.compress(JSON_LINES.encode()),
+    "gzip": gzip.compress(JSON_LINES.encode(), mtime=0),
     "parquet": parquet(),
     "csv": table(),
     "tsv": table(delimiter="\t"),
@@ -193,7 +193,7 @@ def test_old_label_studio_counts_utf16(tmp_path):
         (JSON_LINES + "7", "line 4.*not an object"),
         (b"PK\x03\x04sheet", "Save the sheet as CSV"),
         (parquet()[:-40], "not a whole Parquet file"),
-        (gzip.compress(JSON_LINES.encode())[:-20], "cannot be read"),
+        (gzip.compress(JSON_LINES.encode(), mtime=0)[:-20], "cannot be read"),
         ('{"format_version": 2, "translation": {}, "data": []}', "Upgrade mrc-ds"),
     ],
 )
