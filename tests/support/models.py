@@ -17,6 +17,7 @@ WORDPIECE, BPE, SENTENCEPIECE = (
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
 )
+MODERNBERT = "answerdotai/ModernBERT-base"
 _ROBERTA = {"max_position_embeddings": 514, "type_vocab_size": 1, "pad_token_id": 1}
 _TYPES = {
     "bert": (WORDPIECE, {}),
@@ -27,6 +28,7 @@ _TYPES = {
     "deberta-v2": (WORDPIECE, {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 16}),
     "distilbert": (WORDPIECE, {"hidden_dim": 64}),
     "xlm-roberta-xl": (BPE, _ROBERTA),
+    "modernbert": (MODERNBERT, {"num_hidden_layers": 4, "local_attention": 8}),
 }
 
 

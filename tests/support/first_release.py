@@ -1,0 +1,36 @@
+"""Stores one of everything. It is run with the code of the first release, so it may use only what that had."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from mrc_ds.cli import main
+from mrc_ds.training.engine import Engine
+
+STOP_IN_STEP = {"chain": 6}  # in its second stage; any other stops in step 2
+
+
+def stopped(words, number):
+    step, calls = Engine.step, iter(range(1, 100))
+
+    def signalled(*arguments):
+        if next(calls) == number:
+            os.kill(os.getpid(), signal.SIGUSR1)
+        return step(*arguments)
+
+    Engine.step = signalled
+    with suppress(SystemExit):
+        main(words)
+    Engine.step = step
+
+
+if __name__ == "__main__":
+    assert Path(sys.modules["mrc_ds"].__file__).parent.parent == Path.cwd()
+    plan = json.loads(sys.argv[1])
+    for words in plan["whole"]:
+        main(words)
+    for words in plan["half"]:
+        stopped(words, STOP_IN_STEP.get(words[0], 2))

@@ -1,0 +1,135 @@
+"""What the first release really stored opens whole. Its own code, taken from git, writes the files."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support.files import (
+    DEV_TRANSLATIONS,
+    ROOT,
+    SAMPLE,
+    XLRC,
+    as_flags,
+    logged,
+    quick_settings,
+    read_json,
+    read_lines,
+    write_lines,
+)
+
+RELEASE = "7e081ff"
+ENGLISH = {"train_file": SAMPLE / "train.en.json", "validation_file": SAMPLE / "dev.en.json"}
+RUNS = ("span", "esp", "xlrc", "both", "own", "distilbert", "modernbert")
+HALF_DONE = ("both", "own", "distilbert", "modernbert")
+
+
+@pytest.fixture(scope="module")
+def stored(encoders, tmp_path_factory):
+    """The folder with the old code and its files, and a function that gives each run's command."""
+    root, tiny = tmp_path_factory.mktemp("first-release"), encoders("bert")
+    archive = subprocess.check_output(["git", "archive", RELEASE, "mrc_ds", "ds_configs", "recipes", "docs"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
+    (root / "first_head.py").write_text((root / "docs/own-head.md").read_text().split("```python\n")[1].split("```")[0])
+    yes = write_lines(root / "yes.jsonl", [{"id": "y", "question": "是吗？", "context": "是的。", "answer": "YES"}])
+    runs = {
+        "span": (tiny, {"head": "span"}),
+        "esp": (tiny, {"esp_alpha": 0.3, "esp_ssl": False}),
+        "xlrc": (tiny, XLRC | {"head": "xlrc", "xlrc_scale": "sqrt"}),
+        "both": (tiny, XLRC | {"train_file": f"{SAMPLE}/train.zh.json,{yes}", "weight_decay": 0.1}),
+        "own": (tiny, {"head": "first_head:GatedHead"}),
+        "distilbert": (encoders("distilbert"), {}),
+        "modernbert": (encoders("modernbert"), ENGLISH),
+    }
+
+    def command(name, folder):
+        if name == "chain":
+            flags = {"model_name_or_path": tiny, "max_steps": 4, "logging_steps": 1, "output_dir": root / folder / name}
+            return ["chain", "demo_chain", *as_flags(flags)]
+        model, changes = runs[name]
+        return ["train", *as_flags(quick_settings(model, root / folder / name, max_steps=4, **changes))]
+
+    english = read_json(SAMPLE / "dev.en.json")["data"]
+    texts = [t for a in english for p in a["paragraphs"] for t in (p["context"], *(q["question"] for q in p["qas"]))]
+    (root / "en.txt").write_text("\n".join(texts))
+    corpus = ["translate", f"{SAMPLE}/dev.zh.json", "--import_texts=en.txt", "--source=zh", "--target=en"]
+    plan = {
+        "whole": [*(command(name, "whole") for name in (*RUNS, "chain")), [*corpus, "--output=corpus.json"]],
+        "half": [command(name, "half") for name in (*HALF_DONE, "chain")],
+    }
+    done = subprocess.run(
+        [sys.executable, "-P", ROOT / "tests/support/first_release.py", json.dumps(plan)],
+        cwd=root,
+        env=os.environ | {"PYTHONPATH": str(root)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root, command
+
+
+@pytest.fixture(autouse=True)
+def _beside_the_users_head(stored, monkeypatch):
+    monkeypatch.chdir(stored[0])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+
+def assert_same_answers(found, wanted):
+    for ours, theirs in zip(read_lines(found / "nbest.jsonl"), read_lines(wanted / "nbest.jsonl"), strict=True):
+        best = theirs["candidates"][0]
+        assert {key: ours["candidates"][0][key] for key in best} == pytest.approx(best, abs=1e-4)
+
+
+def assert_same_training(found, wanted):
+    assert logged(found) == pytest.approx(logged(wanted), abs=1e-6)
+    ours, theirs = (load_file(run / "model/model.safetensors") for run in (found, wanted))
+    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_model_answers_as_it_did_and_its_run_stays_finished(stored, name, cli, tmp_path):
+    root, command = stored
+    run, data = root / "whole" / name, SAMPLE / f"dev.{'en' if name == 'modernbert' else 'zh'}.json"
+    translations = [f"--translations={DEV_TRANSLATIONS}"] * (name in ("xlrc", "both"))
+    cli("predict", run / "model", data, *translations, "--output_dir", tmp_path)
+    assert_same_answers(tmp_path, run)
+    for again in (command(name, "whole"), ["train", "--config", run / "run.yaml"]):
+        assert json.loads(cli(*again)) == read_json(run / "metrics.json")
+    assert json.loads(cli("tune", run, "--dry_run"))["sets"]["validation"]["before"]["f1"] == pytest.approx(
+        read_json(run / "metrics.json")["f1"]
+    )
+
+
+@pytest.mark.parametrize("name", HALF_DONE)
+def test_a_half_done_run_ends_as_it_would_have(stored, name, cli, caplog):
+    root, command = stored
+    cli(*command(name, "half"))
+    assert "Resuming after step 2 of 4" in caplog.text
+    assert_same_training(root / "half" / name, root / "whole" / name)
+
+
+def test_a_half_done_chain_ends_as_it_would_have(stored, cli, caplog):
+    root, command = stored
+    cli(*command("chain", "half"))
+    assert "english is finished" in caplog.text
+    assert "Resuming after step 2 of 4" in caplog.text
+    for stage in ("japanese", "chinese"):  # the last had not begun
+        assert_same_training(root / "half/chain" / stage, root / "whole/chain" / stage)
+
+
+def test_its_run_yaml_trains_the_same_model_again(stored, cli, tmp_path):
+    run = stored[0] / "whole/both"
+    cli("train", "--config", run / "run.yaml", "--output_dir", tmp_path)
+    assert_same_training(tmp_path, run)
+
+
+def test_a_parallel_corpus_is_read(stored, cli, tmp_path):
+    root, _ = stored
+    translations = f"--translations=en={root}/corpus.json,ja={SAMPLE}/dev.ja.json"
+    cli("predict", root / "whole/xlrc/model", SAMPLE / "dev.zh.json", translations, "--output_dir", tmp_path)
+    assert_same_answers(tmp_path, root / "whole/xlrc")
