@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.utils.benchmark import Timer
 
 from benchmarks.common import GPU, Options, random_encoder, spread
-from mrc_ds.config import WindowSettings
 from mrc_ds.data.batches import pack
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Windower
 from mrc_ds.ops.pooling import segment_mean
 from mrc_ds.runs.tables import table
+from mrc_ds.settings.groups import WindowSettings
 
 WINDOWS, LENGTH, WIDTH = 64, 512, 1024
 

@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 
 from benchmarks.common import child_job, peak_memory
-from mrc_ds import Reader, Settings, fit, predicting
-from mrc_ds.config import MetricSettings
+from mrc_ds import Reader, Settings, fit
+from mrc_ds.answering import predicting
+from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.files import read_journal
 
 

@@ -15,13 +15,13 @@ import torch
 import transformers
 
 from benchmarks.common import GPU, child_job, peak_memory
-from mrc_ds.config import Settings, WindowSettings
 from mrc_ds.data.examples import Example
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.tokens import TextTokenizer
 from mrc_ds.data.windows import Window, Windower
 from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.settings.groups import Settings, WindowSettings
 from mrc_ds.system.memory import reuse_freed_tensors
 
 

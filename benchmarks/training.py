@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from benchmarks.common import GPU, SHAPES, Options, in_child, random_encoder, spread
-from mrc_ds.config import WindowSettings
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Windower
 from mrc_ds.runs.tables import table
+from mrc_ds.settings.groups import WindowSettings
 
 log = logging.getLogger("mrc_ds")
 

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mrc_ds.config import Settings
-    from mrc_ds.reader import Reader
+    from mrc_ds.answering.reader import Reader
     from mrc_ds.scoring.decoding import Answer
+    from mrc_ds.settings.groups import Settings
     from mrc_ds.system.errors import UserError
     from mrc_ds.training.fit import fit
 
@@ -16,8 +16,8 @@ __all__ = ["Answer", "Reader", "Settings", "UserError", "fit"]
 # Loaded on first use, so that `import mrc_ds` does not load torch.
 _HOMES = {
     "Answer": "scoring.decoding",
-    "Reader": "reader",
-    "Settings": "config",
+    "Reader": "answering.reader",
+    "Settings": "settings.groups",
     "UserError": "system.errors",
     "fit": "training.fit",
 }

@@ -2,8 +2,8 @@
 
 from dataclasses import fields
 
-from mrc_ds.config import GROUPS
-from mrc_ds.flags import describe
+from mrc_ds.settings.flags import describe
+from mrc_ds.settings.groups import GROUPS
 
 print("""# Settings
 

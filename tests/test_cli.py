@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from mrc_ds import Settings, UserError
-from mrc_ds.arguments import bind
-from mrc_ds.commands.registry import COMMANDS, SETTINGS_OF
-from mrc_ds.flags import FIELDS, settings_from
+from mrc_ds.cli.arguments import bind
+from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
+from mrc_ds.settings.flags import FIELDS, settings_from
 from tests.support.files import ROOT, SAMPLE, write_lines
 
 

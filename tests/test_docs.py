@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from mrc_ds.arguments import bind
-from mrc_ds.commands.registry import COMMANDS, SETTINGS_OF
+from mrc_ds.cli.arguments import bind
+from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
 from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from mrc_ds.config import MetricSettings
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.tables import table
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import read_predictions
+from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 
 _KEYS = ("exact_match", "f1")

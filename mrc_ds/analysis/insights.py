@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mrc_ds.answering.reader import Reader
 from mrc_ds.data.batches import Batch, pack
 from mrc_ds.data.examples import Example
 from mrc_ds.data.windows import Window
-from mrc_ds.modeling.padded_encoder import PaddedEncoder
-from mrc_ds.reader import Reader
+from mrc_ds.encoders.padded import PaddedEncoder
 from mrc_ds.scoring.decoding import Answer
 
 
@@ -26,6 +26,7 @@ class Insight(NamedTuple):
     segments: list[str]
     segment_probabilities: np.ndarray | None  # [segments, 2]: of holding the answer's start, and its end
     attention: list[Attention]
+    segment_spans: list[tuple[int, int] | None]  # in the passage; None for [CLS] and the question
 
 
 class Inspector:
@@ -67,6 +68,7 @@ class Inspector:
                 Attention(title, tokens, keys, weights[: len(tokens), : len(keys)].numpy())
                 for title, keys, weights in maps
             ],
+            [_segment_span(window, *bounds) for bounds in zip(window.segments, window.segments[1:], strict=False)],
         )
 
     def _across_languages(self, window: Window, batch: Batch, attended: Tensor | None) -> list[Any]:
@@ -93,3 +95,8 @@ class Inspector:
         if first < 0 or last <= first:
             return example.question if start else self._tokens(window.ids[:1])[0]
         return example.context[window.char_starts[first] : window.char_ends[last - 1]]
+
+
+def _segment_span(window: Window, start: int, end: int) -> tuple[int, int] | None:
+    first, last = start - window.passage_start, min(end - window.passage_start, len(window.char_ends))
+    return (int(window.char_starts[first]), int(window.char_ends[last - 1])) if 0 <= first < last else None

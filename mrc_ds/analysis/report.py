@@ -12,7 +12,6 @@ from plotly.offline import get_plotlyjs
 
 from mrc_ds.analysis import figures
 from mrc_ds.analysis.tuning import search
-from mrc_ds.config import SEGMENT_MARKS
 from mrc_ds.data.examples import Example, Kind, Reference
 from mrc_ds.data.segments import segment_cuts, segments_spanned
 from mrc_ds.runs.chains import ChainFolder
@@ -20,7 +19,8 @@ from mrc_ds.runs.folder import RunFolder
 from mrc_ds.scoring.decoding import Answer
 from mrc_ds.scoring.error_types import CORRECT, ERROR_TYPES, error_type, nearest_reference
 from mrc_ds.scoring.metrics import Score, summary
-from mrc_ds.scoring.results import Saved
+from mrc_ds.scoring.results import StoredResults
+from mrc_ds.settings.groups import SEGMENT_MARKS
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import read_journal, write_text
 
@@ -87,7 +87,7 @@ def _section(
     section["sets"] = {key: found for key, folder in run.result_folders().items() if (found := folder.read_metrics())}
     if not run.metrics.exists():
         return section
-    saved = Saved.open(run.path)
+    saved = StoredResults.open(run.path)
     results = saved.judged()
     answers = [ranked[0] for ranked in results.decoded.answers]
     scores = saved.scorer.scores(saved.examples, results.predictions)
@@ -153,7 +153,7 @@ def _breakdown(
     return figures.bars(f"Scores by {by}", by, "%", list(found), series)
 
 
-def _length_penalty(saved: Saved) -> list[Any]:
+def _length_penalty(saved: StoredResults) -> list[Any]:
     """The ILF curves: what each scoring takes off a span, and what that does to the scores."""
     mu, trials = saved.answers.ilf_mu, list(search(saved, ()))
     distance = np.arange(min(saved.answers.max_answer_length, 64))
@@ -178,7 +178,7 @@ def _looks(rows: list[dict[str, Any]], model: Path, trust_remote_code: bool) -> 
 
     inspector, looks = Inspector(model, trust_remote_code), []
     for row in rows:
-        segments, probabilities, attention = inspector.look(row["example"], row["answer"])
+        segments, probabilities, attention, _ = inspector.look(row["example"], row["answer"])
         charts = [] if probabilities is None else [figures.segment_bars(segments, probabilities)]
         looks.append(row | {"charts": charts + [figures.heat_map(weights) for weights in attention]})
     return looks

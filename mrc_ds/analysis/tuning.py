@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from mrc_ds.config import AnswerSettings
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.spec import ModelSpec, read_config
 from mrc_ds.scoring.decoding import Decisions, find_candidates, span_scores
 from mrc_ds.scoring.metrics import Score
-from mrc_ds.scoring.results import Saved, best_threshold, set_digest
+from mrc_ds.scoring.results import StoredResults, best_threshold, set_digest
+from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.system.errors import UserError
 
 MUS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 LENGTHS = (15, 30, 64, 128)
 
 
-def search(saved: Saved, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
+def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
     """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first."""
     examples, logits, base = saved.examples, saved.logits, saved.answers
     everyone = range(len(examples))
@@ -63,7 +63,7 @@ def tune_run(path: Path, on: str | None, model: Path | None, *, store: bool) -> 
     on = on or next(iter(run.result_folders()))
     if on not in folders:
         raise UserError(f"{path} has no scored set {on}. It has: {', '.join(folders) or 'none'}.")
-    sets = {name: Saved.open(folder.path) for name, folder in folders.items()}
+    sets = {name: StoredResults.open(folder.path) for name, folder in folders.items()}
     chosen, _ = max(search(sets[on]), key=lambda trial: round(sum(trial[1]), 9))
     digest = set_digest(sets[on].examples)
     if store:
@@ -72,7 +72,7 @@ def tune_run(path: Path, on: str | None, model: Path | None, *, store: bool) -> 
             raise UserError(f"{model} was not written by mrc-ds, so it has no place for settings. Pass --dry_run.")
         replace(spec, answers=chosen, tuned_on=digest).write(model, read_config(model))
 
-    def figures(saved: Saved) -> dict[str, Any]:
+    def figures(saved: StoredResults) -> dict[str, Any]:
         both = {"before": saved.metrics, "after": saved.judged(chosen).metrics}
         scores = {when: {key: metrics[key] for key in Score._fields} for when, metrics in both.items()}
         return scores | {"tuned_on_this_set": set_digest(saved.examples) == digest}

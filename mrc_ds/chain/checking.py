@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mrc_ds.chain.preparing import data_files
 from mrc_ds.chain.recipe import SUPERSEDED, Recipe, Stage
-from mrc_ds.modeling.loading import Origin, empty_encoder
+from mrc_ds.modeling.loading import ModelFolder, empty_encoder
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.training.checkpoints import Checkpoints
@@ -51,7 +51,7 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
                 if stage not in stages and is_finished(stage):
                     continue
                 folder = model_folder(settings.model_name_or_path, settings.model_revision)
-                origin = Origin.open(folder, settings.trust_remote_code)
+                origin = ModelFolder.open(folder, settings.trust_remote_code)
                 spec = origin.spec
             if origin is None:
                 continue

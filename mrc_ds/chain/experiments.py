@@ -14,7 +14,7 @@ from mrc_ds.chain.preparing import plan_preparation
 from mrc_ds.chain.recipe import Recipe, find_recipe, load_recipe
 from mrc_ds.chain.slurm import sbatch
 from mrc_ds.runs.tables import table
-from mrc_ds.scoring.results import Saved
+from mrc_ds.scoring.results import StoredResults
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError
 
@@ -87,7 +87,7 @@ class Experiment:
         lines = []
         for row in self.rows:
             recipe = row[0]
-            runs = [Saved.open(seeded.stages[-1].run.path) for seeded in row if is_finished(seeded.stages[-1])]
+            runs = [StoredResults.open(seeded.stages[-1].run.path) for seeded in row if is_finished(seeded.stages[-1])]
             for scoring in recipe.scorings or (None,):
                 changed: dict[str, Any] = {"scoring": scoring} if scoring else {}
                 metrics = [saved.judged(replace(saved.answers, **changed)).metrics for saved in runs]

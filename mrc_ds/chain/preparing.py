@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_ds.chain.recipe import Recipe, Stage, expand_path
-from mrc_ds.config import Settings
 from mrc_ds.data.download import download, files_of
 from mrc_ds.data.reading import Use, read_files
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.config import Scoring, Settings, map_paths
-from mrc_ds.flags import FIELDS, checked_layer
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.settings.flags import FIELDS, checked_layer
+from mrc_ds.settings.groups import Scoring, Settings, map_paths
 from mrc_ds.system.cache import sample_folder, shipped
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.values import NAME, convert, expand, read_yaml

@@ -16,7 +16,7 @@ class Kind(IntEnum):
     NONE = 3
 
 
-VERDICTS = {"YES": Kind.YES, "NO": Kind.NO}
+YES_AND_NO = {"YES": Kind.YES, "NO": Kind.NO}
 
 
 class Reference(NamedTuple):
@@ -44,18 +44,20 @@ class Example:
     article: str = ""
     domain: str = ""  # CJRC's civil or criminal
     translations: dict[str, Translation] = field(default_factory=dict)
+    # The references of those translations that have labels of their own. They serve training only, and are not stored.
+    translation_references: dict[str, tuple[Reference, ...]] = field(default_factory=dict)
 
     @property
     def label(self) -> Reference | None:
         """The reference to train on: the first that is in the passage, or is a yes or a no."""
-        return next((ref for ref in self.references or () if ref.start != NOWHERE or ref.text in VERDICTS), None)
+        return next((ref for ref in self.references or () if ref.start != NOWHERE or ref.text in YES_AND_NO), None)
 
     @property
     def kind(self) -> Kind:
         label = self.label
         if label is None:
             return Kind.NONE
-        return VERDICTS[label.text] if label.start == NOWHERE else Kind.SPAN
+        return YES_AND_NO[label.text] if label.start == NOWHERE else Kind.SPAN
 
     def to_row(self) -> dict[str, Any]:
         """The layout of the `datasets` library."""

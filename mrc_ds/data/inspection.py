@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mrc_ds.config import WindowSettings
 from mrc_ds.data.examples import Example, Kind
 from mrc_ds.data.reading import Reading, Use, read_files
 from mrc_ds.data.segments import segment_cuts, segments_spanned
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Windower, answer_tokens
+from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.hub import model_folder
 
 

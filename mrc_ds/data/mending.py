@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from mrc_ds.data.examples import NOWHERE, VERDICTS, Example, Reference
+from mrc_ds.data.examples import NOWHERE, YES_AND_NO, Example, Reference
 from mrc_ds.data.formats.records import Malformed, RawAnswer, Record, as_text
 from mrc_ds.data.locating import is_blank, locate, visible_span
 from mrc_ds.system.errors import UserError
@@ -71,11 +71,11 @@ class Mender:
         found = [_reference(context, answer) for answer in answers]
         if all(reference.start == NOWHERE for reference, _ in found):
             found = [_whole_number(context, answer) or result for answer, result in zip(answers, found, strict=True)]
-        usable = any(ref.start != NOWHERE or ref.text in VERDICTS for ref, _ in found)
+        usable = any(ref.start != NOWHERE or ref.text in YES_AND_NO for ref, _ in found)
         for reference, mend in found:
             if mend:
                 self.counts[mend] += 1
-            elif usable and reference.start == NOWHERE and reference.text and reference.text not in VERDICTS:
+            elif usable and reference.start == NOWHERE and reference.text and reference.text not in YES_AND_NO:
                 self.counts["further answer not in the passage: kept for scoring"] += 1
         return tuple(reference for reference, _ in found)
 
@@ -85,8 +85,8 @@ def _reference(context: str, answer: RawAnswer) -> tuple[Reference, str | None]:
     if is_blank(text):
         return Reference("", NOWHERE), None
     word = text.strip()
-    if word.upper() in VERDICTS:
-        marked = answer.start == NOWHERE and word in VERDICTS
+    if word.upper() in YES_AND_NO:
+        marked = answer.start == NOWHERE and word in YES_AND_NO
         if marked or (answer.start in (None, NOWHERE) and not re.search(rf"(?<![A-Za-z]){word}(?![A-Za-z])", context)):
             return Reference(word.upper(), NOWHERE), None
     return locate(context, text, answer.start)

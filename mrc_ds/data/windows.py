@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrc_ds.config import WindowSettings
 from mrc_ds.data.examples import Example, Kind, Reference, Translation
 from mrc_ds.data.segments import merge_shortest, segment_cuts
 from mrc_ds.data.tokens import TextTokenizer, Tokens
+from mrc_ds.settings.groups import WindowSettings
 
 _NO_OFFSETS = np.zeros(0, dtype=np.int32)
 

@@ -1,1 +1,1 @@
-"""The encoders, the heads, and the model folder."""
+"""A model is an encoder and a head: fusing, loading, running, saving and exporting it."""

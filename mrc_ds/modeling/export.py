@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForQuestionAnswering
 
-from mrc_ds.modeling.loading import Origin, build_model
+from mrc_ds.modeling.loading import ModelFolder, build_model
 from mrc_ds.modeling.saving import named_weights
 from mrc_ds.runs.spec import read_config
 from mrc_ds.system.errors import UserError, first_line
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
-    origin = Origin.open(folder, trust_remote_code)
+    origin = ModelFolder.open(folder, trust_remote_code)
     spec = origin.spec
     if spec is None:
         raise UserError(f"{folder} was not written by mrc-ds, so there is nothing to convert.")

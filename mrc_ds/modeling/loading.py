@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel
 
 from mrc_ds.data.tokens import tokenizer_of
+from mrc_ds.encoders.bert import PackedEncoder, why_not_packed
+from mrc_ds.encoders.padded import PaddedEncoder
 from mrc_ds.modeling.fusing import Slot
-from mrc_ds.modeling.model import ReaderModel
-from mrc_ds.modeling.packed_encoder import PackedEncoder, why_not_packed
-from mrc_ds.modeling.padded_encoder import PaddedEncoder
+from mrc_ds.modeling.model import Model
 from mrc_ds.modeling.weights import StoredWeights
 from mrc_ds.runs.spec import ModelSpec, read_config
 from mrc_ds.system.errors import UserError, first_line
@@ -29,7 +29,7 @@ _HEAD_PARTS = re.compile(r"spe|verdict|head\.xlrc\.blocks\.[^.]+|head\.esp\.[^.]
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelFolder:
     """A model folder to start from."""
 
     folder: Path
@@ -38,7 +38,7 @@ class Origin:
     trust_remote_code: bool
 
     @classmethod
-    def open(cls, folder: Path, trust_remote_code: bool = False) -> "Origin":
+    def open(cls, folder: Path, trust_remote_code: bool = False) -> "ModelFolder":
         spec = ModelSpec.read(folder)
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
@@ -89,7 +89,7 @@ def _without_storage() -> Iterator[None]:
 
 
 def empty_encoder(
-    origin: Origin, spec: ModelSpec, *, packed: bool = True, dropout: float | None = None
+    origin: ModelFolder, spec: ModelSpec, *, packed: bool = True, dropout: float | None = None
 ) -> tuple[PackedEncoder | PaddedEncoder, Any]:
     """The encoder without its weights, checked against the windows, and the configuration that it runs with."""
     config = copy.deepcopy(origin.config)
@@ -107,18 +107,18 @@ def empty_encoder(
 
 
 def build_model(
-    origin: Origin,
+    origin: ModelFolder,
     spec: ModelSpec,
     *,
     fused: bool = False,
     packed: bool = True,
     dropout: float | None = None,
     place: Callable[[nn.Module], object] = lambda module: None,
-) -> tuple[ReaderModel, Transfer]:
+) -> tuple[Model, Transfer]:
     """`place` is called on each module as soon as it has its weights, so ZeRO-3 can shard it before the next."""
     encoder, config = empty_encoder(origin, spec, packed=packed, dropout=dropout)
     stored = origin.weights(encoder)
-    model = ReaderModel(encoder, config, spec, fused)
+    model = Model(encoder, config, spec, fused)
     needed = [slot.name for name, slots in model.layout.items() if name.startswith("encoder.") for slot in slots]
     weights: Mapping[str, Tensor] = stored
     if not all(name in stored for name in needed):
@@ -140,7 +140,7 @@ def build_model(
     return model, transfer
 
 
-def persistent_buffers(model: ReaderModel) -> dict[str, Tensor]:
+def persistent_buffers(model: Model) -> dict[str, Tensor]:
     """What is stored besides the parameters, such as the running means of a user's head."""
     return {
         model.stored_names(f"{path}.{name}")[0]: buffer
@@ -156,7 +156,7 @@ def _fill(
     slots: list[Slot],
     weights: Mapping[str, Tensor],
     transfer: Transfer,
-    origin: Origin,
+    origin: ModelFolder,
 ) -> None:
     parameter = getattr(module, attribute)
     pretrained = parameter.is_meta
@@ -178,7 +178,7 @@ def _fill(
                 target.zero_()  # widening a trained span layer must not change its predictions
 
 
-def _converted(origin: Origin, stored: StoredWeights) -> dict[str, Tensor]:
+def _converted(origin: ModelFolder, stored: StoredWeights) -> dict[str, Tensor]:
     """Some types store their weights under other names, which only transformers can convert. This loads them whole."""
     try:
         model, report = AutoModel.from_pretrained(

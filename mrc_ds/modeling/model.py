@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mrc_ds.config import HEADS
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.examples import Kind
+from mrc_ds.encoders.bert import PackedEncoder
+from mrc_ds.encoders.padded import PaddedEncoder
+from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss, import_head
+from mrc_ds.heads.span import SpanHead
 from mrc_ds.modeling.fusing import Fused, Slot, layout_of
-from mrc_ds.modeling.heads import HeadConfig, HeadOutput, boundary_loss, import_head
-from mrc_ds.modeling.packed_encoder import PackedEncoder
-from mrc_ds.modeling.padded_encoder import PaddedEncoder
-from mrc_ds.modeling.span import SpanHead
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import HEADS
 
 
 class ModelOutput(NamedTuple):
@@ -29,7 +29,7 @@ def _first_of(config: Any, names: str, default: float) -> Any:
     return next((getattr(config, name) for name in names.split() if getattr(config, name, None) is not None), default)
 
 
-class ReaderModel(nn.Module):
+class Model(nn.Module):
     def __init__(self, encoder: PackedEncoder | PaddedEncoder, config: Any, spec: ModelSpec, fused: bool) -> None:
         """`config` is the encoder's. With `fused`, weights are gathered into few parameters, for training."""
         super().__init__()

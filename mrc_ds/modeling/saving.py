@@ -10,16 +10,16 @@ import yaml
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mrc_ds.config import Settings
-from mrc_ds.modeling.loading import Origin, persistent_buffers
-from mrc_ds.modeling.model import ReaderModel
+from mrc_ds.modeling.loading import ModelFolder, persistent_buffers
+from mrc_ds.modeling.model import Model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.runs.tables import score_cells, table
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system.files import write_text, written_aside
 
 
 def named_weights(
-    model: ReaderModel, whole: Callable[[nn.Parameter], Tensor | None] = lambda parameter: parameter
+    model: Model, whole: Callable[[nn.Parameter], Tensor | None] = lambda parameter: parameter
 ) -> dict[str, Tensor]:
     """Ordinary named fp32 tensors. `whole` gathers a parameter, or gives None on a rank that keeps nothing."""
     weights = {name: buffer.cpu().clone() for name, buffer in persistent_buffers(model).items()}
@@ -31,7 +31,7 @@ def named_weights(
 
 
 def save_model(
-    folder: Path, weights: dict[str, Tensor], spec: ModelSpec, origin: Origin, tokenizer: Any, origin_name: str
+    folder: Path, weights: dict[str, Tensor], spec: ModelSpec, origin: ModelFolder, tokenizer: Any, origin_name: str
 ) -> None:
     config = json.loads(origin.config.to_json_string())
     config.pop("architectures", None)

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import yaml
 
-from mrc_ds.config import Settings
-from mrc_ds.flags import SETTINGS_FORMAT, read_settings_file
+from mrc_ds.settings.flags import SETTINGS_FORMAT, read_settings_file
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system.errors import check_format
 from mrc_ds.system.files import (
     json_line,

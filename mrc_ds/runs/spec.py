@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.config import AnswerSettings, HeadSettings, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 

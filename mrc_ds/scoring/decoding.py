@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrc_ds.config import AnswerSettings
 from mrc_ds.data.examples import NOWHERE, Kind
 from mrc_ds.runs.logits import Logits
+from mrc_ds.settings.groups import AnswerSettings
 
 _PAIRS_AT_ONCE = 1 << 21
 

@@ -10,8 +10,8 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from mrc_ds.config import MetricSettings
 from mrc_ds.data.examples import Example
+from mrc_ds.settings.groups import MetricSettings
 
 log = logging.getLogger(__name__)
 

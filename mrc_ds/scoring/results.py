@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrc_ds.config import AnswerSettings, MetricSettings
 from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields
@@ -16,6 +15,7 @@ from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.decoding import Decoded, decode
 from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.settings.groups import AnswerSettings, MetricSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import read_journal, read_stored_json, value_digest, write_json, write_json_lines
 from mrc_ds.system.text import read_text
@@ -92,7 +92,7 @@ def set_digest(examples: Sequence[Example]) -> str:
     return value_digest(sorted((example.question, example.context) for example in examples))
 
 
-class Saved(NamedTuple):
+class StoredResults(NamedTuple):
     """A result folder, opened to be decoded again."""
 
     examples: list[Example]
@@ -102,7 +102,7 @@ class Saved(NamedTuple):
     metrics: dict[str, Any]
 
     @classmethod
-    def open(cls, path: Path) -> "Saved":
+    def open(cls, path: Path) -> "StoredResults":
         folder = ResultFolder(path)
         if not folder.metrics.exists():
             raise UserError(f"{path} holds no scored predictions. Name a finished run that had validation data.")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 1800
-# `steps` gives up after the timeout. `chores` waits while one rank tokenizes, downloads or translates.
+# The `short` group gives up after the timeout. The `long` one waits while a rank tokenizes, downloads or translates.
 _groups: dict[str, Any] = {}
 
 
@@ -63,8 +63,8 @@ def join(timeout: int = DEFAULT_TIMEOUT) -> None:
         atexit.register(_leave)
         # DeepSpeed makes groups of its own, and gives them no timeout.
         dist.distributed_c10d.default_pg_timeout = dist.distributed_c10d.default_pg_nccl_timeout = wait
-    _groups["steps"] = dist.new_group(backend="gloo", timeout=wait)
-    _groups["chores"] = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    _groups["short"] = dist.new_group(backend="gloo", timeout=wait)
+    _groups["long"] = dist.new_group(backend="gloo", timeout=timedelta(days=7))
 
 
 def _leave() -> None:
@@ -94,14 +94,14 @@ def _store(wait: timedelta) -> Any:
     return dist.TCPStore(address, port, size(), is_main(), wait, master_listen_fd=listener)
 
 
-def gather(value: T, *, patient: bool = False) -> list[T]:
+def gather(value: T, *, may_take_long: bool = False) -> list[T]:
     """Every rank's value, on every rank."""
     if size() == 1:
         return [value]
     import torch.distributed as dist
 
     values: list[Any] = [None] * size()
-    dist.all_gather_object(values, value, group=_groups["chores" if patient else "steps"])
+    dist.all_gather_object(values, value, group=_groups["long" if may_take_long else "short"])
     return values
 
 
@@ -113,18 +113,18 @@ def largest(*values: int) -> list[int]:
     import torch.distributed as dist
 
     tensor = torch.tensor(values)
-    dist.all_reduce(tensor, dist.ReduceOp.MAX, group=_groups["steps"])
+    dist.all_reduce(tensor, dist.ReduceOp.MAX, group=_groups["short"])
     return tensor.tolist()
 
 
-def on_all(work: Callable[[], T], *, patient: bool = True) -> list[T]:
+def on_all(work: Callable[[], T], *, may_take_long: bool = True) -> list[T]:
     """Runs `work` on every rank and shares the results. If one rank fails with a message, all do."""
     outcome: Any
     try:
         outcome = work()
     except (Failure, OSError) as error:
         outcome = error
-    outcomes = gather(outcome, patient=patient)
+    outcomes = gather(outcome, may_take_long=may_take_long)
     for outcome in outcomes:
         if isinstance(outcome, Exception):
             raise outcome

@@ -141,7 +141,7 @@ class Checkpoints:
                 flush_to_disk(written / name)
             return {name: file_digest(written / name) for name in _my_share(names)}
 
-        digests = {name: digest for share in ranks.on_all(seal, patient=False) for name, digest in share.items()}
+        digests = {name: digest for share in ranks.on_all(seal, may_take_long=False) for name, digest in share.items()}
 
         def publish() -> None:
             Checkpoint(written, state, ranks.size(), digests).write()

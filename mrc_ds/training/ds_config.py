@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.config import Settings
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.text import read_text

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from transformers import get_scheduler
 
-from mrc_ds.config import Settings
 from mrc_ds.data.batches import Batch
 from mrc_ds.modeling.fusing import ALIGNMENT, Fused
 from mrc_ds.modeling.loading import DTYPES
-from mrc_ds.modeling.model import ModelOutput, ReaderModel
+from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.saving import named_weights
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.training import backend
@@ -42,7 +42,7 @@ def sharding(zero: Zero, precision: str) -> Callable[[nn.Module], object]:
     return shard
 
 
-def parameter_groups(model: ReaderModel, settings: Settings) -> list[dict[str, Any]]:
+def parameter_groups(model: Model, settings: Settings) -> list[dict[str, Any]]:
     """As few groups as the settings allow. ZeRO lays each out end to end, so parameters of odd size go last."""
     groups: dict[tuple[float, float], list[tuple[bool, nn.Parameter]]] = {}
     for name, parameter in model.named_parameters():
@@ -63,7 +63,7 @@ def parameter_groups(model: ReaderModel, settings: Settings) -> list[dict[str, A
 
 
 class Engine:
-    def __init__(self, model: ReaderModel, zero: Zero, settings: Settings, *, steps: int, passes: int) -> None:
+    def __init__(self, model: Model, zero: Zero, settings: Settings, *, steps: int, passes: int) -> None:
         self.model, self.zero, self.device = model, zero, ranks.device()
         self.skipped_steps = 0
         self.step_applied = True

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from mrc_ds.config import MetricSettings, Settings
 from mrc_ds.data.windows import Window
 from mrc_ds.modeling.inference import read_logits
 from mrc_ds.runs.folder import RunFolder, append_row
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
+from mrc_ds.settings.groups import MetricSettings, Settings
 from mrc_ds.system import ranks
 from mrc_ds.training.engine import Engine
 from mrc_ds.training.sets import EvaluationSet, Sets

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from mrc_ds.config import Settings
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
 from mrc_ds.data.store import WindowStore
 from mrc_ds.data.windows import Window
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 
 

@@ -5,9 +5,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.config import DataSettings, Settings, map_paths
 from mrc_ds.data.reading import open_dataset
-from mrc_ds.flags import FIELDS
+from mrc_ds.settings.flags import FIELDS
+from mrc_ds.settings.groups import DataSettings, Settings, map_paths
 from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.text import read_text, require_file
 from mrc_ds.training.ds_config import config_path

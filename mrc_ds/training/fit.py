@@ -2,23 +2,21 @@
 
 import logging
 import os
-import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from mrc_ds.config import Settings
 from mrc_ds.runs.folder import RunFolder, Status
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks, signals
-from mrc_ds.system.errors import Failure, Interrupted, UserError, first_line
+from mrc_ds.system.errors import Interrupted, UserError, first_line
 from mrc_ds.system.files import remove
 from mrc_ds.system.logs import show_logs
 from mrc_ds.training.checkpoints import Checkpoints, TrainingState
 from mrc_ds.training.ds_config import load_zero
+from mrc_ds.training.faults import explained
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.planning import resolve, warn_of_waste
 from mrc_ds.training.tracking import ChainPlace
@@ -36,7 +34,7 @@ def fit(settings: Settings, *, chain: ChainPlace | None = None) -> dict[str, Any
     settings = resolve(settings)
     zero = load_zero(settings)
     run = RunFolder(Path(settings.output_dir))
-    with signals.deferred(), _explained():
+    with signals.deferred(), explained():
         ranks.join(settings.ddp_timeout)
         current = ranks.on_main(lambda: fingerprint(settings))
         with ranks.held_by_main(run.lock):
@@ -93,7 +91,7 @@ def _recorded(run: RunFolder, state: TrainingState, total_steps: int) -> Iterato
 
     ranks.on_main(lambda: write("running"))
     try:
-        with _explained():
+        with explained():
             yield
     except BaseException as error:
         stopped = isinstance(error, Interrupted | KeyboardInterrupt)
@@ -104,24 +102,3 @@ def _recorded(run: RunFolder, state: TrainingState, total_steps: int) -> Iterato
             ranks.gather(None)  # a launcher kills the other ranks as soon as one exits
         raise
     ranks.on_main(lambda: write("finished"))
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    """Gives advice for the faults of the machine."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-            raise Failure(
-                f"Out of memory: {first_line(error)}\n"
-                "Lower --per_device_train_batch_size or --per_device_eval_batch_size, or add --gradient_checkpointing: "
-                "the run then resumes and trains the same. In a new run, --deepspeed zero3 or zero3_offload saves more."
-            ) from None
-        lost = isinstance(error, torch.distributed.DistError) or re.search(r"gloo|Timed out waiting", str(error))
-        if lost and ranks.size() > 1:
-            raise Failure(
-                f"Rank {ranks.rank()} lost contact with another rank: {first_line(error)}\n"
-                "Run the same command to resume from the last checkpoint."
-            ) from None
-        raise

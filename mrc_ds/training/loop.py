@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from mrc_ds.config import Settings
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure, Interrupted
 from mrc_ds.system.logs import bars_shown

@@ -4,9 +4,9 @@ import logging
 import os
 from dataclasses import replace
 
-from mrc_ds.config import HEADS, AnswerSettings, HeadSettings, Settings, WindowSettings, map_paths
-from mrc_ds.modeling.heads import import_head
+from mrc_ds.heads.contract import import_head
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import HEADS, AnswerSettings, HeadSettings, Settings, WindowSettings, map_paths
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.training.fingerprint import DATA_FILES

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from mrc_ds.config import DataSettings, Settings, WindowSettings
 from mrc_ds.data.examples import Example, Kind
-from mrc_ds.data.parallel import join_translations
 from mrc_ds.data.reading import BadRecord, Use, open_dataset, read_files, read_rows
 from mrc_ds.data.store import WindowStore, write_windows
+from mrc_ds.data.translations import join_translations
 from mrc_ds.data.windows import Window, Windower
+from mrc_ds.settings.groups import DataSettings, Settings, WindowSettings
 from mrc_ds.system import ranks
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError

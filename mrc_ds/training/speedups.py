@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from mrc_ds.config import Settings
 from mrc_ds.data.batches import Batch
+from mrc_ds.encoders.bert import Layer, PackedEncoder
+from mrc_ds.encoders.padded import PaddedEncoder
 from mrc_ds.modeling.fusing import Fused
-from mrc_ds.modeling.model import ModelOutput, ReaderModel
-from mrc_ds.modeling.packed_encoder import Layer, PackedEncoder
-from mrc_ds.modeling.padded_encoder import PaddedEncoder
+from mrc_ds.modeling.model import Model, ModelOutput
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.training.ds_config import Zero
@@ -20,7 +20,7 @@ from mrc_ds.training.ds_config import Zero
 log = logging.getLogger(__name__)
 
 
-def checkpoint_layers(model: ReaderModel) -> None:
+def checkpoint_layers(model: Model) -> None:
     for module in model.modules():
         if isinstance(module, Fused):
             module.recompute = True
@@ -33,13 +33,13 @@ def checkpoint_layers(model: ReaderModel) -> None:
         model.encoder.model.gradient_checkpointing_enable({"use_reentrant": True})
 
 
-def _why_not_compiled(model: ReaderModel, zero: Zero) -> str | None:
+def _why_not_compiled(model: Model, zero: Zero) -> str | None:
     if zero.stage == 3 or zero.offloads:
         return "ZeRO-3 and offload move the weights"
     return None if isinstance(model.encoder, PackedEncoder) else "the encoder is not packed"
 
 
-def compile_layers(model: ReaderModel, zero: Zero) -> None:
+def compile_layers(model: Model, zero: Zero) -> None:
     if reason := _why_not_compiled(model, zero):
         log.warning("--torch_compile is off, as %s.", reason)
         return
@@ -48,7 +48,7 @@ def compile_layers(model: ReaderModel, zero: Zero) -> None:
             module.compile_rest()
 
 
-def can_replay(model: ReaderModel, zero: Zero, settings: Settings, passes: int) -> bool:
+def can_replay(model: Model, zero: Zero, settings: Settings, passes: int) -> bool:
     obstacles = {
         "there is no GPU": ranks.device().type != "cuda",
         "only the span and esp heads have fixed shapes": settings.head not in ("span", "esp"),
@@ -64,7 +64,7 @@ def can_replay(model: ReaderModel, zero: Zero, settings: Settings, passes: int) 
 class OneShape(nn.Module):
     """The model for batches of one shape, taking only tensors and giving only tensors, as a graph must."""
 
-    def __init__(self, model: ReaderModel, batch: Batch) -> None:
+    def __init__(self, model: Model, batch: Batch) -> None:
         super().__init__()
         self.model = model
         self.leaves, self.structure = tree_flatten(batch)
@@ -72,11 +72,11 @@ class OneShape(nn.Module):
     def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
-        losses: dict[str, Tensor] = ReaderModel.forward(self.model, tree_unflatten(leaves, self.structure)).losses
+        losses: dict[str, Tensor] = Model.forward(self.model, tree_unflatten(leaves, self.structure)).losses
         return losses
 
 
-def replay_graphs(model: ReaderModel) -> None:
+def replay_graphs(model: Model) -> None:
     """Training then replays one pair of CUDA graphs per bucket, captured when the bucket is first met.
 
     The graphs share their memory, which is safe as each pair is replayed whole before the next.
@@ -85,7 +85,7 @@ def replay_graphs(model: ReaderModel) -> None:
 
     def forward(batch: Batch) -> ModelOutput:
         if not model.training:
-            return ReaderModel.forward(model, batch)
+            return Model.forward(model, batch)
         tensors = tuple(leaf for leaf in tree_flatten(batch)[0] if isinstance(leaf, Tensor))
         bucket = batch.windows.rows, batch.segments.rows
         if bucket not in graphs:

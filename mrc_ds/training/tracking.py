@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlparse
 
-from mrc_ds.config import Settings
 from mrc_ds.runs import keys
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import Results
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 
 log = logging.getLogger(__name__)

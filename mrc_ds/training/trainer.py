@@ -7,19 +7,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mrc_ds.config import Settings, WindowSettings
 from mrc_ds.data.batches import Batch, pack
 from mrc_ds.data.buckets import pack_to_bucket
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import write_skipped
 from mrc_ds.data.tokens import TextTokenizer, lower_cases
 from mrc_ds.data.windows import Window, Windower
-from mrc_ds.modeling.loading import DTYPES, Origin, build_model, empty_encoder
-from mrc_ds.modeling.packed_encoder import PackedEncoder, why_not_packed
+from mrc_ds.encoders.bert import PackedEncoder, why_not_packed
+from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.saving import save_model, write_model_card
 from mrc_ds.ops.attention import backend_for
 from mrc_ds.ops.pooling import why_no_kernels
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.settings.groups import Settings, WindowSettings
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.files import remove_leftovers
@@ -45,7 +45,7 @@ class Trainer:
         self.zero, self.run, self.state = zero, run, state
         backend.check_precision(settings.precision or "fp32")
         folder = shared_model_folder(settings.model_name_or_path, settings.model_revision)
-        self.origin = Origin.open(folder, settings.trust_remote_code)
+        self.origin = ModelFolder.open(folder, settings.trust_remote_code)
         spec = spec_for(settings, self.origin.spec)
         empty_encoder(self.origin, spec, packed=settings.packed_encoder)  # refuses windows that are too long, early
         self.tokenizer = self.origin.tokenizer(settings.do_lower_case)

@@ -5,7 +5,7 @@ import pytest
 
 from mrc_ds import Reader
 from mrc_ds.analysis.tuning import search
-from mrc_ds.scoring.results import Saved
+from mrc_ds.scoring.results import StoredResults
 from tests.support.files import SAMPLE, read_json, write_lines
 
 
@@ -15,7 +15,7 @@ def test_the_search_scores_each_choice_as_decoding_would(trained, tmp_path):
         [{"question": f"谁{n}？", "context": "无人在此。", "answer": "人" * (n % 2)} for n in range(6)],
     )
     for run in (trained(), trained(train_file=f"{SAMPLE}/train.zh.json,{none}", validation_file=none)):
-        saved = Saved.open(run)
+        saved = StoredResults.open(run)
         trials = list(search(saved, (3,)))
         assert len(trials) == 2 * 17
         for settings, score in trials:

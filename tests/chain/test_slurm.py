@@ -1,11 +1,10 @@
 """The real scripts under a real Slurm with two nodes."""
 
-import os
 import re
 
 import pytest
 
-from tests.support.files import logged, read_json, weights_bytes
+from tests.support.files import lacking, logged, read_json, weights_bytes
 from tests.support.slurm import private_cluster, why_no_slurm
 
 STAGES = ("english", "japanese", "chinese")
@@ -16,8 +15,8 @@ ONE_RUN = "--model_name_or_path=tiny", "--train_file=checkout/mrc_ds/sample/trai
 
 @pytest.fixture(scope="module")
 def cluster(tiny):
-    if (reason := why_no_slurm()) and not (os.environ.get("CI") and os.geteuid() == 0):
-        pytest.skip(reason)
+    if reason := why_no_slurm():
+        lacking(reason)
     with private_cluster({"tiny": tiny}) as running:
         yield running
 

@@ -5,7 +5,6 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from mrc_ds.config import SEGMENT_MARKS, WindowSettings
 from mrc_ds.data.examples import Example, Kind, Reference
 from mrc_ds.data.locating import visible_span
 from mrc_ds.data.reading import Use, read_files
@@ -13,6 +12,7 @@ from mrc_ds.data.segments import merge_shortest, segment_cuts
 from mrc_ds.data.store import WindowStore, write_windows
 from mrc_ds.data.tokens import tokenizer_of
 from mrc_ds.data.windows import Windower
+from mrc_ds.settings.groups import SEGMENT_MARKS, WindowSettings
 from tests.support.files import shared
 from tests.support.models import random_window
 

@@ -4,7 +4,7 @@ import torch
 from transformers import AutoModel
 
 from mrc_ds.data.batches import pack
-from mrc_ds.modeling.packed_encoder import PackedEncoder
+from mrc_ds.encoders.bert import PackedEncoder
 from mrc_ds.modeling.saving import named_weights
 from mrc_ds.system.hub import model_folder
 from tests.support.models import model_from, random_window

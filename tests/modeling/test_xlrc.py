@@ -7,11 +7,11 @@ from safetensors.torch import load_file
 from torch.utils._pytree import tree_leaves
 
 from mrc_ds import Reader, Settings, fit
-from mrc_ds.config import WindowSettings
 from mrc_ds.data.batches import pack
 from mrc_ds.data.examples import Example, Reference, Translation
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Windower
+from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.hub import model_folder
 from tests.support.files import SAMPLE, XLRC, quick_settings, read_json, read_lines, weights_bytes
 from tests.support.models import gradients, model_from, random_window, randomised

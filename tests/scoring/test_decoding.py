@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mrc_ds.config import AnswerSettings
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.decoding import Answer, decode
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.results import judge
+from mrc_ds.settings.groups import AnswerSettings
 
 CONTEXT = "".join(map(chr, range(0x4E00, 0x4E00 + 60)))  # a token to a character
 

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from mrc_ds.config import MetricSettings
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.settings.groups import MetricSettings
 from tests.support.files import SAMPLE, shared, write_lines
 
 

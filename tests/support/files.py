@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,13 @@ def shared(relative):
     """The public data is kept beside the checkout, not in it."""
     path = ROOT.parent / "shared" / relative
     if not path.exists():
-        pytest.skip(f"../shared/{relative} is absent")
+        lacking(f"../shared/{relative} is absent")
     return path
+
+
+def lacking(reason):
+    """A test that lacks what it needs skips, except in CI, where a skip would hide that it never runs."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def quick_settings(model, output, **changes):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from mrc_ds.config import AnswerSettings, HeadSettings, WindowSettings
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Source, Window
-from mrc_ds.modeling.loading import Origin, build_model
+from mrc_ds.modeling.loading import ModelFolder, build_model
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
 
 WORDPIECE, BPE, SENTENCEPIECE = (
     "google-bert/bert-base-chinese",
@@ -62,7 +62,7 @@ class Encoders:
 
 def model_from(folder, head="span", *, languages=(), yes_no=False, fused=False, packed=True, **settings):
     spec = ModelSpec(HeadSettings(head=head, **settings), WindowSettings(), AnswerSettings(), languages, yes_no=yes_no)
-    return build_model(Origin.open(folder), spec, fused=fused, packed=packed, dropout=0.0)[0]
+    return build_model(ModelFolder.open(folder), spec, fused=fused, packed=packed, dropout=0.0)[0]
 
 
 def random_window(rng, length, languages=()):

@@ -9,8 +9,8 @@ import sacrebleu
 import torch
 
 from mrc_ds import Reader, UserError
-from mrc_ds.data.parallel import join_translations
 from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.translations import join_translations
 from mrc_ds.translation.translator import Translator
 from tests.support.files import SAMPLE, XLRC, read_json, read_lines, shared, write_lines
 from tests.support.launching import assert_finished, job, run_jobs

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from mrc_ds.commands.registry import command, show, take
-from mrc_ds.config import MetricSettings, OnBadRecord
+from mrc_ds.cli.registry import command, show, take
+from mrc_ds.settings.groups import MetricSettings, OnBadRecord
 
 
 @command(MetricSettings)

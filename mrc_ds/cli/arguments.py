@@ -1,15 +1,12 @@
-"""The command line as text. Names are checked first, and each value is converted by its declared type.
-
-fire alone would run a command before complaining of a misspelt flag, and would read `2018` as a number.
-"""
+"""The command line as text. Names are checked first, and each value is converted by its declared type."""
 
 import inspect
 from collections.abc import Callable, Container
 from dataclasses import fields
 from typing import Any
 
-from mrc_ds.config import Group
-from mrc_ds.flags import FIELDS, SWITCHES, check_name
+from mrc_ds.settings.flags import FIELDS, SWITCHES, check_name
+from mrc_ds.settings.groups import Group
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.values import convert, options_of
 

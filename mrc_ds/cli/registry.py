@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from mrc_ds.config import Group
+from mrc_ds.settings.groups import Group
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 

@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 
 from mrc_ds.data.batches import Batch
-from mrc_ds.modeling.esp import SentenceReader
-from mrc_ds.modeling.heads import HeadConfig, HeadOutput, boundary_loss
-from mrc_ds.modeling.xlrc import MultilingualReader
+from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
+from mrc_ds.heads.esp import SentenceReader
+from mrc_ds.heads.xlrc import MultilingualReader
 
 
 class SpanHead(nn.Module):

@@ -5,7 +5,7 @@ from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from mrc_ds.config import Group, Settings
+from mrc_ds.settings.groups import Group, Settings
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.values import convert, options_of, read_yaml
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from mrc_ds.commands.registry import command, refuse_to_replace, show, take
-from mrc_ds.config import AnswerSettings, OnBadRecord, WindowSettings
+from mrc_ds.cli.registry import command, refuse_to_replace, show, take
+from mrc_ds.settings.groups import AnswerSettings, OnBadRecord, WindowSettings
 from mrc_ds.system.errors import UserError
 
 

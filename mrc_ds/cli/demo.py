@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.tables import score_cells, table
-from mrc_ds.scoring.results import Saved
+from mrc_ds.scoring.results import StoredResults
 from mrc_ds.system.cache import sample_folder
 from mrc_ds.system.errors import Failure
 
@@ -34,7 +34,7 @@ def run_demo(output_dir: Path, flags: Mapping[str, str]) -> str:
 
     run, lines, scores = RunFolder(output_dir), ["Answers on passages that the model has not trained on:"], []
     for language in LANGUAGES:
-        results = Saved.open(run.path if language == LANGUAGES[0] else run.further(language).path).judged()
+        results = StoredResults.open(run.path if language == LANGUAGES[0] else run.further(language).path).judged()
         scores.append([language, len(results.examples), *score_cells(results.metrics)])
         lines.append(f"\n{results.examples[0].context}")
         for example in results.examples[:4]:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mrc_ds.data.batches import Batch, Ragged
-from mrc_ds.modeling.heads import HeadConfig
+from mrc_ds.heads.contract import HeadConfig
 from mrc_ds.ops.attention import attention
 from mrc_ds.ops.dropout import dropout
 from mrc_ds.ops.pooling import segment_mean

@@ -10,9 +10,10 @@ import sys
 import fire
 
 from mrc_ds import __version__
-from mrc_ds.arguments import bind
-from mrc_ds.commands.registry import COMMANDS, SETTINGS_OF
-from mrc_ds.flags import help_text
+from mrc_ds.cli import commands  # noqa: F401 (importing them lists them)
+from mrc_ds.cli.arguments import bind
+from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
+from mrc_ds.settings.flags import help_text
 from mrc_ds.system import ranks
 from mrc_ds.system.cache import place_caches
 from mrc_ds.system.errors import Failure, Interrupted, UserError, suggest
@@ -77,12 +78,11 @@ def _dispatch(words: list[str]) -> None:
         print(_help(name))
     else:
         values, flags = bind(COMMANDS[name], rest, SETTINGS_OF.get(name, ()))
-        # fire reads Python literals, so written as such, every value arrives unchanged.
-        literals = [*map(repr, values), *(f"--{flag}={value!r}" for flag, value in flags.items())]
-        fire.Fire(COMMANDS, [name, *literals], "mrc-ds")
+        COMMANDS[name](*values, **flags)
 
 
 def _help(name: str) -> str:
+    """fire lays out the docstring. It parses nothing."""
     trace = fire.trace.FireTrace(COMMANDS, name=f"mrc-ds {name}")
     text = fire.helptext.HelpText(COMMANDS[name], trace).replace(f"'mrc-ds {name}'", f"mrc-ds {name}")
     text = re.sub(r"(?m)^ +(Type: .*|Default: None|Additional flags are accepted\.|Flags are accepted\.)\n?", "", text)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from mrc_ds.commands.registry import command, show
-from mrc_ds.config import GROUPS
-from mrc_ds.flags import checked_layer
+from mrc_ds.cli.registry import command, show
+from mrc_ds.settings.flags import checked_layer
+from mrc_ds.settings.groups import GROUPS
 from mrc_ds.system.errors import Failure
 
 
@@ -15,7 +15,7 @@ def demo(*, output_dir: str = "runs/demo", **flags: str) -> None:
     Args:
         output_dir: The run's folder.
     """
-    from mrc_ds.demo import run_demo
+    from mrc_ds.cli.demo import run_demo
 
     checked_layer(flags)
     show(run_demo(Path(output_dir), flags))
@@ -36,7 +36,7 @@ def init(folder: str) -> None:
 @command()
 def doctor() -> None:
     """Show what this machine will use, with each kernel checked against its twin."""
-    from mrc_ds.doctor import examine
+    from mrc_ds.cli.doctor import examine
     from mrc_ds.runs.tables import table
 
     rows, healthy = examine()

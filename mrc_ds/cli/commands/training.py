@@ -3,9 +3,9 @@
 from contextlib import nullcontext
 from pathlib import Path
 
-from mrc_ds.commands.registry import command, show
-from mrc_ds.config import GROUPS
-from mrc_ds.flags import settings_from
+from mrc_ds.cli.registry import command, show
+from mrc_ds.settings.flags import settings_from
+from mrc_ds.settings.groups import GROUPS
 from mrc_ds.system import ranks, signals
 
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.config import MetricSettings, require_languages
+from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
-from mrc_ds.data.parallel import join_translations
 from mrc_ds.data.reading import BadRecord, Use, read_files, write_skipped
-from mrc_ds.reader import Reader
+from mrc_ds.data.translations import join_translations
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
+from mrc_ds.settings.groups import MetricSettings, require_languages
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import UserError
 

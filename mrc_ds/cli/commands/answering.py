@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from mrc_ds.commands.registry import command, show, take
-from mrc_ds.config import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
-from mrc_ds.flags import checked_layer
+from mrc_ds.cli.registry import command, show, take
+from mrc_ds.settings.flags import checked_layer
+from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
 from mrc_ds.system.values import json_object
 
 
@@ -47,8 +47,8 @@ def predict(
     """
     metric = take(flags, MetricSettings)
     settings = checked_layer(flags)
-    from mrc_ds import predicting
-    from mrc_ds.reader import Reader
+    from mrc_ds.answering import predicting
+    from mrc_ds.answering.reader import Reader
 
     options = {"on_bad_record": on_bad_record, "encoding": encoding}
     examples, skipped = predicting.read_questions(data, translations or {}, max_eval_samples, **options)
@@ -93,7 +93,7 @@ def ask(
         trust_remote_code: Let the model's own Python code run.
     """
     given = json_object(translations or "{}", "--translations")
-    from mrc_ds.reader import Reader
+    from mrc_ds.answering.reader import Reader
 
     reader = Reader.from_pretrained(model, trust_remote_code=trust_remote_code, **checked_layer(flags))
     translating = {"translations": given, "translation_model": translation_model, "translate_from": translate_from}

@@ -1,0 +1,275 @@
+"""Every setting with its type, default and help line: the one source of flags, YAML keys and docs."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.values import UNNAMED, convert, expand
+
+HEADS = ("span", "esp", "xlrc", "esp+xlrc")
+SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
+Scoring = Literal["raw", "ilf", "linear"]
+Metric = Literal["auto", "squad", "cmrc", "cjrc", "mlqa"]
+Precision = Literal["fp16", "bf16", "fp32"]
+OnBadRecord = Literal["error", "skip"]
+
+G = TypeVar("G", bound="Group")
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+
+
+def setting(default: Any, help: str, **traits: Any) -> Any:
+    """Traits: the bounds above; `path`, which expands variables; `free`, which may change when a run resumes."""
+    metadata = {"help": help, **traits}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def map_paths(value: Any, change: Callable[[str], Any]) -> Any:
+    """Applies `change` to each path of a setting that holds none, one, a list or a mapping of them."""
+    if isinstance(value, dict):
+        return {name: change(path) for name, path in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(change, value))
+    return value and change(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Converts and checks its fields, so text from a command line and values from Python are both welcome."""
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = convert(getattr(self, item.name), item.type, f"--{item.name}")
+            if item.metadata.get("path"):
+                value = map_paths(value, expand)
+            for bound, holds in _BOUNDS.items():
+                if value is not None and bound in item.metadata and not holds(value, item.metadata[bound]):
+                    wanted = f"{bound.replace('_', ' ')} {item.metadata[bound]}"
+                    raise UserError(f"--{item.name} must be {wanted}, not {value}.")
+            object.__setattr__(self, item.name, value)
+
+    def part(self, group: type[G]) -> G:
+        return group(**{item.name: getattr(self, item.name) for item in fields(group)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(Group):
+    """Encoder"""
+
+    model_name_or_path: str = setting(
+        "", "A Hub name, a local encoder, or an earlier run's model/, whose heads carry over.", path=True
+    )
+    model_revision: str | None = setting(None, "The branch, tag or commit of a Hub model.")
+    trust_remote_code: bool = setting(False, "Let the model's own Python code run.", free=True)
+    dropout: float | None = setting(None, "Dropout everywhere. Default: the encoder's.", at_least=0, below=1)
+    do_lower_case: bool | None = setting(
+        None, "Lower-case the text. Default: only when the vocabulary has no capital letters."
+    )
+    packed_encoder: bool = setting(
+        True, "Run BERT, RoBERTa, XLM-R and ELECTRA without padding. False runs the transformers model."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadSettings(Group):
+    """Head"""
+
+    head: str = setting("esp", "span, esp, xlrc, esp+xlrc, or package.module:Class for your own.")
+    esp_alpha: float = setting(0.5, "ESP: the encoder's share in the fused tokens.", at_least=0, at_most=1)
+    esp_beta: float = setting(0.8, "ESP: the span's share in the loss.", at_least=0, at_most=1)
+    esp_ssl: bool = setting(True, "ESP: use the sentence self-attention layer.")
+    esp_fcl: bool = setting(True, "ESP: use the fusion cross-attention layer.")
+    esp_spe: bool = setting(True, "ESP: use the sentence position embedding.")
+    xlrc_scale: Literal["none", "sqrt"] = setting(
+        "none", "XLRC: sqrt divides the attention across languages by the root of the width."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.head not in HEADS and ":" not in self.head:
+            raise UserError(f"--head must be one of {', '.join(HEADS)} or package.module:Class, not {self.head!r}.")
+
+    @property
+    def has_esp(self) -> bool:
+        return self.head in ("esp", "esp+xlrc")
+
+    @property
+    def has_xlrc(self) -> bool:
+        return self.head in ("xlrc", "esp+xlrc")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(Group):
+    """Data"""
+
+    train_file: tuple[str, ...] = setting((), "One training file, or several as a.json,b.csv.", path=True)
+    validation_file: dict[str, str] = setting(
+        {}, "One file, or several as name=path,name=path. The first is the main one.", path=True
+    )
+    test_file: str | None = setting(None, "A file to predict after training. It needs no answers.", path=True)
+    dataset_name: str | None = setting(None, "A data set for the datasets library, in place of --train_file.")
+    dataset_config_name: str | None = setting(None, "The configuration of --dataset_name.")
+    train_translations: dict[str, str] = setting({}, "XLRC: translations, as en=a.json,ja=b.json.", path=True)
+    validation_translations: dict[str, str] = setting({}, "XLRC: the same for the validation files.", path=True)
+    test_translations: dict[str, str] = setting({}, "XLRC: the same for the test file.", path=True)
+    validation_fraction: float = setting(
+        0.0, "Hold out about this share of the training questions, by whole articles.", at_least=0, below=1
+    )
+    train_fraction: float = setting(1.0, "Train on this share of the questions, from the start.", above=0, at_most=1)
+    max_train_samples: int | None = setting(None, "Train on the first so many questions.", at_least=1)
+    max_eval_samples: int | None = setting(None, "Validate on the first so many questions of each set.", at_least=1)
+    on_bad_record: OnBadRecord = setting("error", "What to do with a record that cannot be mended.")
+    encoding: str | None = setting(None, "The text encoding of the data files. Default: detected.")
+    cache_dir: str | None = setting(
+        None, "Where windows are cached. Every node must see it. Default: under $MRC_CACHE.", path=True, free=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("train_translations", "validation_translations", "test_translations"):
+            require_languages(getattr(self, name), f"--{name}")
+
+
+def require_languages(translations: dict[str, str], flag: str) -> None:
+    if UNNAMED in translations:
+        raise UserError(f"{flag} needs the language of each file, as in en={translations[UNNAMED]}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowSettings(Group):
+    """Windows"""
+
+    max_seq_length: int = setting(512, "Tokens in a window, question and separators included.", at_least=16)
+    max_question_length: int = setting(64, "A question is cut to this, and to half the window.", at_least=1)
+    max_source_length: int | None = setting(
+        None, "XLRC: tokens in a translation's window. Default: --max_seq_length.", at_least=16
+    )
+    doc_stride: int = setting(128, "Tokens that neighbouring windows share; at most half of a window.", at_least=0)
+    doc_step: int | None = setting(None, "Tokens from one window to the next, in place of --doc_stride.", at_least=1)
+    segment_marks: str = setting(SEGMENT_MARKS, "ESP: the characters after which a segment ends.")
+    max_segments: int = setting(128, "ESP: past this many in a window, the shortest neighbours merge.", at_least=3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(Group):
+    """Training"""
+
+    batch_size: int = setting(24, "Windows per optimizer step, over all ranks. Any number.", at_least=1)
+    per_device_train_batch_size: int | None = setting(
+        None, "The most windows in one pass; accumulation follows. Default: no limit.", at_least=1, free=True
+    )
+    per_device_eval_batch_size: int = setting(32, "Windows in one pass of evaluation.", at_least=1, free=True)
+    answer_windows_only: bool = setting(False, "Train only on windows that hold their answer, if there is one.")
+    source_dropout: float = setting(
+        0.1, "XLRC: the chance of hiding a language from a training question.", at_least=0, at_most=1
+    )
+    learning_rate: float = setting(3e-5, "The peak learning rate.", at_least=0)
+    head_learning_rate: float | None = setting(None, "The same for the head. Default: --learning_rate.", at_least=0)
+    lr_scheduler_type: Literal["linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt"] = setting(
+        "linear", "The schedule, as in transformers."
+    )
+    num_train_epochs: float = setting(2.0, "Passes over the training windows.", above=0)
+    max_steps: int | None = setting(None, "Optimizer steps, in place of --num_train_epochs.", at_least=0)
+    warmup_ratio: float = setting(0.1, "The share of the steps in which the rate rises.", at_least=0, at_most=1)
+    weight_decay: float = setting(0.0, "AdamW's decay, of matrices only.", at_least=0)
+    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 turns that off.", at_least=0)
+    seed: int = setting(42, "Fixes new weights, data order, dropout and the held-out articles.", at_least=0)
+    precision: Precision | None = setting(None, "Also --fp16 and --bf16. Default: fp16 on a GPU, fp32 on a CPU.")
+    deepspeed: str = setting(
+        "zero1", "A DeepSpeed JSON file, or zero0 to zero3, or zero1_offload to zero3_offload.", path=True
+    )
+    gradient_checkpointing: bool = setting(False, "Recompute each layer's activations to save memory.", free=True)
+    torch_compile: bool = setting(False, "Fuse each layer's dropout, residuals and norms.", free=True)
+    cuda_graphs: bool = setting(False, "Replay forward and backward as CUDA graphs.", free=True)
+    ddp_timeout: int = setting(1800, "Seconds to wait for a silent rank before failing.", at_least=1, free=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSettings(Group):
+    """Output"""
+
+    output_dir: str = setting("", "The run's folder. The same command resumes the run in it.", path=True, free=True)
+    save_steps: int | None = setting(None, "Save a checkpoint every so many steps.", at_least=1, free=True)
+    save_minutes: float = setting(30.0, "Save a checkpoint after so many minutes without one.", above=0, free=True)
+    save_total_limit: int = setting(2, "Checkpoints to keep, besides the best one.", at_least=1, free=True)
+    keep_checkpoints: bool = setting(False, "Keep the checkpoints after the run has finished.", free=True)
+    load_best_model_at_end: bool = setting(False, "Keep the model with the best validation F1, not the last.")
+    eval_steps: int | None = setting(
+        None, "Validate every so many steps. Default: each epoch if the best model is kept.", at_least=1, free=True
+    )
+    logging_steps: int = setting(10, "Log every so many steps.", at_least=1, free=True)
+    run_name: str | None = setting(None, "The name in W&B. Default: that of the run's folder.", free=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerSettings(Group):
+    """Answers"""
+
+    scoring: Scoring | None = setting(None, "How length counts against a span. Default: linear with ESP, else raw.")
+    ilf_mu: float = setting(0.1, "The weight of the length penalty in ilf and linear.", at_least=0)
+    n_best_size: int = setting(20, "Starts and ends tried per window, and candidates kept.", at_least=1)
+    max_answer_length: int = setting(64, "The most tokens in an answer.", at_least=1)
+    null_score_diff_threshold: float = setting(0.0, "Abstain when no answer leads the best span by more than this.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricSettings(Group):
+    """Scores"""
+
+    metric: Metric = setting("auto", "The scorer. auto chooses by the data, and logs its choice.")
+    language: str | None = setting(None, "The language of the answers, such as de. Makes auto choose mlqa.")
+
+
+GROUPS = (
+    EncoderSettings,
+    HeadSettings,
+    DataSettings,
+    WindowSettings,
+    TrainingSettings,
+    OutputSettings,
+    AnswerSettings,
+    MetricSettings,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(
+    MetricSettings,
+    AnswerSettings,
+    OutputSettings,
+    TrainingSettings,
+    WindowSettings,
+    DataSettings,
+    HeadSettings,
+    EncoderSettings,
+):
+    """All that a training run depends on. `docs/settings.md` lists the fields."""
+
+    def check_complete(self) -> None:
+        """Refuses settings that are each valid but do not make a run together."""
+        validates = self.validation_file or self.validation_fraction or self.dataset_name
+        faults = {
+            "--model_name_or_path is required.": not self.model_name_or_path,
+            "--output_dir is required.": not self.output_dir,
+            "Pass --train_file or --dataset_name.": not self.train_file and not self.dataset_name,
+            "Pass --train_file or --dataset_name, not both.": self.train_file and self.dataset_name,
+            "Pass --validation_file or --validation_fraction, not both.": (
+                self.validation_file and self.validation_fraction
+            ),
+            "--eval_steps and --load_best_model_at_end need --validation_file or --validation_fraction.": (
+                (self.eval_steps or self.load_best_model_at_end) and not validates
+            ),
+            "--validation_translations needs --validation_file. Held-out articles use --train_translations.": (
+                self.validation_translations and not (self.validation_file or self.dataset_name)
+            ),
+            "--test_translations needs --test_file.": self.test_translations and not self.test_file,
+            "--validation_file: the name test belongs to --test_file. Choose another.": (
+                self.test_file and "test" in self.validation_file
+            ),
+        }
+        for message, found in faults.items():
+            if found:
+                raise UserError(message)
