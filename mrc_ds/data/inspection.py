@@ -1,7 +1,7 @@
 """What a data set holds, what is wrong with it, and how it fits a model's windows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,8 +23,9 @@ def inspect_files(
     model: str | None,
     trust_remote_code: bool,
     max_answer_length: int,
+    columns: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    reading = read_files(paths, Use.PREDICT, on_bad_record="skip", encoding=encoding)
+    reading = read_files(paths, Use.PREDICT, on_bad_record="skip", encoding=encoding, columns=columns)
     found = describe_data(reading, windows.segment_marks)
     if model:
         tokenizer = tokenizer_of(model_folder(model), trust_remote_code)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -63,7 +63,12 @@ def write_skipped(path: Path, records: list[dict[str, Any]]) -> None:
 
 
 def read_files(
-    paths: Sequence[str | Path], use: Use, *, on_bad_record: str = "error", encoding: str | None = None
+    paths: Sequence[str | Path],
+    use: Use,
+    *,
+    on_bad_record: str = "error",
+    encoding: str | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Reading:
     """Several files are one set. An id that an earlier file has taken gets its file's name in front."""
     whole = Reading()
@@ -83,6 +88,15 @@ def read_files(
     return whole
 
 
+def require_some_answer(examples: Sequence[Example], name: str) -> None:
+    """Refuses a training set from which a reader could only learn to say nothing."""
+    if not any(example.label for example in examples):
+        raise UserError(
+            f"None of the {len(examples)} questions in {name} has an answer, so there is nothing to learn from. "
+            "See how it is read with `mrc-ds inspect`, and name the column of answers with --columns answer=NAME."
+        )
+
+
 def open_dataset(name: str, config: str | None) -> Any:
     """The splits of a `datasets` data set."""
     import datasets
@@ -97,7 +111,9 @@ def open_dataset(name: str, config: str | None) -> Any:
     return splits
 
 
-def read_rows(rows: Iterable[Any], name: str, use: Use, on_bad_record: str) -> Reading:
+def read_rows(
+    rows: Iterable[Any], name: str, use: Use, on_bad_record: str, columns: Mapping[str, str] | None = None
+) -> Reading:
     records = (record for number, row in enumerate(rows, 1) for record in records_of(row, f"row {number}"))
     return _read(records, name, use, on_bad_record)
 

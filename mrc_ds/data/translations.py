@@ -17,11 +17,13 @@ def join_translations(
     *,
     on_bad_record: str = "error",
     encoding: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    with_labels: bool = False,
 ) -> list[BadRecord]:
     """Adds each file's language to the examples of all the sets, in place. Returns the records that it skipped."""
     total, skipped = sum(map(len, sets)), []
     for language, path in sorted(files.items()):
-        reading = read_files([path], Use.TRANSLATE, on_bad_record=on_bad_record, encoding=encoding)
+        reading = read_files([path], Use.TRANSLATE, on_bad_record=on_bad_record, encoding=encoding, columns=columns)
         texts = {source.id: Translation(source.question, source.context) for source in reading.examples}
         skipped += reading.bad
         covered = 0
