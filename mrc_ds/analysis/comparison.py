@@ -1,21 +1,25 @@
 """Did it help? Paired tests of two systems on the same questions. Every difference is B less A."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from mrc_ds.analysis.comparison_text import as_text
+from mrc_ds.analysis.decodings import Predictions, differences, typical
 from mrc_ds.data.examples import Example
-from mrc_ds.runs.tables import table
-from mrc_ds.scoring.metrics import Scorer
-from mrc_ds.scoring.results import read_predictions
+from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 
+__all__ = ["as_text", "compare", "compare_predictions"]
+
 _KEYS = ("exact_match", "f1")
-_SHOWN = 10
+Texts = Sequence[dict[str, str]]  # for each seed, its answers by question id
 
 
 def compare(
@@ -31,16 +35,69 @@ def compare(
     if resamples < 100 or seed < 0 or not files_a or not files_b:
         raise UserError("Name a prediction file for each side, with --resamples at least 100 and --seed at least 0.")
     scorer = Scorer.for_data(examples, settings)
-    sides = [[read_predictions(Path(path), examples) for path in files] for files in (files_a, files_b)]
-    a, b = (100 * np.array([scorer.scores(examples, run) for run in side]) for side in sides)  # [seeds, questions, 2]
+    a, b = ([Predictions.read(Path(path), examples) for path in files] for files in (files_a, files_b))
+    return compare_predictions(examples, a, b, scorer, resamples=resamples, seed=seed)
+
+
+def compare_predictions(
+    examples: Sequence[Example],
+    a: Sequence[Predictions],
+    b: Sequence[Predictions],
+    scorer: Scorer,
+    *,
+    resamples: int = 10000,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """The figures for the predictions as they are, and under `decoding` those with both sides decoded alike."""
+
+    @cache
+    def score(question: int, text: str | None) -> Score:
+        return scorer.score(examples[question], text)
+
+    def figures(*sides: Texts) -> dict[str, Any]:
+        scores = [[[score(n, run.get(e.id)) for n, e in enumerate(examples)] for run in side] for side in sides]
+        return _figures(examples, sides, [100 * np.array(side) for side in scores], resamples, seed)
+
+    return {
+        "metric": scorer.metric,
+        "total": len(examples),
+        **figures([run.texts for run in a], [run.texts for run in b]),
+        "decoding": _decoding(a, b, figures),
+    }
+
+
+def _decoding(
+    a: Sequence[Predictions], b: Sequence[Predictions], figures: Callable[[Texts, Texts], dict[str, Any]]
+) -> dict[str, Any]:
+    """A decoding can favour either side, so both are decoded as A was, and then as B was."""
+    different, unknown = differences(a, b), [str(run.path) for run in (*a, *b) if run.decoding is None]
+    alike: list[dict[str, Any]] = []
+    obstacles = []
+    for side, runs in (("a", a), ("b", b)) if different and not unknown else ():
+        pattern = typical(runs)
+        assert pattern.decoding is not None
+        answers = asdict(pattern.decoding)
+        if any(done["answers"] == answers for done in alike):
+            continue
+        try:
+            texts_a, texts_b = ([run.decoded_with(pattern.decoding) for run in seeds] for seeds in (a, b))
+        except UserError as error:  # the logits are gone or damaged, which leaves the stored predictions valid
+            obstacles.append({"as": side, "cause": str(error)})
+        else:
+            alike.append({"as": side, "answers": answers, **figures(texts_a, texts_b)})
+    return {"differences": different, "unknown": unknown, "alike": alike, "obstacles": obstacles}
+
+
+def _figures(
+    examples: Sequence[Example], sides: Sequence[Texts], scores: Sequence[np.ndarray], resamples: int, seed: int
+) -> dict[str, Any]:
+    a, b = scores  # [seeds, questions, 2]
     gains = (b.mean(axis=0) - a.mean(axis=0)).round(9)
     fixed, broken = (
         [e.id for e, gain in zip(examples, gains[:, 0], strict=True) if gain * sign > 0] for sign in (1, -1)
     )
     changed = len(fixed) + len(broken)
-    found = {
-        "metric": scorer.metric,
-        "total": len(examples),
+    found: dict[str, Any] = {
         "a": _side(a, sides[0], examples),
         "b": _side(b, sides[1], examples),
         "difference": dict(zip(_KEYS, (b.mean(axis=(0, 1)) - a.mean(axis=(0, 1))).tolist(), strict=True)),
@@ -56,7 +113,7 @@ def compare(
     return found
 
 
-def _side(scores: np.ndarray, runs: Sequence[dict[str, str]], examples: Sequence[Example]) -> dict[str, Any]:
+def _side(scores: np.ndarray, runs: Texts, examples: Sequence[Example]) -> dict[str, Any]:
     by_seed = scores.mean(axis=1)
     side: dict[str, Any] = {**dict(zip(_KEYS, by_seed.mean(axis=0).tolist(), strict=True)), "seeds": len(runs)}
     side["missing"] = max(sum(example.id not in run for example in examples) for run in runs)
@@ -90,28 +147,3 @@ def _bootstrap(
         )
         intervals[key] = [float(bound) for bound in result.confidence_interval]
     return intervals
-
-
-def as_text(found: dict[str, Any], examples: Sequence[Example]) -> str:
-    def cell(side: dict[str, Any], key: str) -> str:
-        return f"{side[key]:.2f}" + (f" ± {side['deviation'][key]:.2f}" if "deviation" in side else "")
-
-    rows = []
-    for key, label in zip(_KEYS, ("EM", "F1"), strict=True):
-        interval = "{:+.2f} to {:+.2f}".format(*found["interval_95"][key]) if found["interval_95"] else "-"
-        rows.append([label, cell(found["a"], key), cell(found["b"], key), f"{found['difference'][key]:+.2f}", interval])
-    lines = [
-        table([f"{found['total']} questions", "A", "B", "B - A", "95 % interval"], rows),
-        f"\nMcNemar's exact test on EM: p = {found['mcnemar_p']:.3g}.",
-    ]
-    if "seeds_welch_p" in found:
-        values = ("undefined" if p is None else f"{p:.3g}" for p in found["seeds_welch_p"].values())
-        lines.append("Welch's test over the seeds: p = {} for EM, {} for F1.".format(*values))
-    else:
-        lines.append("This covers the choice of questions, not of seeds. For that, compare several runs a side.")
-    lines += [f"{side.upper()} lacks {n} predictions, which score 0." for side in "ab" if (n := found[side]["missing"])]
-    questions = {example.id: " ".join(example.question.split()) for example in examples}
-    for fate in ("fixed", "broken"):
-        more = f", of which the first {_SHOWN} (--json lists all)" if len(found[fate]) > _SHOWN else ""
-        lines += [f"\n{len(found[fate])} {fate}{more}:", *(f"  {id}  {questions[id]}" for id in found[fate][:_SHOWN])]
-    return "\n".join(lines)

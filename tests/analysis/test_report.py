@@ -1,100 +1,251 @@
 """The report, in a real headless browser."""
 
-import os
-import shutil
+import json
+from dataclasses import replace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.support.files import XLRC, read_json, read_lines, write_lines
+from mrc_ds.analysis.report import write_report
+from mrc_ds.data.examples import Example, Reference
+from tests.support.browser import PHONE, browser, watched_page  # noqa: F401 (a fixture)
+from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, read_json, read_lines, write_lines
+from tests.support.results import write_results
 
 HOSTILE = "</script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>，"
 HOSTILE += '<a href="#">河西路</a> &amp; {{ 7*7 }}。'
+# A tiny random encoder gets answers right only by learning them, so these runs train on their validation set.
+LEARNING = {"train_file": str(SAMPLE / "dev.zh.json"), "max_steps": 24, "eval_steps": 8, "learning_rate": 1e-2}
+
+
+@pytest.fixture
+def opened(browser):  # noqa: F811
+    """Opens a page with its charts drawn, and afterwards checks that it made no error and no request."""
+    pages = []
+
+    def open_page(path, **options):
+        page, faults = watched_page(browser, offline=True, **options)
+        pages.append((page, faults))
+        page.goto(path.as_uri())
+        page.wait_for_function("() => [...document.querySelectorAll('.chart')].every(c => c.querySelector('.xtitle'))")
+        return page
+
+    yield open_page
+    for page, faults in pages:
+        page.close()
+        assert not faults
 
 
 @pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("MRC_BROWSER") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not program and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on the PATH, or MRC_BROWSER")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+def learnt(trained, tmp_path_factory):
+    """Two trained runs that get some answers right, and their report."""
+    runs = [trained(head="span", **LEARNING), trained(**XLRC | LEARNING | {"train_translations": DEV_TRANSLATIONS})]
+    first, second = (read_json(run / "metrics.json")["exact_match"] for run in runs)
+    assert 0 < first < 100
+    assert second > 0
+    path = tmp_path_factory.mktemp("report") / "r.html"
+    write_report(runs, path, None, None, False)
+    return runs, path
 
 
-def opened(browser, path):
-    page, faults = browser.new_page(offline=True), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+def ids(page):
+    return page.locator("#found code").all_text_contents()
+
+
+def marked(card, selector):
+    return "".join(card.locator(f".passage {selector}").all_text_contents())
+
+
+def test_the_report_of_two_trained_runs(opened, learnt, cli, tmp_path):
+    (a, b), path = learnt
+    page = opened(path)
+
+    found = json.loads(cli("compare", SAMPLE / "dev.zh.json", a, b, "--json"))
+    lead = page.locator("p").first.inner_text()
+    assert f"{b.name} scores {abs(found['difference']['f1']):.2f} F1" in lead
+    assert "{:+.2f} to {:+.2f}".format(*found["interval_95"]["f1"]) in lead
+    assert f"p = {found['mcnemar_p']:.3g}" in lead
+    assert f"scoring is raw in {a.name} and linear in {b.name}" in page.inner_text(".caution")
+    assert page.locator(".caution td b").all_text_contents() == [
+        f"{figures['difference'][key]:+.2f}"
+        for figures in (found, *found["decoding"]["alike"])
+        for key in ("f1", "exact_match")
+    ]
+    assert f"{read_json(b / 'metrics.json')['f1']:.2f}" in page.inner_text("#scores")
+
+    questions = {row["id"]: row for row in read_lines(a / "questions.jsonl")}
+    predictions = [read_json(run / "predictions.json") for run in (a, b)]
+    assert ids(page) == list(questions)
+    for card, (id, row) in zip(page.locator("#found .question").all(), questions.items(), strict=True):
+        assert card.locator(".passage").text_content() == row["context"]
+        assert marked(card, ".gold") == row["answers"]["text"][0]
+        answers = [run[id] for run in predictions]
+        assert card.locator(".answer .text").all_text_contents() == answers
+        assert [marked(card, f"[data-run='{run}']") for run in (0, 1)] == answers
+
+    charts = page.evaluate(
+        """Object.fromEntries([...document.querySelectorAll('#breakdown .chart, #training .chart')].map(chart => [
+            chart.previousElementSibling.textContent,
+            chart._fullData.map(t => ({name: t.name, colour: (t.line ?? t.marker).color, width: t.line?.width}))]))"""
     )
-    page.goto(path.as_uri())
-    page.wait_for_function(
-        "() => [...document.querySelectorAll('.chart')].every(chart => chart.querySelector('.gtitle'))"
+    for title in ("Loss", "Validation F1", "F1 by answer length", "EM by segments in the answer", "Error types"):
+        assert [trace["name"] for trace in charts[title]] == [a.name, b.name]
+    assert [trace["name"].split(": ")[1] for trace in charts["F1 by μ"]] == ["linear", "ilf"] * 2
+    assert {trace["name"].split(":")[0] for trace in charts["Terms of the loss"]} == {b.name}
+    beneath, above = charts["Learning rate"]
+    assert beneath["width"] > above["width"]
+    del charts["The length penalty at μ = 0.1"]  # it belongs to no run
+    swatches = page.eval_on_selector_all("#scores .run", "all => all.map(run => run.style.getPropertyValue('--run'))")
+    assert len(set(swatches)) == 2
+    assert {(trace["name"].split(":")[0], trace["colour"]) for traces in charts.values() for trace in traces} == {
+        *zip((a.name, b.name), swatches, strict=True)
+    }
+    buttons = page.eval_on_selector_all(".modebar-btn", "all => all.map(button => button.dataset.title)")
+    assert set(buttons) == {"Reset axes", "Download plot as a PNG"}
+
+    looks = page.locator(".look").all()
+    assert len(looks) == 2
+    assert looks[0].locator("code").inner_text() == [*found["fixed"], *found["broken"]][0]
+    for look in looks:
+        assert look.locator("h3").all_text_contents() == [a.name, b.name]
+        titles = " | ".join(look.locator("figcaption").all_text_contents())
+        assert [titles.count(t) for t in ("last layer's attention", "which segment", "(en)", "(ja)")] == [2, 1, 1, 1]
+        id = look.locator("code").inner_text()
+        for kind, answer in (("gold", questions[id]["answers"]["text"][0]), ("predicted", predictions[1][id])):
+            segments = look.locator(f".segments tr:has(.tag.{kind}) bdi").all_text_contents()
+            assert answer in "".join(segments)
+            assert answer not in "".join(segments[1:])
+            assert answer not in "".join(segments[:-1])
+        assert sum(map(float, look.locator(".chance").all_text_contents())) == pytest.approx(2, abs=0.06)
+    sums = page.eval_on_selector_all(".look .chart", "all => all.map(c => c._fullData[0].z[1].reduce((a, b) => a + b))")
+    assert sums == pytest.approx([1] * 8, abs=1e-3)
+    assert "has the question nowhere" in cli("report", a, "--questions=nowhere", "--output", tmp_path / "x", status=2)
+
+
+def assert_fits_a_phone(page):
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.eval_on_selector("#found", "list => list.scrollWidth <= list.clientWidth")
+    assert (
+        page.eval_on_selector_all(".number", "all => Math.max(...all.map(n => n.getBoundingClientRect().right))") < 390
     )
-    assert not faults
-    return page
+    for figure in page.locator("figure:has(.chart)").all():
+        title, toolbar = (figure.locator(part).bounding_box() for part in ("figcaption", ".modebar"))
+        assert title["y"] + title["height"] <= toolbar["y"]
 
 
-def test_the_report_shows_a_run(browser, trained, tmp_path, cli):
-    run = trained(**XLRC)
-    cli("report", run, trained(head="span"), "--output", tmp_path / "r.html", "--questions", "tower-2")
-    page = opened(browser, tmp_path / "r.html")
-    assert f"{read_json(run / 'metrics.json')['f1']:.2f}" in page.inner_text("#scores")
-    titles = " | ".join(page.locator(".gtitle").all_text_contents())
-    for title in ("Loss", "answer length", "segments in the answer", "Error types", "length penalty", "Scores by μ"):
-        assert title in titles
-    assert [
-        titles.count(title) for title in ("last layer's attention", "which segment", "translation (en)", "(ja)")
-    ] == [2, 1, 1, 1]
-    sums = page.evaluate(
-        "[...document.querySelectorAll('.look .chart')].map(c => c._fullData[0])"
-        ".map(t => (t.z ? t.z[1] : t.x).reduce((a, b) => a + b))"
+def test_it_fits_a_phone(opened, learnt):
+    assert_fits_a_phone(opened(learnt[1], **PHONE))
+
+
+def example(id, question, context, answer):
+    return Example(id, question, context, (Reference(answer, context.index(answer)),))
+
+
+def test_search_and_filters(opened, tmp_path, cli):
+    tower, mill = "𠮷田钟楼建于１８７６年，高27米。它在旧城北门。", "The Mill (built 1901), stands by the river. "
+    mill += "It is old. " * 60 + "Swans nest there."
+    cases = [  # the question, and the answers of A and of B
+        (example("q10", "钟楼多高？", tower, "27米"), "27米", "27米"),
+        (example("q1", "钟楼在哪里？", tower, "旧城北门"), "北门", "旧城北门"),
+        (example("q2", "何时建成?", tower, "１８７６年"), "１８７６年", "建于１８７６年"),
+        (example("q3", "Where does it stand?", mill, "by the river"), "Mill", "stands by"),
+        (Example("q4", "Who built it?", mill), "Mill", "Mill"),
+    ]
+    examples = [case[0] for case in cases]
+    long_name = "b_with_a_very_long_name_that_has_no_place_to_break_at_all_lr3e5_seed1"
+    a = write_results(tmp_path / "a", examples, [{case[1]: 1} for case in cases])
+    b = write_results(tmp_path / long_name, examples, [{case[2]: 1} for case in cases])
+    cli("report", a, b, "--output", tmp_path / "r.html")
+    page = opened(tmp_path / "r.html", **PHONE)
+    assert_fits_a_phone(page)
+    assert page.locator(".caution").count() == 0
+
+    def found(words="", change="", result="", run=""):
+        page.fill("#words", words)
+        for control, value in (("#change", change), ("#result", result), ("#run", run)):
+            page.select_option(control, value)
+        return ids(page)
+
+    assert found("多高?") == found("多高？") == found("多高　钟楼") == ["q10"]  # both runs got it right
+    assert found("建成？") == ["q2"]
+    assert found("1876年, 高27米.") == found("1876年,高27米｡") == ["q10", "q1", "q2"]
+    assert found("ＲＩＶＥＲ （built 1901），stands") == ["q3", "q4"]
+    assert found("q1") == ["q1", "q10"]
+    assert found("北门") == ["q1", "q10", "q2"]
+    assert found("钟楼 river") == found(".*") == []
+    assert page.inner_text("#count") == "0 of 5 questions"
+    assert (found(change="1 fixed"), found(change="1 broken")) == (["q1"], ["q2"])
+    assert found(change="differ") == ["q1", "q2", "q3"]
+    assert found(result="correct", run="0") == ["q10", "q2"]
+    assert found(result="error", run="1") == ["q2", "q3"]
+    assert found(result="inside the answer") == ["q1"]
+    assert found(result="inside the answer", run="1") == []
+    assert found(result="misses the answer") == found(result="overlaps the answer") == ["q3"]
+    assert found("钟楼", "differ", "contains the answer") == ["q2"]
+
+    found("river")
+    page.click("text=broke 1")
+    assert ids(page) == ["q2"]
+    card = page.locator("#found .question")
+    assert (marked(card, ".gold"), marked(card, "[data-run='1']")) == ("１８７６年", "建于１８７６年")
+    found("q3")
+    assert "Swans" not in card.inner_text()
+    card.locator(".passage button").click()
+    assert card.locator(".passage").text_content() == mill
+
+
+def test_ten_thousand_questions_are_all_found_and_few_are_drawn(opened, tmp_path, cli):
+    examples = [example(f"q{n}", f"问题{n}？", f"北门{n // 5}", "北门") for n in range(10_000)]
+    run = write_results(
+        tmp_path / "a", examples, [{"北门" if n % 4 else "门": 1} for n in range(10_000)], n_best_size=2
     )
-    assert sums == pytest.approx([1] * 5, abs=1e-3)
-
-    section, predictions = page.locator("section").first, read_json(run / "predictions.json")
-    questions = {row["id"]: row for row in read_lines(run / "questions.jsonl")}
-    errors = section.locator(".error").all()
-    assert len(errors) == round(16 * (1 - read_json(run / "metrics.json")["exact_match"] / 100))
-    for error in errors:
-        row = questions[error.locator("code").inner_text()]
-        assert error.locator(".passage").text_content() == row["context"]
-        assert "".join(error.locator(".passage .gold").all_text_contents()) == row["answers"]["text"][0]
-        assert "".join(error.locator(".passage .predicted").all_text_contents()) == predictions[row["id"]]
-    section.locator("input").fill("钟楼")
-    assert 0 < section.locator(".error:visible").count() <= 4
-    assert "has the question nowhere" in cli(
-        "report", run, "--questions", "nowhere", "--output", tmp_path / "x.html", status=2
-    )
+    cli("report", run, "--output", tmp_path / "r.html")
+    page = opened(tmp_path / "r.html")
+    page.select_option("#result", "error")
+    page.click("#next")
+    assert page.inner_text("#count") == "2,500 of 10,000 questions, showing 21 to 40"
+    assert ids(page) == [f"q{4 * n}" for n in range(20, 40)]
+    page.select_option("#result", "correct")
+    page.fill("#words", "问题9999?")
+    assert ids(page) == ["q9999"]
 
 
-def test_passages_stay_text(browser, trained, tmp_path, cli):
+def test_only_the_same_questions_are_compared(opened, tmp_path, cli):
+    examples = [example(f"q{n}", "哪里？", f"在北门{n}", "北门") for n in range(4)]
+    translated = [replace(one, question="どこ？") for one in examples]
+    runs = [
+        write_results(tmp_path / "whole/out", examples, [{"北门": 1}] * 4),
+        write_results(tmp_path / "translated/out", translated, [{"在": 1}] * 4),
+        write_results(tmp_path / "half/out", examples[2:], [{"北门": 1}, {"在": 1}]),
+    ]
+    cli("report", *runs, "--output", tmp_path / "r.html")
+    page = opened(tmp_path / "r.html")
+    assert page.inner_text("#comparisons").startswith("On 2 questions, half/out scores 50.00 F1 below whole/out")
+    assert page.locator(".comparison").count() == 1
+    assert [card.locator(".text").count() for card in page.locator(".question").all()] == [1, 1, 2, 2, 1, 1, 1, 1]
+
+
+def test_passages_stay_text(opened, trained, tmp_path, cli):
     data = write_lines(
         tmp_path / "d.jsonl", [{"id": "<b>'\"", "question": HOSTILE, "context": HOSTILE, "answer": HOSTILE[9:]}]
     )
-    folder = tmp_path / "<img src=x onerror=window.hacked=1>"
-    cli("predict", trained() / "model", data, "--output_dir", folder, "--max_seq_length", 256, "--max_answer_length", 5)
-    cli("report", folder, "--model", trained() / "model", "--output", tmp_path / "r.html")
-    page = opened(browser, tmp_path / "r.html")
-    assert page.locator(".error .passage").text_content() == HOSTILE
-    assert any("</script>" in label for label in page.locator(".ytick").all_text_contents())
+    folders = [tmp_path / "<img src=x onerror=window.hacked=1>", tmp_path / "<a href='#'>b"]
+    for folder, longest in zip(folders, (5, 6), strict=True):
+        flags = ("--output_dir", folder, "--max_seq_length", 256, "--max_answer_length", longest)
+        cli("predict", trained() / "model", data, *flags)
+    cli("report", *folders, "--model", trained() / "model", "--output", tmp_path / "r.html")
+    page = opened(tmp_path / "r.html")
+    assert page.locator("#found .passage").text_content() == page.locator("#found b").text_content() == HOSTILE
+    assert "</script>" in page.locator(".segments").first.inner_text()
+    assert {folder.name for folder in folders} <= {*page.locator(".legendtext").all_text_contents()}
     assert page.evaluate("window.hacked") is None
-    assert page.locator("body img, .passage a, .ytick a").count() == 0
+    assert page.locator("body img, .question a, .lead a, .caution a, .segments a, svg a").count() == 0
 
 
-def test_a_chain_gives_a_section_for_each_stage(browser, tiny, tmp_path, cli):
-    cli(
-        "chain",
-        "demo_chain",
-        "--output_dir",
-        tmp_path / "c",
-        "--model_name_or_path",
-        tiny,
-        "--max_steps=2",
-        "--eval_steps=1",
-    )
+def test_a_chain_shows_each_stage(opened, tiny, tmp_path, cli):
+    flags = ("--output_dir", tmp_path / "c", "--model_name_or_path", tiny, "--max_steps=2", "--eval_steps=1")
+    cli("chain", "demo_chain", *flags)
     cli("report", tmp_path / "c", "--output", tmp_path / "r.html", "--questions", "pool-1")
-    page = opened(browser, tmp_path / "r.html")
-    assert page.locator("section h2").all_text_contents() == ["c/english", "c/japanese", "c/chinese"]
-    assert "Validation F1" in page.locator(".gtitle").all_text_contents()
+    page = opened(tmp_path / "r.html")
+    stages = ["c/english", "c/japanese", "c/chinese"]
+    assert page.locator("#scores .run").all_text_contents() == page.locator(".look h3").all_text_contents() == stages
+    assert "Validation F1" in page.locator("figcaption").all_text_contents()

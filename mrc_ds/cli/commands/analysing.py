@@ -44,7 +44,7 @@ def compare(
     encoding: str | None = None,
     **flags: str,
 ) -> None:
-    """Test whether predictions B are better than predictions A.
+    """Test whether predictions B are better than predictions A, as they are and decoded alike.
 
     Args:
         data: The questions with their references.
@@ -90,9 +90,9 @@ def report(
     """Write one self-contained HTML page about runs or a chain.
 
     Args:
-        runs: Folders of runs, of chains, or that `mrc-ds predict` wrote.
+        runs: Folders of runs, of chains, or that `mrc-ds predict` wrote. The later ones are compared with the first.
         output: The page to write.
-        questions: The ids of the questions to look into. The default is each run's first two errors.
+        questions: The ids of the questions to look into. The default is a fixed and a broken one, or else errors.
         model: The model that made a folder of predictions. A run has its own.
         trust_remote_code: Let the model's own Python code run.
     """

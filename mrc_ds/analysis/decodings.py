@@ -1,0 +1,73 @@
+"""How a file of predictions was decoded, and what it would hold under another decoding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.data.examples import Example
+from mrc_ds.runs.folder import ResultFolder
+from mrc_ds.scoring.decoding import decode
+from mrc_ds.scoring.results import RESULTS_FORMAT, StoredResults, read_predictions
+from mrc_ds.settings.groups import AnswerSettings
+from mrc_ds.system.errors import check_format
+from mrc_ds.system.files import read_journal
+
+
+@dataclass
+class Predictions:
+    """One run's answers by question id. `decoding` is None where nothing says how they were chosen."""
+
+    path: Path
+    texts: dict[str, str]
+    decoding: AnswerSettings | None
+
+    @classmethod
+    def read(cls, path: Path, examples: Sequence[Example]) -> "Predictions":
+        """A result folder and the predictions.json inside it are the same thing."""
+        texts = read_predictions(path, examples)
+        folder = ResultFolder(path if path.is_dir() else path.resolve().parent)
+        belongs = path.is_dir() or path.resolve() == folder.predictions
+        return cls(path, texts, _stored_decoding(folder, texts) if belongs else None)
+
+    @cached_property
+    def _saved(self) -> StoredResults:
+        return StoredResults.open(self.path if self.path.is_dir() else self.path.resolve().parent)
+
+    def decoded_with(self, decoding: AnswerSettings) -> dict[str, str]:
+        """Any decoding but its own needs the saved logits."""
+        if decoding == self.decoding:
+            return self.texts
+        examples = self._saved.examples
+        ranked = decode(self._saved.logits, [example.context for example in examples], decoding).answers
+        return {example.id: answers[0].text for example, answers in zip(examples, ranked, strict=True)}
+
+
+def _stored_decoding(folder: ResultFolder, texts: dict[str, str]) -> AnswerSettings | None:
+    metrics = folder.read_metrics()
+    if not isinstance(metrics, dict) or not {"answers", "format_version"} <= metrics.keys():
+        return None  # there is no metrics.json, or another program wrote it
+    check_format(metrics["format_version"], RESULTS_FORMAT, folder.metrics)
+    if any(texts.get(row["id"]) != row["candidates"][0]["text"] for row in read_journal(folder.nbest)):
+        return None  # the predictions were edited afterwards, so the stored settings no longer describe them
+    return AnswerSettings(**metrics["answers"])
+
+
+def differences(a: Sequence[Predictions], b: Sequence[Predictions]) -> dict[str, dict[str, list[Any]]]:
+    """Each setting on which the known decodings disagree, with the distinct values that it has on each side."""
+    found = {}
+    for setting in fields(AnswerSettings):
+        values = {
+            side: list(dict.fromkeys(getattr(run.decoding, setting.name) for run in runs if run.decoding))
+            for side, runs in (("a", a), ("b", b))
+        }
+        if len({*values["a"], *values["b"]}) > 1:
+            found[setting.name] = values
+    return found
+
+
+def typical(runs: Sequence[Predictions]) -> Predictions:
+    """The first of the runs that have the commonest decoding."""
+    decodings = [run.decoding for run in runs]
+    return max(runs, key=lambda run: decodings.count(run.decoding))

@@ -1,0 +1,159 @@
+"""The report's charts of training and of scores. Each holds all the runs, in their own colours."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from mrc_ds.analysis.figures import NEUTRAL, Chart, Series, bars, lines
+from mrc_ds.analysis.report_runs import Run
+from mrc_ds.analysis.tuning import search
+from mrc_ds.data.examples import Example, Kind, Reference
+from mrc_ds.data.segments import segment_cuts, segments_spanned
+from mrc_ds.scoring.error_types import ERROR_TYPES
+from mrc_ds.scoring.metrics import Score, summary
+from mrc_ds.scoring.results import StoredResults
+from mrc_ds.settings.groups import SEGMENT_MARKS
+from mrc_ds.system.files import read_journal
+
+_LENGTHS = (2, 5, 10, 20, 40)
+_SCORES = {"f1": "F1", "exact_match": "EM"}
+_PENALISED = ("linear", "ilf")
+
+
+def training_charts(runs: Sequence[Run]) -> list[Chart]:
+    logs = [(run, rows) for run in runs if (rows := read_journal(run.folder.log))]
+
+    def logged(key: str, suffix: str = "", dash: int = 0) -> list[Series]:
+        return [
+            Series(run.name + suffix, run.colour, [row["step"] for row in rows], [row.get(key) for row in rows], dash)
+            for run, rows in logs
+            if key in rows[0] and not (key in terms and _is_whole_loss(key, rows))
+        ]
+
+    terms = sorted({key for _, rows in logs for key in rows[0] if key.startswith("loss_")} - {"loss_scale"})
+    charts = {
+        "Loss": logged("loss"),
+        "Terms of the loss": [
+            line for dash, term in enumerate(terms) for line in logged(term, f": {term.removeprefix('loss_')}", dash)
+        ],
+        "Validation F1": [line for run in runs for line in _validation(run)],
+        "Learning rate": logged("learning_rate"),
+        "Gradient norm": logged("grad_norm"),
+    }
+    return [lines(title, "step", "", series) for title, series in charts.items() if series]
+
+
+def _is_whole_loss(term: str, rows: Sequence[dict[str, Any]]) -> bool:
+    """Such a term would only repeat the chart of the loss."""
+    values, losses = (np.array([row.get(key) for row in rows], dtype=float) for key in (term, "loss"))
+    return np.allclose(values, losses, equal_nan=True)
+
+
+def _validation(run: Run) -> Iterator[Series]:
+    rows = read_journal(run.folder.evaluations)
+    names = list(dict.fromkeys(name for row in rows for name in row["sets"]))
+    for dash, name in enumerate(names):
+        steps, scores = zip(
+            *((row["step"], row["sets"][name]["f1"]) for row in rows if name in row["sets"]), strict=True
+        )
+        yield Series(run.name + (f": {name}" if len(names) > 1 else ""), run.colour, steps, scores, dash)
+
+
+def score_charts(runs: Sequence[Run]) -> list[Chart]:
+    runs = [run for run in runs if run.outcomes]
+    if not runs:
+        return []
+    marks = runs[0].settings.get("segment_marks", SEGMENT_MARKS)  # the same for all, so that the groups are the same
+
+    def segments(example: Example, gold: Reference) -> int:
+        return min(segments_spanned(segment_cuts(example.context, marks), gold.start, gold.end), 3) - 1
+
+    lengths = [f"{low + 1}-{high}" for low, high in pairwise((0, *_LENGTHS))] + [f"over {_LENGTHS[-1]}"]
+    return [
+        *_breakdown(
+            runs, "answer length", "characters", lengths, lambda _, gold: int(np.searchsorted(_LENGTHS, len(gold.text)))
+        ),
+        _error_types(runs),
+        *_breakdown(runs, "segments in the answer", "segments", ["one", "two", "more"], segments),
+    ]
+
+
+def _breakdown(
+    runs: Sequence[Run], by: str, unit: str, labels: Sequence[str], place: Callable[[Example, Reference], int]
+) -> Iterator[Chart]:
+    found = []
+    for run in runs:
+        groups: dict[int, list[Score]] = {}
+        for example, _, score, _ in run.outcomes.values():
+            if example.kind is Kind.SPAN and example.label:
+                groups.setdefault(place(example, example.label), []).append(score)
+        found.append({at: summary(scores) for at, scores in sorted(groups.items())})
+    # A group's size stands on the axis if it is the same in every run. Each bar gives its own under the pointer.
+    sizes = [{parts[at]["total"] for parts in found if at in parts} for at in range(len(labels))]
+    ticks = [f"{label}<br>n={min(n)}" if len(n) == 1 else label for label, n in zip(labels, sizes, strict=True)]
+    for key, name in _SCORES.items():
+        series = [
+            Series(
+                run.name,
+                run.colour,
+                [ticks[at] for at in parts],
+                [part[key] for part in parts.values()],
+                notes=[f"{part['total']} questions" for part in parts.values()],
+            )
+            for run, parts in zip(runs, found, strict=True)
+        ]
+        yield bars(f"{name} by {by}", unit, "%", ticks, series)
+
+
+def _error_types(runs: Sequence[Run]) -> Chart:
+    ticks, series = [name.replace(" ", "<br>", 1) for name in ERROR_TYPES], []
+    for run in runs:
+        counts = Counter(outcome.type for outcome in run.outcomes.values())
+        series.append(Series(run.name, run.colour, ticks, [counts[name] for name in ERROR_TYPES]))
+    return bars("Error types", "the prediction …", "questions", ticks, series)
+
+
+def penalty_charts(runs: Sequence[Run]) -> list[Chart]:
+    """The ILF curves: what each scoring takes off a span, and what that does to the scores."""
+    scored = [(run, run.saved) for run in runs if run.saved]
+    if not scored:
+        return []
+    curves: dict[str, list[Series]] = {key: [] for key in _SCORES}
+    for run, saved in scored:
+        for dash, (scoring, points) in enumerate(_scores_by_mu(saved).items()):
+            for key, series in curves.items():
+                scores = [getattr(score, key) for score in points.values()]
+                series.append(Series(f"{run.name}: {scoring}", run.colour, list(points), scores, dash))
+    longest = max(saved.answers.max_answer_length for _, saved in scored)
+    return [
+        *(lines(f"{name} by μ", "μ; 0 is raw", "%", curves[key]) for key, name in _SCORES.items()),
+        *(_penalties(mu, longest) for mu in dict.fromkeys(saved.answers.ilf_mu for _, saved in scored)),
+    ]
+
+
+def _scores_by_mu(saved: StoredResults) -> dict[str, dict[float, Score]]:
+    """With every other setting as stored, except that a model which abstains has its best threshold."""
+    stored, points = saved.answers, {}
+    for tried, score in search(saved, ()):
+        varied = {name: getattr(tried, name) for name in ("scoring", "ilf_mu", "null_score_diff_threshold")}
+        if tried == replace(stored, **varied):
+            points[tried.scoring, 0.0 if tried.scoring == "raw" else tried.ilf_mu] = score
+    return {
+        wanted: dict(sorted((mu, score) for (scoring, mu), score in points.items() if scoring in (wanted, "raw")))
+        for wanted in _PENALISED
+    }
+
+
+def _penalties(mu: float, longest: int) -> Chart:
+    distance = np.arange(min(longest, 64))
+    penalties = {"linear": mu * distance}
+    penalties |= {f"ilf, mean d = {mean}": mu * distance * abs(distance / mean - 1) for mean in (5, 10, 20)}
+    series = [
+        Series(name, NEUTRAL, distance.tolist(), penalty.tolist(), dash)
+        for dash, (name, penalty) in enumerate(penalties.items())
+    ]
+    return lines(f"The length penalty at μ = {mu:g}", "d: the span's tokens less one", "penalty", series)
