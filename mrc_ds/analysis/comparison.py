@@ -123,7 +123,11 @@ def _side(scores: np.ndarray, runs: Texts, examples: Sequence[Example]) -> dict[
 
 
 def _welch(a: np.ndarray, b: np.ndarray) -> float | None:
-    return float(stats.ttest_ind(b, a, equal_var=False).pvalue) if np.ptp(a) or np.ptp(b) else None
+    """From means and deviations, as `ttest_ind` prints a warning when one side's seeds all score the same."""
+    if not np.ptp(a) and not np.ptp(b):
+        return None
+    summaries = [value for side in (b, a) for value in (side.mean(), side.std(ddof=1), len(side))]
+    return float(stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue)
 
 
 def _bootstrap(
