@@ -1,19 +1,18 @@
 """The public data sets, from their publishers."""
 
-import http.client
 import json
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.error import HTTPError
 from urllib.parse import quote
-from urllib.request import urlopen
+from urllib.request import urlretrieve
 
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.files import written_aside
-from mrc_ds.system.logs import progress
+from mrc_ds.system.logs import bars_shown
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +44,21 @@ SETS = {
         ["squad_japanese_test.json", "squad_french_test.json"],
     ),
 }
+# The SHA-256 of the publishers' files of which we have had a copy. Any other file need only be whole JSON.
+CHECKSUMS = {
+    "squad/dev-v1.1.json": "95aa6a52d5d6a735563366753ca50492a658031da74f301ac5238b03966972c9",
+    "drcd/DRCD_dev.json": "e236df03861ba241bd7b29628cd48b3b8e339c60137e041a4358b5320ed61928",
+    "cjrc/dev_ground_truth.json": "5b93979df9085fcf1b3f72481aa19e6625c4b2da175925d4c9a90f6494c4ef8b",
+    "cmrc2018/cmrc2018_train.json": "5497aa2f81908e31d6b0e27d99b1f90ab63a8f58fa92fffe5d17cf62eba0c212",
+    "cmrc2018/cmrc2018_dev.json": "e9ff74231f05c230c6fa88b84441ee334d97234cbb610991cd94b82db00c7f1f",
+    "cmrc2018/cmrc2018_trial.json": "f3fae95b57da8e03afb2b57467dd221417060ef4d82db13bf22fc88589f3a6f3",
+    "xquad/xquad.ar.json": "abdabd7afed5c635d99cca0f3f0d0c9d9ed0bc77451e963c2e4e0638c29e486d",
+    "xquad/xquad.de.json": "990b5d746746ed65ed4702ea5f35f99ffa4e2f1c390c07d003642acd937916f9",
+    "xquad/xquad.en.json": "e4c57d1c9143aaa1c5d265ba5987a65f4e69528d2a98f29d6e75019b10344f29",
+    "xquad/xquad.es.json": "dcbae93ec3a9f4b9e78fd834a171d6f96c1a875e10e15b7530b7e4ef4971e37e",
+    "xquad/xquad.vi.json": "f619a1eb11fb42d3ab0834259e488a65f585447ef6154437bfb7199d85161a04",
+    "xquad/xquad.zh.json": "691d0b3359bc6b8faa8de931dfdfe21d50a65861ae348e32a0d1a0190b0c8835",
+}
 _PAUSES = (0.5, 2, 4)  # seconds before each further try
 _TIMEOUT = 15
 
@@ -67,19 +81,19 @@ def download_sets(names: Sequence[str], folder: Path) -> None:
 
 
 def download(path: Path, url: str) -> None:
-    """Leaves a whole JSON file at `path`, or nothing. A file that is there is kept."""
+    """Leaves the whole file at `path`, or nothing. A file that is there is kept."""
     if path.exists():
         return
+    name = f"{path.parent.name}/{path.name}"
     for pause in (*_PAUSES, None):
         try:
-            body = _fetch(url, path.name)
+            body = _fetch(url, CHECKSUMS.get(name))
             json.loads(body)  # neither cut short, nor a proxy's login page
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            cause = "the reply is not whole JSON" if isinstance(error, json.JSONDecodeError) else type(error).__name__
-            cause = str(error) if isinstance(error, OSError) else cause
-            refused = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
-            if pause is None or refused:  # the address is not shown, as a mirror's may hold a token
-                raise UserError(f"{path.parent.name}/{path.name} could not be downloaded: {cause}.") from None
+        except (OSError, ValueError) as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"the server answered with status {status}" if status else _cause(error, path)
+            if pause is None or (status and status < 500 and status not in (408, 429)):
+                raise UserError(f"{name} could not be downloaded: {cause}.") from None
             log.warning("%s: %s. Trying again.", path.name, cause)
             time.sleep(pause)
         else:
@@ -89,10 +103,26 @@ def download(path: Path, url: str) -> None:
             return
 
 
-def _fetch(url: str, label: str) -> bytes:
-    blocks = []
-    with urlopen(url, timeout=_TIMEOUT) as reply, progress(label, getattr(reply, "length", None), "bytes") as advance:
-        while block := reply.read(1 << 18):
-            blocks.append(block)
-            advance(len(block))
-    return b"".join(blocks)
+def _fetch(url: str, checksum: str | None) -> bytes:
+    """Through a folder of its own, as pooch makes files that only their owner can read."""
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)  # it would log the address, and a mirror's may hold a token
+    downloader = pooch.HTTPDownloader(progressbar=bars_shown(), chunk_size=1 << 18, timeout=_TIMEOUT)
+    if url.startswith("file:"):  # a mirror that is a folder
+        downloader = _copy
+    with tempfile.TemporaryDirectory(prefix="mrc-ds-") as folder:
+        return Path(pooch.retrieve(url, checksum, "download", folder, downloader=downloader)).read_bytes()
+
+
+def _copy(url: str, target: str, _pooch: object) -> None:
+    urlretrieve(url, target)
+
+
+def _cause(error: Exception, path: Path) -> str:
+    """In our own words, as the libraries' messages quote the address."""
+    if isinstance(error, json.JSONDecodeError | UnicodeError):
+        return "the reply is not whole JSON"
+    if isinstance(error, OSError):
+        return error.strerror or f"the connection failed ({type(error).__name__})"
+    return f"its checksum is not that of the published file. To use another version, put it at {path} yourself"

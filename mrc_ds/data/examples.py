@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from mrc_ds.data.listing import Listed
+
 NOWHERE = -1
 
 
@@ -46,6 +48,7 @@ class Example:
     translations: dict[str, Translation] = field(default_factory=dict)
     # The references of those translations that have labels of their own. They serve training only, and are not stored.
     translation_references: dict[str, tuple[Reference, ...]] = field(default_factory=dict)
+    listed: Listed | None = field(default=None, compare=False, repr=False)  # where it was read; not stored
 
     @property
     def label(self) -> Reference | None:

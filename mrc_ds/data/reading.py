@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_ds.data.examples import Example
+from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.objects import records_of
 from mrc_ds.data.formats.records import Record
+from mrc_ds.data.listing import Entry, Listed, Listing, free_id
 from mrc_ds.data.locating import is_blank
 from mrc_ds.data.mending import Mender, identifier
+from mrc_ds.data.writing import write_examples
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import write_json_lines
 
@@ -29,6 +32,7 @@ class Use(Enum):
     SCORE = auto()  # needs answers, which need not be in the passage; a skipped record still counts
     CONVERT = auto()  # needs no answers; a skipped record is left out
     TRANSLATE = auto()  # answers are ignored; a skipped record is left out
+    PAIR = auto()  # a translation: its answers are kept, but a fault in them only leaves it unlabelled
 
 
 class BadRecord(NamedTuple):
@@ -48,10 +52,11 @@ class Reading:
     examples: list[Example] = field(default_factory=list)
     mended: Counter[str] = field(default_factory=Counter)
     bad: list[BadRecord] = field(default_factory=list)
+    files: list[Listing] = field(default_factory=list)
 
     def write(self, path: Path) -> None:
-        """In the layout of the `datasets` library. Skipped records go to a file beside it."""
-        write_json_lines(path, (example.to_row() for example in self.examples))
+        """In the format that the path's suffix names. Skipped records go to a file beside it."""
+        write_examples(path, self.examples)
         write_skipped(path.with_name(f"{path.name}.skipped.jsonl"), [record._asdict() for record in self.bad])
 
 
@@ -74,17 +79,16 @@ def read_files(
     whole = Reading()
     taken: set[str] = set()
     for path in map(Path, paths):
-        part = _read(file_records(path, encoding), str(path), use, on_bad_record)
+        names = Columns(columns)
+        part = _read(file_records(path, encoding, names), str(path), use, on_bad_record, names)
         for example in part.examples:
-            id = example.id
-            while id in taken:
-                id = f"{path.name}:{id}"
+            id = free_id(example.id, path.name, taken)
             if id != example.id:
                 whole.mended["id taken by an earlier file: prefixed"] += 1
-            taken.add(id)
             whole.examples.append(example if id == example.id else replace(example, id=id))
         whole.mended += part.mended
         whole.bad += part.bad
+        whole.files += part.files
     return whole
 
 
@@ -114,48 +118,80 @@ def open_dataset(name: str, config: str | None) -> Any:
 def read_rows(
     rows: Iterable[Any], name: str, use: Use, on_bad_record: str, columns: Mapping[str, str] | None = None
 ) -> Reading:
-    records = (record for number, row in enumerate(rows, 1) for record in records_of(row, f"row {number}"))
-    return _read(records, name, use, on_bad_record)
+    names = Columns(columns)
+    records = (record for number, row in enumerate(rows, 1) for record in records_of(row, f"row {number}", names))
+    return _read(records, name, use, on_bad_record, names)
 
 
-def _read(records: Iterable[Record], name: str, use: Use, on_bad_record: str) -> Reading:
+def _read(records: Iterable[Record], name: str, use: Use, on_bad_record: str, columns: Columns) -> Reading:
     listed = list(records)
-    if not any(record.question is not None and record.context is not None for record in listed):
-        lacks = "context" if any(record.question is not None for record in listed) else "question"
-        raise UserError(f"{name} holds no question with a passage: no record has a {lacks}. See docs/data.md.")
-    labelled = use is not Use.TRANSLATE and any(map(_has_label, listed))
-    if not labelled and use in (Use.TRAIN, Use.VALIDATE, Use.SCORE):
-        raise UserError(f"{name} has no answers. Such a file is only for `mrc-ds predict` and --test_file.")
-
+    labelled = _check_fields(listed, name, use, columns)
+    _settle_labels(listed, labelled)
+    file = Listing(name, translation=listed[0].translation)
     mender, bad = Mender(), []
     entries: dict[str, tuple[Example, Record, str | None]] = {}
-    for record, id in zip(listed, _ids(listed), strict=True):
-        if not labelled:
-            record.answers = None
+    for number, (record, id) in enumerate(zip(listed, _ids(listed), strict=True), 1):
         example, fault = mender.example(record, id, f"{name}, question {id}")
         if id in entries:
             first, first_record, first_fault = entries[id]
             if (first.question, first.context) == (example.question, example.context) and not (fault or first_fault):
+                first_record.label_fault = first_record.label_fault or record.label_fault
                 entries[id] = _merged(first, example), first_record, None
                 mender.counts["question repeated: answers merged"] += 1
                 continue
             fault = f"another question has the same id ({first_record.place})"
-            example = replace(example, id=f"{id}#{len(entries) + 1}")
-        entries[example.id] = example, record, fault
+            id = f"{id}#{len(entries) + 1}"
+        original = str(record.original) if record.translation and record.original else None
+        entry = Entry(id, example.question, example.context, number, bool(identifier(record.id)), original)
+        file.entries += [entry] * (not fault)
+        entries[id] = replace(example, id=id, listed=Listed(file, entry)), record, fault
 
     examples = []
     for example, record, fault in entries.values():
-        if cause := fault or (_answer_fault(example, use) if labelled else None):
+        judged = labelled and use is not Use.PAIR
+        if cause := fault or ((record.label_fault or _answer_fault(example, use)) if judged else None):
             bad.append(BadRecord(name, record.place, identifier(record.id) or example.id, cause, example.to_row()))
         if not cause or use in (Use.VALIDATE, Use.PREDICT, Use.SCORE):
             examples.append(example)
-    reading = Reading(examples, mender.counts, bad)
+    reading = Reading(examples, mender.counts, bad, [file])
     _account(reading, name, use, on_bad_record)
     return reading
 
 
-def _has_label(record: Record) -> bool:
-    return record.marked_unanswerable or any(not is_blank(answer.text) for answer in record.answers or [])
+def _check_fields(records: list[Record], name: str, use: Use, columns: Columns) -> bool:
+    """Refuses a file that lacks a whole field. Returns whether it has labels that `use` reads."""
+    keys = next((record.keys for record in records if record.keys), ())
+    advice = columns.advice(keys) if keys else "See docs/data.md."
+    if not any(record.question is not None and record.context is not None for record in records):
+        lacks = "context" if any(record.question is not None for record in records) else "question"
+        raise UserError(f"{name} holds no question with a passage: no record has a {lacks}. {advice}")
+    labelled = use is not Use.TRANSLATE and any(
+        record.marked_unanswerable or record.label_fault or _has_answer(record) for record in records
+    )
+    if not labelled and use in (Use.TRAIN, Use.VALIDATE, Use.SCORE):
+        raise UserError(f"{name} has no answers. Such a file is only for `mrc-ds predict` and --test_file. {advice}")
+    columns.warn_of_absent(name)
+    return labelled
+
+
+def _has_answer(record: Record) -> bool:
+    return any(not is_blank(answer.text) for answer in record.answers or [])
+
+
+def _settle_labels(records: list[Record], labelled: bool) -> None:
+    """An empty answer means "no answer" only if nothing else in the record speaks against that."""
+    answered = [record.unread for record in records if _has_answer(record)]
+    everywhere = frozenset.intersection(*answered) if answered else frozenset()  # part of the task, not of its label
+    for record in records:
+        if not labelled:
+            record.answers = None
+        elif record.answers is not None and not _has_answer(record):
+            doubt = record.doubt
+            if not doubt and record.unread - everywhere and not any(answer.not_given for answer in record.answers):
+                field = min(record.unread - everywhere)
+                doubt = f"`{field}` is not understood; if it holds the answer, pass --columns answer={field}"
+            if doubt:
+                record.answers, record.label_fault = None, doubt
 
 
 def _ids(records: list[Record]) -> list[str]:

@@ -49,7 +49,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
 
     name = encoding or chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=_ENCODINGS)["encoding"]
     if name is None:
-        raise UserError(f"{path} is not a text file. Save it as JSON, JSON Lines, CSV, TSV or Parquet.")
+        raise UserError(f"{path} is not a text file. Save it as JSON, JSON Lines, CSV, TSV, .xlsx or Parquet.")
     try:
         text = data.decode(name)
     except LookupError:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.detect import CORPUS_FORMAT
+from mrc_ds.data.listing import texts_digest
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import read_stored_json, value_digest, write_json
 
@@ -31,9 +32,11 @@ def is_written(path: Path, record: Mapping[str, Any]) -> bool:
 
 
 def write_corpus(path: Path, examples: Sequence[Example], done: Mapping[str, str], record: Mapping[str, Any]) -> None:
-    """SQuAD's layout, with the same ids and no answers."""
+    """SQuAD's layout, with the same ids and no answers. `original` is the digest of the texts that were translated."""
     questions: dict[str, list[dict[str, str]]] = {}
     for example in examples:
-        questions.setdefault(example.context, []).append({"id": example.id, "question": done.get(example.question, "")})
+        original = texts_digest(example.question, example.context)
+        question = {"id": example.id, "question": done.get(example.question, ""), "original": original}
+        questions.setdefault(example.context, []).append(question)
     data = [{"paragraphs": [{"context": done[context], "qas": qas}]} for context, qas in questions.items()]
     write_json(path, {"format_version": CORPUS_FORMAT, "translation": record, "data": data})

@@ -9,7 +9,11 @@ import langcodes
 from mrc_ds.system.errors import UserError, suggest
 
 # Where models name the standard form of a macrolanguage, and not the macrolanguage.
-_STANDARD_FORMS = {"ara": "arb", "fas": "pes", "msa": "zsm", "swa": "swh", "nor": "nob", "lav": "lvs", "zho": "cmn"}
+_STANDARD_FORMS = {
+    "ara": "arb", "aym": "ayr", "aze": "azj", "din": "dik", "fas": "pes", "fil": "tgl", "ful": "fuv", "kau": "knc",
+    "kur": "kmr", "lav": "lvs", "mlg": "plt", "mon": "khk", "msa": "zsm", "nep": "npi", "nor": "nob", "ori": "ory",
+    "orm": "gaz", "pus": "pbt", "que": "quy", "sqi": "als", "swa": "swh", "uzb": "uzn", "yid": "ydd", "zho": "cmn",
+}  # fmt: skip
 
 
 class Direction(NamedTuple):
@@ -52,8 +56,12 @@ def _code(language: str, known: Iterable[str]) -> str:
     spellings = [language]
     if langcodes.tag_is_valid(language) and (parsed := langcodes.get(language)).language:
         short, long, script = parsed.language, parsed.to_alpha3(), parsed.maximize().script
-        for name in (short, long, _STANDARD_FORMS.get(long, long)):
-            spellings += [f"{name}_{script}", name]
+        names = short, long, _STANDARD_FORMS.get(long, long), *(["tl"] if short == "fil" else [])
+        for name in names:
+            spellings += [f"{name}_{'Hang' if script == 'Kore' else script}", name]
+        in_any_script = [code for code in codes if code.partition("_")[0] in names]
+        if not parsed.script and len(in_any_script) == 1:  # the model knows it only in another than its usual script
+            spellings += in_any_script
         spellings += [code for code in codes if re.fullmatch(f"{short}_[A-Z]{{2}}", code)]
     if found := next((spelling for spelling in spellings if spelling in codes), None):
         return found

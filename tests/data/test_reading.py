@@ -4,13 +4,15 @@ import io
 import json
 import unicodedata
 
+import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from mrc_ds import UserError
 from mrc_ds.data.examples import Kind
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading import Use, read_files, read_rows, require_some_answer
 from tests.support.files import read_json, read_lines, shared
 
 CONTEXT = '圖書館建於1987年，位於河西路。\n2004年遷到東門，東門外有"書市", 藏書12,000冊。'
@@ -77,6 +79,28 @@ def label_studio(key):
     ]
 
 
+def workbook(rows=None, change=lambda book: None):
+    book, sink = openpyxl.Workbook(), io.BytesIO()
+    cells = [(int(id), q, CONTEXT, int(a) if a.isdigit() else a, at) for id, q, a, at in ROWS]
+    for row in rows or [("id", "question", "context", "answer", "answer_start"), *cells]:
+        book.active.append(row)
+    change(book)
+    book.save(sink)
+    return sink.getvalue()
+
+
+def flattened(show):
+    rows = [(id, q, CONTEXT, show([a] * bool(a)), show([at] * bool(a))) for id, q, a, at in ROWS]
+    return table(("id", "question", "context", "answers.text", "answers.answer_start"), rows)
+
+
+def prodigy(**changes):
+    return [
+        {"id": id, "text": CONTEXT, "question": q, "spans": spans(a, at), "answer": "accept"} | changes
+        for id, q, a, at in ROWS
+    ]
+
+
 JSON_LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in flat_rows())
 FILES = {
     "squad": squad(),
@@ -108,6 +132,36 @@ FILES = {
     "spaces around answers": squad(text=lambda a: f" {a}\u3000"),
     "zero-width characters in answers": squad(text=lambda a: f"\u200b{a[0]}\u200d{a[1:]}"),
     "label studio": label_studio("annotations"),
+    "label studio csv, with a tag and a field of its own": table(
+        ("id", "annotation_id", "question", "text", "source", "evidence"),
+        [(id, 9, q, CONTEXT, "web", json.dumps(spans(a, at)) if a else "") for id, q, a, at in ROWS],
+    ),
+    "label studio json_min, typed": [
+        {"id": id, "annotation_id": 9, "text": CONTEXT, "question": q, "answer": a or "Unanswerable", "start": at}
+        for id, q, a, at in ROWS
+    ],
+    "haystack csv": table(
+        ("answer_id", "question_id", "text", "answer_start", "answer_category", "question", "context"),
+        [(7, id, a, at, "SHORT" if a else "NOT_GIVEN", q, CONTEXT) for id, q, a, at in ROWS],
+    ),
+    "klue": [
+        {"guid": id, "question": q, "context": CONTEXT, "is_impossible": not a}
+        | {"answers": {"text": [a or "圖書館"], "answer_start": [at or 0]}}
+        for id, q, a, at in ROWS
+    ],
+    "prodigy": prodigy(),
+    "lists in cells, from python": flattened(repr),
+    "lists in cells, from json": flattened(json.dumps),
+    **{
+        f"pandas by {orient}": pd.DataFrame(flat_rows()).to_json(orient=orient)
+        for orient in ("columns", "index", "split", "table")
+    },
+    "an object of lists": pd.DataFrame(flat_rows()).to_dict("list"),
+    "xlsx": workbook(),
+    "xlsx with a merged passage": workbook(change=lambda book: book.active.merge_cells("C2:C4")),
+    "xlsx under a title, after a sheet of notes": workbook(
+        change=lambda book: (book.active.insert_rows(1, 2), book.create_sheet("notes", 0).append(["read me"]))
+    ),
     "old label studio": label_studio("completions"),
     "label studio json_min": [
         {"id": int(id), "annotation_id": 9, "text": CONTEXT, "question": q, **({"answer": spans(a, at)} if a else {})}
@@ -192,14 +246,109 @@ def test_old_label_studio_counts_utf16(tmp_path):
         (JSON_LINES + '{"question": "q", "context": ["c"], "answer": "c"}', "line 4.*the passage is a list"),
         (JSON_LINES + "7", "line 4.*not an object"),
         (b"PK\x03\x04sheet", "Save the sheet as CSV"),
+        ("a,b\n1,2\n", "Its columns are 'a', 'b'. Name yours with --columns"),
+        ('{"Frage": "q", "Text": "c"}', "Its columns are 'Frage', 'Text'. Name yours with --columns"),
+        ("question,context,gold\nq,c,c\n", "has no answers.*'gold'. Name yours with --columns"),
+        (workbook([("a", "b")]), "no sheet whose header.*'a', 'b'.*--columns"),
+        (workbook(change=lambda book: book.copy_worksheet(book.active)), "several sheets"),
+        (workbook([("question", "context", "answer"), ("q", "c", "=B2")]), "C2.*no stored result"),
+        (prodigy(answer="reject"), "item 1.*chose to reject"),
+        (prodigy(user_input="東門"), "item 3.*`user_input` is filled in"),
         (parquet()[:-40], "not a whole Parquet file"),
         (gzip.compress(JSON_LINES.encode(), mtime=0)[:-20], "cannot be read"),
         ('{"format_version": 2, "translation": {}, "data": []}', "Upgrade mrc-ds"),
+        ('{"format_version": 2, "alignment": {}, "data": []}', "Upgrade mrc-ds"),
     ],
+    ids=lambda value: value[:40] if isinstance(value, str) else type(value).__name__,
 )
 def test_bad_input_is_named(tmp_path, content, message):
     with pytest.raises(UserError, match=f"file.*{message}"):
         read(tmp_path, content)
+
+
+def annotated(*values):
+    return {"data": {"question": "q", "text": "a mill"}, "annotations": [{"result": [{"value": v} for v in values]}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"answer": "mill", "is_impossible": True}, "it has an answer, but `is_impossible` is true"),
+        ({"answer": "mill", "answerable": "0"}, "it has an answer, but `answerable` is 0"),
+        ({"answer": "mill", "is_impossible": "perhaps"}, "neither true nor false"),
+        ({"answer": "mill", "answer_category": "NOT_GIVEN"}, "`answer_category` is NOT_GIVEN"),
+        ({"answers": [], "is_impossible": False}, "its answer is empty, but `is_impossible` is false"),
+        ({"answer": "", "answer_start": 2}, "its answer is empty, but has the offset 2"),
+        ({"answers": [], "answer": "mill"}, "`answer` is not"),
+        ({"answer": None, "yes_no_answer": "YES"}, "--columns answer=yes_no_answer"),
+        ({"answer": "", "spans": [{"start": 2, "end": 6}]}, "`spans` is not"),
+        ({"answers": [[{"text": "a"}, {"text": "mill"}]]}, "one answer consists of 2 spans"),
+        ({"annotation_id": 3, "typed": "mill"}, "--columns answer=typed"),
+        ({"annotation_id": ""}, "has not been labelled"),
+        (annotated({"rating": 4}), "its annotation is no span, text, yes or no"),
+        (annotated({"choices": ["Hard"]}), "its annotation is no span, text, yes or no"),
+        (annotated({"start": 2, "end": 6}, {"choices": ["No answer"]}), "also the choice that says it has none"),
+    ],
+)
+def test_a_row_that_is_not_understood_is_bad_and_never_unanswerable(tmp_path, fields, cause):
+    rows = [{"question": "q", "context": "a mill"} | labels for labels in ({"answer": "mill"}, fields)]
+    reading = read(tmp_path, rows, Use.VALIDATE, on_bad_record="skip")
+    assert [example.references for example in reading.examples] == [(("mill", 2),), None]
+    assert [cause in record.cause for record in reading.bad] == [True]
+    assert len(read(tmp_path, rows, Use.TRANSLATE).examples) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "references"),
+    [
+        ({"answers": [], "is_impossible": True, "plausible_answers": [{"text": "mill"}]}, []),
+        ({"answer": "", "answer_start": 0, "answer_type": "none", "comment": "mill"}, []),
+        ({"answer": "[1]"}, [("[1]", 7)]),
+        ({"answer": "['a' 'mill']", "answer_start": "[0 2]"}, [("a", 0), ("mill", 2)]),
+        ({"answers": "{'text': array(['mill'], dtype=object), 'answer_start': array([2])}"}, [("mill", 2)]),
+        ({"answers": [[{"text": "mill", "answer_start": 2}]]}, [("mill", 2)]),
+        ({"annotation_id": 3, "answer": "Yes"}, [("YES", -1)]),
+        ({"annotation_id": 3, "answer": {"text": ["a", "mill"]}}, [("a", 0), ("mill", 2)]),
+        (annotated({"choices": ["Unanswerable"]}), []),
+        (annotated({"choices": ["Hard"]}, {"start": 2, "end": 6}), [("mill", 2)]),
+    ],
+)
+def test_fields_that_agree_are_read(tmp_path, fields, references):
+    rows = [{"question": "q", "context": "a mill [1]"} | labels for labels in ({"answer": "mill"}, fields)]
+    assert list(read(tmp_path, rows).examples[1].references) == references
+
+
+def test_a_training_set_needs_some_answer(tmp_path):
+    rows = [{"question": "q", "context": "c", "is_impossible": True}]
+    with pytest.raises(UserError, match=r"None of the 1 questions in t\.json has an answer"):
+        require_some_answer(read(tmp_path, rows).examples, "t.json")
+    require_some_answer(read(tmp_path, [*rows, {"question": "q", "context": "c", "answer": "YES"}]).examples, "t.json")
+
+
+def test_columns_names_the_fields_and_standard_files_are_still_read(tmp_path, caplog):
+    columns = {"id": "Nr.", "question": "Frage", "context": "review", "answer": "text", "answer_start": "wo"}
+    header = (*columns.values(), "answer", "context")  # the last two are something else
+    cells = [(id, q, CONTEXT, a, at, "圖書館", "x") for id, q, a, at in ROWS]
+    rows = [dict(zip(header, row, strict=True)) for row in cells]
+    own = table(header, cells), workbook([header, *cells]), rows, pd.DataFrame(rows).to_json()
+    for content in (*own, table(), squad(), table(("id", "question", "text", "answer", "start"))):
+        assert seen(read(tmp_path, content, columns=columns)) == WANTED
+    assert seen(read_rows(rows, "rows", Use.TRAIN, "error", columns)) == WANTED
+    assert "which --columns names" not in caplog.text
+    read(tmp_path, own[0], columns=columns | {"id": "Nummer"})
+    assert "no column 'Nummer', which --columns names" in caplog.text
+    with pytest.raises(UserError, match=r"'Frage'.*Check the names in --columns: 'Fraeg'"):
+        read(tmp_path, own[0], columns={"question": "Fraeg"})
+    with pytest.raises(UserError, match="Did you mean context"):
+        read(tmp_path, own[0], columns={"contxt": "review"})
+
+
+def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
+    def typed(book):
+        book.active["C2"].number_format, book.active["C3"].number_format = "0%", "#,##0"
+
+    rows = [("question", "context", "answer"), *(("q", "12% of 1,200", number) for number in (0.12, 1200))]
+    assert [example.label for example in read(tmp_path, workbook(rows, typed)).examples] == [("12%", 0), ("1,200", 7)]
 
 
 def test_encoding_overrides_detection(tmp_path):
@@ -219,8 +368,8 @@ def test_a_test_file_needs_no_answers(tmp_path):
 
 
 def test_the_shared_cases(cli, tmp_path):
-    cases = read_json(shared("cases/expected.json"))
-    assert len(cases) >= 13
+    cases = read_json(shared("cases/expected.json")) | read_json(shared("cases/expected-more.json"))
+    assert len(cases) >= 23
     for name, case in cases.items():
         command = "convert", shared(f"cases/{name}"), "--output", tmp_path / "out.jsonl"
         if "error_names" in case:

@@ -7,10 +7,12 @@ import time
 import pytest
 import sacrebleu
 import torch
+from transformers import AutoConfig, AutoTokenizer
 
 from mrc_ds import Reader, UserError
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.translations import join_translations
+from mrc_ds.translation.languages import set_direction
 from mrc_ds.translation.translator import Translator
 from tests.support.files import SAMPLE, XLRC, read_json, read_lines, shared, write_lines
 from tests.support.launching import assert_finished, job, run_jobs
@@ -62,6 +64,17 @@ def test_each_family_is_told_its_languages(models, family, source, target, in_in
     (inputs,), (outputs,) = calls[0]
     assert in_input in "".join(inputs[:12])
     assert first_output in (None, outputs[1])
+
+
+def test_nllb_takes_the_short_codes_that_do_not_follow_from_a_script(models):
+    tokenizer, config = AutoTokenizer.from_pretrained(models["nllb"]), AutoConfig.from_pretrained(models["nllb"])
+    codes = {"ko": "kor_Hang", "ko-KR": "kor_Hang", "tl": "tgl_Latn", "fil": "tgl_Latn", "uz": "uzn_Latn"}
+    codes |= {"az": "azj_Latn", "mn": "khk_Cyrl", "ne": "npi_Deva", "sq": "als_Latn", "ps": "pbt_Arab"}
+    for language, code in codes.items():
+        first_token = set_direction(tokenizer, config, language, language).first_token
+        assert (tokenizer.src_lang, tokenizer.convert_ids_to_tokens(first_token)) == (code, code)
+    with pytest.raises(UserError, match="no code for the language uz-Cyrl"):
+        set_direction(tokenizer, config, "en", "uz-Cyrl")
 
 
 def test_languages_that_a_model_lacks_are_refused(models):

@@ -1,56 +1,97 @@
-"""Label Studio's exports: JSON, the older one that says `completions`, and the flat JSON_MIN."""
+"""Label Studio's exports: JSON, the older one that says `completions`, and the flat JSON_MIN, CSV and TSV."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from mrc_ds.data.formats.records import Fields, Malformed, RawAnswer, Record, as_offset, as_text
+from mrc_ds.data.formats.answers import any_text, obey_flags
+from mrc_ds.data.formats.cells import unpack_cell
+from mrc_ds.data.formats.records import (
+    ALIASES,
+    Fields,
+    Malformed,
+    RawAnswer,
+    Record,
+    as_list,
+    as_offset,
+    as_text,
+    parse_answers,
+    plain_name,
+    span_answer,
+)
+
+_NO_ANSWER = ("noanswer", "unanswerable", "notanswerable", "impossible", "isimpossible", "notgiven", "无答案", "無答案")
+_BOOKKEEPING = ("annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement")
 
 
-def is_task(fields: Fields) -> bool:
-    return isinstance(fields["data"], Mapping) or "annotationid" in fields or bool(_flat_spans(fields))
+def is_flat_task(fields: Fields) -> bool:
+    return "annotationid" in fields.values or bool(_flat_spans(fields))
 
 
 def fill(record: Record, task: Fields) -> None:
-    flat = not isinstance(task["data"], Mapping)
-    data = task if flat else Fields(task["data"])
-    record.question, record.context = data["question"], data["context"]
-    if flat:
-        values = _flat_spans(task)
-    else:
-        annotations = [Fields(item) for item in _objects(task["annotations"] or task["completions"])]
-        annotations = [item for item in annotations if str(item["wascancelled"]).lower() != "true"]
-        if not annotations:
-            return  # nobody has labelled it
-        results = [Fields(result) for item in annotations for result in _objects(item["result"])]
-        values = [Fields(value) for result in results for value in _objects([result["value"]])]
-    context = as_text(record.context, "passage")
-    record.answers = [answer for value in values for answer in _answers(value, context, "completions" in task)]
-    record.marked_unanswerable = not record.answers
+    annotations = [Fields(item) for item in _objects(task["annotations"] or task["completions"])]
+    annotations = [item for item in annotations if str(item["wascancelled"]).lower() != "true"]
+    if not annotations:
+        return  # nobody has labelled it
+    if not all(isinstance(item["result"], list) for item in annotations):
+        raise Malformed("an annotation has no list of results under `result`")
+    results = [Fields(result) for item in annotations for result in _objects(item["result"])]
+    values = [Fields(value) for result in results for value in _objects([result["value"]])]
+    _fill_from(record, values, "completions" in task, one_annotator=len(annotations) == 1)
+    if results and not record.answers:
+        record.doubt = f"its annotation is no span, text, yes or no: {str(results[0]['value'])[:80]}"
+
+
+def fill_flat(record: Record, task: Fields) -> None:
+    """A tag's labels stand under the tag's name, which is the project's own choice."""
+    values, unread = _flat_spans(task), []
+    read = {*_BOOKKEEPING, *map(task.name_of, ALIASES)}
+    for name, cell in task.values.items():
+        if name in read and name != task.name_of("answer"):
+            continue
+        value = unpack_cell(cell, record.passage)
+        if value in (None, [], {}) or not str(value).strip() or _spans(value):
+            continue
+        if isinstance(value, Mapping) and "choices" in value:
+            values.append(Fields(value))
+            unread.append(task.spelling(name))
+        elif isinstance(value, str) and plain_name(value[:40]) in _NO_ANSWER and value not in record.passage:
+            values.append(Fields({"choices": [value]}))
+        elif name == task.name_of("answer"):
+            values += [Fields(answer._asdict()) for answer in parse_answers(value, unpack_cell(task["start"]))]
+        else:
+            unread.append(task.spelling(name))
+    if not values and task["annotationid"] in (None, ""):
+        return  # nobody has labelled it
+    _fill_from(record, values, counts_utf16=False, one_annotator=True)
+    record.unread = frozenset(unread)
+    obey_flags(record, task)
+
+
+def _fill_from(record: Record, values: list[Fields], counts_utf16: bool, one_annotator: bool) -> None:
+    answers = [answer for value in values for answer in _answers(value, record.passage, counts_utf16)]
+    if any_text(answers):
+        if one_annotator and any(answer.not_given for answer in answers):
+            raise Malformed("it has an answer, and also the choice that says it has none")
+        answers = [answer for answer in answers if not answer.not_given]
+    record.answers, record.marked_unanswerable = answers, not any_text(answers)
 
 
 def _objects(items: Any) -> list[Mapping[str, Any]]:
     return [item for item in items if isinstance(item, Mapping)] if isinstance(items, list) else []
 
 
+def _spans(value: Any) -> list[Fields]:
+    return [Fields(item) for item in _objects(value) if all(key in item for key in ("start", "end", "labels"))]
+
+
 def _flat_spans(fields: Fields) -> list[Fields]:
-    spans = [Fields(item) for value in fields.values.values() for item in _objects(value)]
-    return [span for span in spans if all(key in span.values for key in ("start", "end", "labels"))]
+    return [span for value in fields.values.values() for span in _spans(unpack_cell(value))]
 
 
 def _answers(value: Fields, context: str, counts_utf16: bool) -> list[RawAnswer]:
-    if "start" not in value:  # a typed answer, or a choice of yes or no
-        typed = [as_text(text, "answer") for text in value["text"]] if isinstance(value["text"], list) else []
-        choices = [str(choice).upper() for choice in value["choices"]] if isinstance(value["choices"], list) else []
-        return [RawAnswer(text) for text in typed] + [RawAnswer(c, -1) for c in choices if c in ("YES", "NO")]
-    start, end = as_offset(value["start"]), as_offset(value["end"])
-    if value["text"]:
-        text = as_text(value["text"], "answer")
-        return [RawAnswer(text if text in context else text.replace("\\n", "\n"), start)]  # it escapes line breaks
-    if start is None or end is None:
-        raise Malformed("a span has neither text nor both offsets")
-    if counts_utf16:
-        units = context.encode("utf-16-le", "surrogatepass")
-        start, end = (len(units[: 2 * offset].decode("utf-16-le", "ignore")) for offset in (start, end))
-    if not 0 <= start < end <= len(context):
-        raise Malformed(f"the span {start} to {end} lies outside its passage of {len(context)} characters")
-    return [RawAnswer(context[start:end], start)]
+    if "end" in value:
+        return [span_answer(value, context, counts_utf16)]
+    typed = [RawAnswer(as_text(text, "answer"), as_offset(value["start"])) for text in as_list(value["text"])]
+    choices = [plain_name(str(choice)) for choice in as_list(value["choices"])]
+    typed += [RawAnswer(choice.upper(), -1) for choice in choices if choice in ("yes", "no")]
+    return typed + [RawAnswer("", not_given=True) for choice in choices if choice in _NO_ANSWER]

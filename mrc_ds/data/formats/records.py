@@ -1,6 +1,5 @@
 """A question as its file holds it, before any check, and the names that its fields go by."""
 
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-_ALIASES = {
-    "id": "id qid questionid queryid qaid uid 编号 編號 序号 序號",
+_NAMES = {
+    "id": "id qid questionid queryid qaid uid guid 编号 編號 序号 序號",
     "question": "question questions query querytext questiontext q 问题 問題 質問",
     "context": "context contexts contexttext passage passagetext paragraph document text content article c "
     "文章 段落 上下文 原文 文本 篇章",
@@ -17,6 +16,7 @@ _ALIASES = {
     "start": "answerstart answersanswerstart answerstarts start startindex startposition startchar offset 答案位置",
     "title": "title 标题 標題",
 }
+ALIASES = {role: tuple(names.split()) for role, names in _NAMES.items()}  # the first that a row has is taken
 
 
 class Malformed(Exception):
@@ -26,6 +26,7 @@ class Malformed(Exception):
 class RawAnswer(NamedTuple):
     text: str
     start: int | None = None  # as the file counts it
+    not_given: bool = False  # the file says in words that the passage holds no answer
 
 
 @dataclass(slots=True)
@@ -39,6 +40,16 @@ class Record:
     domain: str = ""
     marked_unanswerable: bool = False
     fault: str | None = None
+    label_fault: str | None = None  # matters only where the answers do
+    doubt: str | None = None  # a field that speaks against "no answer", and is a fault if no answer was found
+    unread: frozenset[str] = frozenset()  # filled fields that may be labels of a kind that we do not know
+    keys: tuple[Any, ...] = ()  # of a flat row, for messages
+    original: Any = None  # in a parallel corpus: the digest of the texts that this translates
+    translation: Mapping[str, Any] | None = None  # in a parallel corpus: how it was made
+
+    @property
+    def passage(self) -> str:
+        return "" if self.context is None else str(self.context)
 
 
 @lru_cache(maxsize=1024)
@@ -52,15 +63,30 @@ class Fields:
 
     def __init__(self, values: Mapping[Any, Any]) -> None:
         self.values = {plain_name(key): value for key, value in values.items()}
+        self._keys = values.keys()
+
+    def spelling(self, name: str) -> str:
+        """How the file writes a plain name."""
+        return next((str(key) for key in self._keys if plain_name(key) == name), name)
+
+    def has_texts(self) -> bool:
+        return "question" in self and "context" in self
 
     def name_of(self, role: str) -> str | None:
-        return next((name for name in _ALIASES.get(role, role).split() if name in self.values), None)
+        for name in ALIASES.get(role) or (role,):
+            if name in self.values:
+                return name
+        return None
 
     def __contains__(self, role: str) -> bool:
         return self.name_of(role) is not None
 
     def __getitem__(self, role: str) -> Any:
-        return self.values.get(self.name_of(role) or "")
+        return self.values[name] if (name := self.name_of(role)) else None
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def as_text(value: Any, what: str) -> str:
@@ -85,8 +111,14 @@ def as_offset(value: Any) -> int | None:
 
 def parse_answers(value: Any, start: Any = None) -> list[RawAnswer]:
     """Every way in which the formats write answers: text, lists, objects, and an object of parallel lists."""
+    if isinstance(start, list) and not isinstance(value, list | Mapping):
+        value = [value] if start or value else []
     if isinstance(value, list):
-        starts = start if isinstance(start, list) else [start] * len(value)
+        if parts := next((item for item in value if isinstance(item, list) and len(item) > 1), None):
+            raise Malformed(f"one answer consists of {len(parts)} spans, and a reader gives a single span")
+        starts = start if isinstance(start, list) and start else [None if start == [] else start] * len(value)
+        if not value and not isinstance(start, list) and (as_offset(start) or 0) > 0:
+            return [RawAnswer("", as_offset(start))]
         if len(starts) != len(value):
             raise Malformed(f"it has {len(value)} answers but {len(starts)} offsets")
         return [answer for item, at in zip(value, starts, strict=True) for answer in parse_answers(item, at)]
@@ -95,22 +127,29 @@ def parse_answers(value: Any, start: Any = None) -> list[RawAnswer]:
             return [RawAnswer("YES" if value else "NO", -1)]
         return [RawAnswer(as_text(value, "answer"), as_offset(start))]
     answer = Fields(value)
-    if answer["answercategory"] in ("YES", "NO"):  # Haystack
-        return [RawAnswer(answer["answercategory"], -1)]
-    if answer["answercategory"] == "NOT_GIVEN":
-        return [RawAnswer("")]
-    if "text" not in answer and "answer" not in answer:
+    category = answer["answercategory"]  # Haystack
+    if category in ("YES", "NO"):
+        return [RawAnswer(category, -1)]
+    name = "text" if "text" in answer else "answer"
+    if category == "NOT_GIVEN":
+        if as_text(answer[name], "answer").strip() not in ("", category):
+            raise Malformed("it has an answer, but `answer_category` is NOT_GIVEN")
+        return [RawAnswer("", not_given=True)]
+    if name not in answer:
         raise Malformed(f"an answer has no text, only {', '.join(map(str, value)) or 'an empty object'}")
-    return parse_answers(answer["text"] if "text" in answer else answer["answer"], answer["start"])
+    return parse_answers(answer[name], answer["start"])
 
 
-def unpack_cell(cell: str) -> Any:
-    """A table's cell may hold the `answers` object of the `datasets` layout, as JSON or as Python prints it."""
-    if re.match(r"""\s*\[?\s*\{\s*['"](text|answer_start)['"]\s*:""", cell):
-        import ast
-
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            return ast.literal_eval(re.sub(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", r"\1", cell, flags=re.DOTALL))
-    return cell
+def span_answer(span: Fields, context: str, counts_utf16: bool = False) -> RawAnswer:
+    """An annotation tool's span. Its end is exclusive, and its text may be absent."""
+    start, end = as_offset(span["start"]), as_offset(span["end"])
+    if text := as_text(span["text"], "answer"):
+        return RawAnswer(text if text in context else text.replace("\\n", "\n"), start)  # line breaks may be escaped
+    if start is None or end is None:
+        raise Malformed("a span has neither text nor both offsets")
+    if counts_utf16:
+        units = context.encode("utf-16-le", "surrogatepass")
+        start, end = (len(units[: 2 * offset].decode("utf-16-le", "ignore")) for offset in (start, end))
+    if not 0 <= start < end <= len(context):
+        raise Malformed(f"the span {start} to {end} lies outside its passage of {len(context)} characters")
+    return RawAnswer(context[start:end], start)

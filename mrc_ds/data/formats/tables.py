@@ -3,79 +3,103 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from mrc_ds.data.formats.objects import records_of
-from mrc_ds.data.formats.records import Fields, Record, plain_name, unpack_cell
+from mrc_ds.data.formats.columns import Columns
+from mrc_ds.data.formats.objects import records_of, row_record
+from mrc_ds.data.formats.records import Fields, Record, plain_name
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.text import MAX_UNPACKED_BYTES, check_size
 
+LINES_ABOVE_HEADER = 50
+ESCAPED_COLUMNS = (
+    "apostrophe_added_to"  # the column in which `convert` lists the cells that it kept from being formulas
+)
 _SEPARATORS = ",\t;|"
-_LINES_ABOVE_HEADER = 50
-_ANSWER_COLUMN = re.compile(r"(?:answers?|answertext|答案)\d+")
+
+Row = tuple[str, list[Any]]  # its place, and its cells
 
 
-def find_header(text: str) -> tuple[str, int] | None:
-    """The separator and the number of lines above the row that names a question and a context column."""
-    for above, line in enumerate(islice(io.StringIO(text[:1_000_000], newline=""), _LINES_ABOVE_HEADER)):
-        for separator in _SEPARATORS:
-            names = Fields(dict.fromkeys(line.split(separator))) if len(line) < 10_000 else Fields({})
-            if "question" in names and "context" in names:
-                return separator, above
-    return None
+def is_header(cells: Sequence[Any], columns: Columns) -> bool:
+    return columns.renamed(Fields(dict.fromkeys(cells))).has_texts()
 
 
-def csv_records(text: str, path: Path, separator: str, above: int) -> Iterator[Record]:
-    (_, header), *rows = _rows(text, path, separator, above)
+def csv_records(text: str, path: Path, columns: Columns) -> Iterator[Record]:
+    lines = list(islice(io.StringIO(text[:1_000_000], newline=""), LINES_ABOVE_HEADER))
+    splits = [
+        (above, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for above, line in enumerate(lines)
+        for separator in _SEPARATORS
+        if len(line) < 10_000
+    ]
+    for above, separator, cells in splits:
+        if is_header(cells, columns):
+            return table_records(_rows(text, path, separator, above), path, columns, separator)
+    first = next((above for above, _, cells in splits if len(cells) > 1), None)
+    names = max((cells for above, _, cells in splits if above == first), key=len, default=[])
+    raise UserError(
+        f"{path} is neither valid JSON nor a table whose header names a question and a context column. "
+        + ("" if names else f"It starts with {text.lstrip()[:60]!r}. ")
+        + columns.advice(names)
+    )
+
+
+def table_records(rows: list[Row], path: Path, columns: Columns, separator: str = "") -> Iterator[Record]:
+    """The first row is the header."""
+    header = rows[0][1]
     names = [plain_name(name) for name in header]
-    columns = Fields(dict.fromkeys(names))
+    fields = columns.renamed(Fields(dict(zip(names, names, strict=True))))
     for role in ("id", "question", "context", "answer", "start"):
-        if names.count(columns.name_of(role) or "?") > 1:
-            raise UserError(f"{path}: two columns are called {columns.name_of(role)}. Rename one of them.")
-    numbered = [name for name in names if _ANSWER_COLUMN.fullmatch(name)]
-    answer = columns.name_of("answer")
-    for line, cells in rows:
-        if not any(cell.strip() for cell in cells) or [plain_name(cell[:100]) for cell in cells] == names:
+        if names.count(fields[role]) > 1:
+            raise UserError(f"{path}: two columns are called {fields[role]}. Rename one of them.")
+    width = max(number for number, name in enumerate(names, 1) if name)
+    for place, cells in rows[1:]:
+        texts = [str(cell).strip() for cell in cells]
+        if not any(texts) or all(
+            plain_name(text[:100]) == name for text, name in zip(texts + [""] * width, names, strict=False)
+        ):
             continue
-        row: dict[str, object] = dict(zip(names, cells + [""] * len(names), strict=False))
-        if answer:
-            row[answer] = unpack_cell(str(row[answer]))
-        (record,) = records_of(row, f"line {line}")
-        if further := [row[name] for name in numbered if str(row[name]).strip()]:
-            (extra,) = records_of({"answers": further}, "")
-            record.answers = [found for found in record.answers or [] if found.text] + (extra.answers or [])
-        if any(cell.strip() for name, cell in zip(names + [""] * len(cells), cells, strict=False) if not name):
-            beyond = any(cell.strip() for cell in cells[max(i for i, name in enumerate(names) if name) + 1 :])
-            if beyond:
-                record.fault = f"the row has more cells than the header; quote the cells that hold {separator!r}"
+        row = dict(zip(header, cells + [""] * len(header), strict=False))
+        for name in str(row.get(ESCAPED_COLUMNS, "")).split():
+            if name in row:
+                row[name] = str(row[name]).removeprefix("'")
+        record = row_record(row, place, columns)
+        if any(texts[width:]):
+            record.fault = f"the row has more cells than the header; quote the cells that hold {separator!r}"
         yield record
 
 
-def _rows(text: str, path: Path, separator: str, above: int) -> list[tuple[int, list[str]]]:
-    """Each row with the line on which it starts."""
+def _rows(text: str, path: Path, separator: str, above: int) -> list[Row]:
     csv.field_size_limit(MAX_UNPACKED_BYTES - 1)
-    body = re.sub(r'(?<=")[ \t]+(?=\r?$)', "", text, flags=re.MULTILINE) if separator != "\t" else text
-    # A TSV file may quote as spreadsheets do, or not at all, in which case a quotation mark is only text.
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE) if separator == "\t" else (csv.QUOTE_MINIMAL,):
-        lines = islice(io.StringIO(body.rstrip("\x1a"), newline=""), above, None)
-        reader = csv.reader(
-            lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t"
-        )
-        rows, line = [], above + 1
-        try:
-            for cells in reader:
-                rows.append((line, cells))
-                line = above + reader.line_num + 1
-        except csv.Error as error:
-            fault = f"{path}, line {line}: {error}. Close each quoted cell, and double the quotation marks inside it."
-        else:
-            return rows
-    raise UserError(fault)
+    text = text.rstrip("\x1a")
+    try:
+        return _split(text, path, separator, above, csv.QUOTE_MINIMAL)
+    except UserError:
+        if separator == "\t":  # many programs never quote in TSV, and a quotation mark is then only text
+            return _split(text, path, separator, above, csv.QUOTE_NONE)
+        trimmed = re.sub(r'(?<=")[ \t]++(?=\r?$)', "", text, flags=re.MULTILINE)  # blanks after a line's last cell
+        return _split(trimmed, path, separator, above, csv.QUOTE_MINIMAL)
 
 
-def parquet_records(data: bytes, path: Path) -> Iterator[Record]:
+def _split(text: str, path: Path, separator: str, above: int, quoting: Any) -> list[Row]:
+    lines = islice(io.StringIO(text, newline=""), above, None)
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t")
+    rows, line = [], above + 1
+    try:
+        for cells in reader:
+            rows.append((f"line {line}", cells))
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line}: {error}. Close each quoted cell, and double the quotation marks inside it."
+        ) from None
+    return rows
+
+
+def parquet_records(data: bytes, path: Path, columns: Columns) -> Iterator[Record]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -88,6 +112,6 @@ def parquet_records(data: bytes, path: Path) -> Iterator[Record]:
             check_size(path, size)
         rows = (row for batch in file.iter_batches(batch_size=1024) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
-            yield from records_of(row, f"row {number}")
+            yield from records_of(row, f"row {number}", columns)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}") from None
