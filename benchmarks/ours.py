@@ -9,11 +9,13 @@ from mrc_ds import Reader, Settings, fit
 from mrc_ds.answering import predicting
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.files import read_journal
+from mrc_ds.system.memory import reuse_freed_tensors
 
 
 def main() -> None:
     job = child_job()
     settings, run = Settings(**job["settings"]), Path(job["settings"]["output_dir"])
+    reuse_freed_tensors()  # as the commands do
     fit(settings)
     whole, memory, rows = time.time() - job["launched"], peak_memory(), read_journal(run / "log.jsonl")
     steps = [row["step"] for row in rows]

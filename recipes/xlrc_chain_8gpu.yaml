@@ -1,5 +1,5 @@
-description: "The three XLRC stages with batches for eight GPUs. Not the paper's settings, and not tuned"
-extends: xlrc_chain.yaml
+description: "The three XLRC stages with batches for eight GPUs, in the stable form. Not the paper's settings, and not tuned"
+extends: common/xlrc_stages.yaml
 
 settings: {learning_rate: 5.0e-5, doc_stride: 128, max_answer_length: 64, source_dropout: 0.1}
 

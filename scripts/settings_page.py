@@ -1,7 +1,5 @@
 """Prints docs/settings.md from the settings themselves: python scripts/settings_page.py > docs/settings.md"""
 
-from dataclasses import fields
-
 from mrc_ds.settings.flags import describe
 from mrc_ds.settings.groups import GROUPS
 
@@ -15,9 +13,9 @@ Defaults come first, then `--config FILE.yaml`, then flags. An unknown name is r
 - Only `--batch_size` sets the batch. The per-device size and the number of ranks do not change the training.
 - A setting marked ✓ may change when a run resumes.
 
-`scripts/settings_page.py` writes this page from `mrc_ds/config.py`.""")
+`scripts/settings_page.py` writes this page from `mrc_ds/settings/` and the heads.""")
 for group in GROUPS:
     print(f"\n## {group.__doc__}\n\n| setting | default | meaning | may change |\n|---|---|---|---|")
-    for item in fields(group):
+    for item in group.declared().values():
         default, line = describe(item)
         print(f"| `{item.name}` | {default and f'`{default}`'} | {line} | {'✓' * item.metadata.get('free', False)} |")

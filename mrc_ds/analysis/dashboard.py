@@ -8,8 +8,11 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
+from mrc_ds.heads.combining import head_class
+from mrc_ds.modeling.model import KIND_CLASSIFIER, TRANSLATION_LOSS
 from mrc_ds.runs import keys
 from mrc_ds.runs.tables import table
+from mrc_ds.settings.head import SHIPPED_HEADS
 from mrc_ds.system.errors import UserError
 from mrc_ds.training.tracking import DEFAULT_PROJECT, has_login
 
@@ -18,6 +21,8 @@ GROUPED_BY = ("head", "scoring")
 
 def build_workspace(entity: str, project: str) -> Any:
     scores = [keys.evaluation("exact_match"), keys.evaluation("f1")]
+    of_heads = head_class("+".join(SHIPPED_HEADS)).loss_terms
+    terms = ["span", *of_heads, KIND_CLASSIFIER, TRANSLATION_LOSS]
 
     def line(title: str, *names: str, x: str = keys.STEP, **options: Any) -> Any:
         return panels.LinePlot(
@@ -27,7 +32,7 @@ def build_workspace(entity: str, project: str) -> Any:
     sections = {
         "Losses": [
             line("Loss", "loss"),
-            line("Terms", "loss_span", "loss_sentence", "loss_verdict"),
+            line("Terms", *(f"loss_{term}" for term in terms)),
             line("Learning rate", "learning_rate"),
         ],
         "Scores": [

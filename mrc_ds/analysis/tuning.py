@@ -1,6 +1,6 @@
-"""Searches the scoring, μ, the answer length and the no-answer threshold on saved logits."""
+"""Searches the scoring, μ, the answer length, the no-answer threshold and the weight of carried answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.spec import ModelSpec, read_config
-from mrc_ds.scoring.decoding import Decisions, find_candidates, span_scores
+from mrc_ds.scoring.decoding import Decisions, choose_answers, find_candidates
 from mrc_ds.scoring.metrics import Score
 from mrc_ds.scoring.results import StoredResults, best_threshold, set_digest
 from mrc_ds.settings.groups import AnswerSettings
@@ -18,39 +18,50 @@ from mrc_ds.system.errors import UserError
 
 MUS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 LENGTHS = (15, 30, 64, 128)
+CARRY_WEIGHTS = (0, 2, 4, 8, 16, 32, 64)
 
 
 def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
-    """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first."""
+    """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first.
+
+    The weight of carried answers is searched before the rest, which then keep the best one.
+    """
     examples, logits, base = saved.examples, saved.logits, saved.answers
-    everyone = range(len(examples))
+    contexts = [example.context for example in examples]
 
     @cache
     def score(question: int, text: str) -> Score:
         return saved.scorer.score(examples[question], text)
 
-    abstaining = np.array([score(question, "") for question in everyone])
-    scorings = [(base.scoring, base.ilf_mu), ("raw", base.ilf_mu), *((s, mu) for s in ("linear", "ilf") for mu in MUS)]
-    for length in dict.fromkeys((base.max_answer_length, *lengths)):
-        candidates = find_candidates(logits, base.n_best_size, length)
+    def trials(common: AnswerSettings, scorings: Iterable[Any]) -> Iterator[tuple[AnswerSettings, Score]]:
+        candidates = find_candidates(logits, common)
         decisions = Decisions.of(logits, candidates)
-        verdicts = {question: verdict for question in everyone if (verdict := decisions.verdict(question))}
-        leads = np.where(np.isin(everyone, list(verdicts)), -np.inf, decisions.null_lead)
-        answered, firsts, counts = np.unique(candidates.question, return_index=True, return_counts=True)
         for scoring, mu in dict.fromkeys(scorings):
-            settings = replace(base, scoring=scoring, ilf_mu=mu, max_answer_length=length)
-            scores = span_scores(candidates, settings)
-            tops = np.flatnonzero(scores == np.repeat(np.maximum.reduceat(scores, firsts), counts))
-            best = candidates.where(tops[np.searchsorted(tops, firsts)])
-            spans = zip(answered.tolist(), best.start.tolist(), best.end.tolist(), strict=True)
-            texts = {question: examples[question].context[start:end] for question, start, end in spans} | verdicts
-            answering = np.array([score(question, texts.get(question, "")) for question in range(len(examples))])
+            settings = replace(common, scoring=scoring, ilf_mu=mu)
+            chosen = choose_answers(candidates, decisions.always_answering(), contexts, settings, keep=1)
+            answering = np.array([score(question, answers[0].text) for question, answers in enumerate(chosen)])
             if logits.abstains:
-                found = best_threshold(leads, answering, abstaining)
+                abstaining = np.array([score(question, "") for question in range(len(examples))])
+                found = best_threshold(decisions.leads(), answering, abstaining)
                 settings = replace(settings, null_score_diff_threshold=found["null_score_diff_threshold"])
                 yield settings, Score(found["exact_match"], found["f1"])
             else:
                 yield settings, Score(*100 * answering.mean(axis=0))
+
+    own = base.scoring, base.ilf_mu
+    if logits.votes and base.xlrc_carry:
+        weights = dict.fromkeys((base.xlrc_carry_weight, *CARRY_WEIGHTS))
+        weighed = [trial for weight in weights for trial in trials(replace(base, xlrc_carry_weight=weight), [own])]
+        yield from weighed
+        base = best_of(weighed)
+    scorings = [own, ("raw", base.ilf_mu), *((scoring, mu) for scoring in ("linear", "ilf") for mu in MUS)]
+    for length in dict.fromkeys((base.max_answer_length, *lengths)):
+        yield from trials(replace(base, max_answer_length=length), scorings)
+
+
+def best_of(trials: Iterable[tuple[AnswerSettings, Score]]) -> AnswerSettings:
+    """By EM + F1. Among equals, the first."""
+    return max(trials, key=lambda trial: round(sum(trial[1]), 9))[0]
 
 
 def tune_run(path: Path, on: str | None, model: Path | None, *, store: bool) -> dict[str, Any]:
@@ -64,7 +75,7 @@ def tune_run(path: Path, on: str | None, model: Path | None, *, store: bool) -> 
     if on not in folders:
         raise UserError(f"{path} has no scored set {on}. It has: {', '.join(folders) or 'none'}.")
     sets = {name: StoredResults.open(folder.path) for name, folder in folders.items()}
-    chosen, _ = max(search(sets[on]), key=lambda trial: round(sum(trial[1]), 9))
+    chosen = best_of(search(sets[on]))
     digest = set_digest(sets[on].examples)
     if store:
         spec = ModelSpec.read(model)

@@ -12,7 +12,7 @@ from mrc_ds.runs.folder import RunFolder
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import MetricSettings, require_languages
-from mrc_ds.system import memory, ranks
+from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 
 
@@ -37,8 +37,6 @@ def predict(
     reader: Reader, examples: list[Example], skipped: list[BadRecord], output: Path, metric: MetricSettings
 ) -> Mapping[str, Any]:
     """Returns the metrics, or where there are no answers, what was written."""
-    if reader.device.type == "cpu":
-        memory.reuse_freed_tensors()
     together = ranks.size() > 1
     if together:
         ranks.join()

@@ -15,12 +15,15 @@ from mrc_ds.data.windows import Windower
 from mrc_ds.modeling.inference import WindowList, read_logits
 from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.model import Model
+from mrc_ds.modeling.trust import check_head_code
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.decoding import Answer, decode
 from mrc_ds.settings.flags import checked_layer
-from mrc_ds.settings.groups import HEADS, AnswerSettings, HeadSettings, Precision, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
+from mrc_ds.settings.head import HeadSettings
 from mrc_ds.system import ranks
+from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.system.values import UNNAMED, convert
@@ -56,22 +59,21 @@ class Reader:
 
         `settings` overrides the model's window and answer settings, such as `scoring` or `max_seq_length`.
         """
-        folder = model_folder(str(name), revision)
-        origin = ModelFolder.open(folder, trust_remote_code)
-        spec = _overridden(origin.spec or _spec_of_transformers_model(origin), settings)
-        if origin.spec is None and "null_score_diff_threshold" in settings:
+        folder = ModelFolder.open(model_folder(str(name), revision), trust_remote_code)
+        spec = _overridden(folder.spec or _spec_of_transformers_model(folder), settings)
+        if folder.spec is None and "null_score_diff_threshold" in settings:
             spec = replace(spec, abstains=True)  # nothing else says that it was trained to
-        if spec.head.head not in HEADS and not (Path(name).is_dir() or trust_remote_code):
-            raise UserError(f"{name} imports the head {spec.head.head}. To let it, pass --trust_remote_code.")
+        if not trust_remote_code:
+            check_head_code(spec.head.head, folder.path, from_hub=not Path(name).is_dir())
         if batch_size < 1:
             raise UserError(f"The batch size must be at least 1, not {batch_size}.")
-        model, transfer = build_model(origin, spec, packed=packed_encoder)
+        model, transfer = build_model(folder, spec, packed=packed_encoder)
         if transfer.added:
             raise UserError(f"{name} is not a trained reader: it lacks {min(transfer.added)}. Train it first.")
         where = torch.device(device or ranks.device())
-        half = "bf16" if spec.precision == "bf16" else "fp16"
+        half = "bf16" if spec.precision == "bf16" and has_bf16(where) else "fp16"
         precision = convert(precision or (half if where.type == "cuda" else "fp32"), Precision, "precision")
-        tokenizer = TextTokenizer.saved_in(folder) if origin.spec else TextTokenizer.of(origin.tokenizer())
+        tokenizer = TextTokenizer.saved_in(folder.path) if folder.spec else TextTokenizer.of(folder.tokenizer())
         return cls(model.to(where, DTYPES[str(precision)]), tokenizer, batch_size)
 
     @overload
@@ -93,8 +95,8 @@ class Reader:
     ) -> Any:
         """The answer, or with `top_k` the best so many. Given lists, a list of those; one passage may serve them all.
 
-        An XLRC model also reads `translations`, as `{"en": (question, context)}` for each question. It makes those
-        that are missing with `translation_model` (one, or one per language) from the language `translate_from`.
+        XLRC and `xlrc_carry` use `translations`, as `{"en": (question, context)}` for each question. Those that are
+        missing are made with `translation_model` (one, or one per language) from the language `translate_from`.
         """
         if top_k is not None and top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
@@ -114,10 +116,12 @@ class Reader:
         named: dict[str, str] = convert(models, dict[str, str], "--translation_model")
         if named and not translate_from:
             raise UserError("A translation model needs the language of the questions. Pass --translate_from.")
+        if UNNAMED in named and self.spec.answers.xlrc_carry and not self.spec.languages:
+            raise UserError(f"Name the language to translate into, as in --translation_model en={named[UNNAMED]}.")
         if UNNAMED in named:
             named = dict.fromkeys(self.spec.languages, named[UNNAMED])
         self._check_languages(set(named))
-        for language, model in named.items() if self.spec.languages else ():
+        for language, model in named.items() if self._takes_translations else ():
             lacking = [example for example in examples if language not in example.translations]
             key = model, str(translate_from), language
             if lacking and key not in self._translators:
@@ -136,10 +140,12 @@ class Reader:
         """With `together`, all ranks share the work, and only rank 0 gets the result."""
         given = {language for example in examples for language in example.translations}
         self._check_languages(given)
-        if bool(given) != bool(self.spec.languages) and not self._warned:
+        if bool(given) != self._takes_translations and not self._warned:
             self._warned = True
             if given:
-                log.warning("This model was not trained on translations, so they are ignored.")
+                log.warning("This model was not trained on translations, so they are ignored without --xlrc_carry.")
+            elif not self.spec.languages:
+                log.warning("There are no translations, so no answers are carried.")
             else:
                 languages = ", ".join(self.spec.languages)
                 log.warning(
@@ -147,22 +153,27 @@ class Reader:
                 )
         return read_logits(
             self.model,
-            self.spec,
-            WindowList(list(self.windower.cut(examples))),
+            WindowList(list(self.windower.cut(examples, answer_translations=self.spec.answers.xlrc_carry))),
             [example.id for example in examples],
             device=self.device,
             batch_size=self.batch_size,
             filler=self.windower.filler() if together else None,
         )
 
+    @property
+    def _takes_translations(self) -> bool:
+        return bool(self.spec.languages) or self.spec.answers.xlrc_carry
+
     def _check_languages(self, given: set[str]) -> None:
-        if self.spec.languages and (unknown := sorted(given - set(self.spec.languages))):
+        """Answers can be carried from any language."""
+        unknown = sorted(given - set(self.spec.languages))
+        if unknown and self.spec.languages and not self.spec.answers.xlrc_carry:
             raise UserError(f"This model reads translations in {', '.join(self.spec.languages)}, not in {unknown[0]}.")
 
 
-def _spec_of_transformers_model(origin: ModelFolder) -> ModelSpec:
+def _spec_of_transformers_model(folder: ModelFolder) -> ModelSpec:
     spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=16), AnswerSettings(scoring="raw"))
-    longest = empty_encoder(origin, spec)[0].max_length
+    longest = empty_encoder(folder, spec)[0].max_length
     return replace(spec, windows=WindowSettings(max_seq_length=min(longest or 512, 512)))
 
 

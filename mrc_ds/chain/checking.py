@@ -43,21 +43,21 @@ def check_settings(recipe: Recipe) -> None:
 def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
     """Holds each stage against its encoder, and reads its files. Translations still to be made are left out."""
     made = {str(stage.run.model) for stage in recipe.stages}
-    origin = spec = None
+    start = spec = None
     for stage in recipe.stages:
         settings = stage.settings
         with naming(stage), _quiet():
-            if settings.model_name_or_path not in made or (origin is None and stage in stages):
+            if settings.model_name_or_path not in made or (start is None and stage in stages):
                 if stage not in stages and is_finished(stage):
                     continue
                 folder = model_folder(settings.model_name_or_path, settings.model_revision)
-                origin = ModelFolder.open(folder, settings.trust_remote_code)
-                spec = origin.spec
-            if origin is None:
+                start = ModelFolder.open(folder, settings.trust_remote_code)
+                spec = start.spec
+            if start is None:
                 continue
             spec = spec_for(settings, spec)
             if stage in stages:
-                empty_encoder(origin, spec, packed=settings.packed_encoder)
+                empty_encoder(start, spec, packed=settings.packed_encoder)
                 if not all(path.exists() for path in data_files(settings)):
                     settings = replace(
                         settings, train_translations={}, validation_translations={}, test_translations={}

@@ -11,33 +11,51 @@ from typing import Any, NamedTuple
 from mrc_ds.chain.recipe import Recipe, Stage, expand_path
 from mrc_ds.data.download import download, files_of
 from mrc_ds.data.reading import Use, read_files
-from mrc_ds.settings.groups import Settings
+from mrc_ds.settings.groups import DataSettings, Settings
 from mrc_ds.system import memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.system.values import convert
+from mrc_ds.training.planning import reads_translations
+from mrc_ds.translation import aligning
 from mrc_ds.translation.job import translate_examples
 
 log = logging.getLogger(__name__)
 
-_TRANSLATE_KEYS = {"translate": str, "model": str, "source": str, "target": str, "output": str}
-_TRANSLATE_OPTIONS = {"batch_size": int, "num_beams": int}
+# For each step that makes a file: its keys that name inputs, its other required keys, and its optional ones.
+_STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, type]]] = {
+    "translate": (("translate",), ("model", "source", "target"), {"batch_size": int, "num_beams": int}),
+    "align": (("align", "translation"), (), {"model": str, "min_confidence": float, "batch_size": int}),
+}
 
 
-class TranslateStep(NamedTuple):
-    data: Path
+class Step(NamedTuple):
+    action: str  # translate or align
+    inputs: list[Path]
     options: dict[str, Any]
+
+    @property
+    def model(self) -> str:
+        return str(self.options.get("model", aligning.DEFAULT_MODEL))
+
+    def run(self, output: Path, settings: DataSettings) -> None:
+        """On all ranks together."""
+        if self.action == "align":
+            aligning.align_files(self.inputs[:1], self.inputs[1], output, **self.options, **settings.reading())
+        else:
+            examples = read_files(self.inputs, Use.TRANSLATE, **settings.reading()).examples
+            translate_examples(examples, output, **self.options)
 
 
 @dataclass
 class Preparation:
     downloads: dict[Path, str] = field(default_factory=dict)  # the address of each file
-    translations: dict[Path, tuple[TranslateStep, Settings]] = field(default_factory=dict)
+    translations: dict[Path, tuple[Step, DataSettings]] = field(default_factory=dict)  # each after its inputs
     models: dict[str, str | None] = field(default_factory=dict)  # the revision of each
 
     def lines(self) -> list[str]:
         return [f"download {path}" for path in self.downloads] + [
-            f"translate {step.data} to {path} with {step.options['model']}"
+            f"{step.action} {step.inputs[-1]} to {path} with {step.model}"
             for path, (step, _) in self.translations.items()
         ]
 
@@ -54,10 +72,7 @@ class Preparation:
     def translate(self) -> None:
         """On all ranks together."""
         for output, (step, settings) in self.translations.items():
-            reading = read_files(
-                [step.data], Use.TRANSLATE, on_bad_record=settings.on_bad_record, encoding=settings.encoding
-            )
-            translate_examples(reading.examples, output, **step.options)
+            step.run(output, settings)
             memory.release()
 
 
@@ -71,7 +86,7 @@ def _advised(fetch_command: str | None) -> Iterator[None]:
         raise UserError(f"{error}\nIf this node is offline, first run on a login node: {fetch_command}") from None
 
 
-def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, TranslateStep]]:
+def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, Step]]:
     downloads, translations = dict[Path, str](), {}
     for number, step in enumerate(recipe.prepare, 1):
         where = f"{recipe.path}, prepare step {number}"
@@ -79,22 +94,25 @@ def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, TranslateStep]]:
             folder = Path(expand_path(convert(step.get("output_dir", "${MRC_DATA}"), str, where))).absolute()
             for name in convert(step["download"], tuple[str, ...], where):
                 downloads |= files_of(name, folder)
-        elif set(_TRANSLATE_KEYS) <= set(step) <= {*_TRANSLATE_KEYS, *_TRANSLATE_OPTIONS}:
-            kinds = _TRANSLATE_KEYS | _TRANSLATE_OPTIONS
-            options = {key: convert(value, kinds[key], f"{where}: {key}") for key, value in step.items()}
-            options["model"] = expand_path(options["model"])
-            data, output = (Path(expand_path(options.pop(key))).absolute() for key in ("translate", "output"))
-            translations[output] = TranslateStep(data, options)
-        else:
+            continue
+        action = next((action for action in _STEP_KEYS if action in step), "translate")
+        inputs, required, optional = _STEP_KEYS[action]
+        needed = [*inputs, *required, "output"]
+        if not set(needed) <= set(step) <= {*needed, *optional}:
             raise UserError(
-                f"{where} has the keys {', '.join(step)}. It needs download, or all of {', '.join(_TRANSLATE_KEYS)}."
+                f"{where} has the keys {', '.join(step)}. It needs download, or all of {', '.join(needed)}."
             )
+        options = {key: convert(value, optional.get(key, str), f"{where}: {key}") for key, value in step.items()}
+        if "model" in options:
+            options["model"] = expand_path(options["model"])
+        *paths, output = (Path(expand_path(options.pop(key))).absolute() for key in (*inputs, "output"))
+        translations[output] = Step(action, paths, options)
     return downloads, translations
 
 
 def data_files(settings: Settings) -> list[Path]:
     named = [settings.validation_file]
-    if settings.has_xlrc:
+    if reads_translations(settings):
         named += [settings.train_translations, settings.validation_translations, settings.test_translations]
     paths = [*settings.train_file, *filter(None, [settings.test_file]), *(p for files in named for p in files.values())]
     return [Path(path).absolute() for path in paths]
@@ -112,9 +130,10 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
             plan.downloads[path] = downloads[path]
         elif path in translations:
             step = translations.pop(path)
-            need(step.data, stage)
+            for needed in step.inputs:
+                need(needed, stage)
             plan.translations[path] = step, stage.settings
-            plan.models.setdefault(step.options["model"], None)
+            plan.models.setdefault(step.model, None)
         else:
             raise UserError(f"{recipe.path}, stage {stage.name}: {path} does not exist, and no prepare step makes it.")
 

@@ -1,17 +1,21 @@
 """Recipes: shared settings, a list of stages, and the steps that make their files."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.settings.flags import FIELDS, checked_layer
-from mrc_ds.settings.groups import Scoring, Settings, map_paths
+from mrc_ds.settings.flags import FIELDS, FORMERLY, checked_layer, names_users_head
+from mrc_ds.settings.groups import Scoring, Settings
+from mrc_ds.settings.schema import map_paths
 from mrc_ds.system.cache import sample_folder, shipped
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.values import NAME, convert, expand, read_yaml
+
+log = logging.getLogger(__name__)
 
 RECIPE_FORMAT = 1
 DEFAULT_RECIPE = "xlrc_chain"
@@ -76,7 +80,11 @@ def find_recipe(name: str, beside: Path = Path()) -> Path:
     raise UserError(f"The recipe {name} is neither a file nor one that ships.{suggest(name, known)}")
 
 
-def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _is_shipped(path: Path) -> bool:
+    return path.resolve().is_relative_to(shipped("recipes"))
+
+
+def _read(path: Path, users_head: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file with what it `extends`: that one's settings and steps, and its stages of the same names."""
     document = read_yaml(path)
     for key in document:
@@ -88,22 +96,30 @@ def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
         value = document[key] = document.get(key) or kind()
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, dict) for item in value)):
             raise UserError(f"{path}: {key} must be {'a list of mappings' if kind is list else 'a mapping'}.")
-    document["settings"] = checked_layer(document["settings"], str(path))
+    users_head = users_head or names_users_head(document["settings"], *document["stages"])
+    base = None
+    if "extends" in document:
+        if path.resolve() in seen:
+            raise UserError(f"{path} extends itself.")
+        extended = find_recipe(convert(document["extends"], str, f"{path}: extends"), path.parent)
+        base = _read(extended, users_head, (*seen, path.resolve()))
+        users_head = base["users_head"]
+    document |= {"users_head": users_head, "settings": checked_layer(document["settings"], str(path), users_head)}
     stages: dict[str, dict[str, Any]] = {}
     for entry in map(dict, document["stages"]):
         name = entry.pop("name", None)
         if not isinstance(name, str) or not NAME.fullmatch(name) or name in (*stages, SUPERSEDED):
             raise UserError(f"{path}: each stage needs a name of its own, of letters, digits, - and _, not {name!r}.")
         options = {"sbatch": convert(entry.pop("sbatch"), str, f"{path}: sbatch")} if "sbatch" in entry else {}
-        stages[name] = checked_layer(entry, f"{path}, stage {name}") | options
+        stages[name] = checked_layer(entry, f"{path}, stage {name}", users_head) | options
     document["stages"] = stages
-    if "extends" not in document:
+    if base is None:
         return document
-    if path.resolve() in seen:
-        raise UserError(f"{path} extends itself.")
-    base = _read(
-        find_recipe(convert(document["extends"], str, f"{path}: extends"), path.parent), (*seen, path.resolve())
-    )
+    if stages and (dropped := [name for name in base["stages"] if name not in stages]) and not _is_shipped(path):
+        log.warning(
+            "%s lists its own stages, so it drops %s of the recipe that it extends. To keep one, add {name: %s}.",
+            *(path, ", ".join(dropped), dropped[0]),
+        )
     return {
         **{key: base[key] for key in ("needs_gpu", "scorings") if key in base},
         **document,
@@ -113,32 +129,43 @@ def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     }
 
 
+def _former_defaults(folder: Path, stages: Iterable[str]) -> dict[str, Any]:
+    """A chain that an earlier release began goes on with that release's defaults, in the stages still to come too."""
+    begun = filter(None, (RunFolder(folder / stage).read_status() for stage in stages))
+    return {name: value for status in begun for name, value in FORMERLY.items() if name not in status.fingerprint}
+
+
 def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> Recipe:
     """`flags` holds `KEY` for every stage and `STAGE.KEY` for one."""
     path = find_recipe(name)
-    document = _read(path)
+    document = _read(path, names_users_head(flags))
     if not document["stages"]:
         raise UserError(f"{path} has no stages.")
     by_stage: dict[str, dict[str, Any]] = {stage: {} for stage in ("", *document["stages"])}
     for flag, value in flags.items():
         stage, _, key = flag.rpartition(".")
+        if stage not in by_stage:  # a shell user writes - and _ alike
+            stage = next((name for name in by_stage if name.replace("-", "_") == stage.replace("-", "_")), stage)
         if stage not in by_stage:
             raise UserError(f"--{flag}: {path} has no stage {stage}, only {', '.join(document['stages'])}.")
         by_stage[stage][key] = value
 
     folder, stages = Path(expand(output_dir or f"runs/{path.stem}")), list[Stage]()
+    by_stage = {stage: checked_layer(layer, users_head=document["users_head"]) for stage, layer in by_stage.items()}
+    former = _former_defaults(folder, document["stages"])
     for stage, own in document["stages"].items():
-        shared, for_all = dict(document["settings"]), checked_layer(by_stage[""])
+        shared, for_all = former | document["settings"], by_stage[""]
         if stages:
             shared["model_name_or_path"] = str(stages[-1].run.model)
             shared.pop("model_revision", None)
             for_all = {key: value for key, value in for_all.items() if key not in _FIRST_STAGE_ONLY}
-        values = shared | own | for_all | checked_layer(by_stage[stage])
+        values = shared | own | for_all | by_stage[stage]
         sbatch = values.pop("sbatch", "")
         if "output_dir" in values:
             raise UserError(f"{path}: a stage writes to a folder of its own name. Pass the chain's as --output_dir.")
         try:
-            values |= {key: map_paths(values[key], expand_path) for key in values if FIELDS[key].metadata.get("path")}
+            paths = [key for key in values if key in FIELDS and FIELDS[key].metadata.get("path")]
+            values |= {key: map_paths(values[key], expand_path) for key in paths}
             settings = Settings(**values, output_dir=str(folder / stage))
             settings.check_complete()
         except UserError as error:

@@ -1,12 +1,12 @@
 """The command line as text. Names are checked first, and each value is converted by its declared type."""
 
 import inspect
+import os
 from collections.abc import Callable, Container
-from dataclasses import fields
 from typing import Any
 
-from mrc_ds.settings.flags import FIELDS, SWITCHES, check_name
-from mrc_ds.settings.groups import Group
+from mrc_ds.settings.flags import FIELDS, SWITCHES, check_names, names_users_head
+from mrc_ds.settings.schema import Group
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.values import convert, options_of
 
@@ -40,11 +40,19 @@ def bind(
     """The arguments for a command. Its `**flags` take, as text, the settings in `groups`."""
     parameters = inspect.signature(command).parameters
     named = {name: p for name, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    settings = [item.name for group in groups for item in fields(group)]
+    settings = [name for group in groups for name in group.declared()]
     positional, flags = split(words, SWITCHES | {n for n, p in named.items() if bool in options_of(p.annotation)})
+    others = [name for name in flags if name not in named]
+    if set(settings) != set(FIELDS):
+        if unknown := [name for name in others if name not in settings]:
+            near = {name: suggest(name, [*named, *settings], "--") for name in unknown}
+            raise UserError("\n".join(f"`mrc-ds {command.__name__}` has no flag --{n}.{near[n]}" for n in unknown))
+    elif names_users_head(flags) or "config" in flags or any(map(os.path.exists, positional)):
+        # A user's head, which a file may name, has flags of its own. The command checks them.
+        flags |= {name: "true" for name in others if flags[name] == _NO_VALUE and _key(name) not in FIELDS}
+    else:  # a chain also takes --STAGE.KEY
+        check_names(others if command.__name__ == "train" else map(_key, others), also_near=named)
     for name, value in flags.items():
-        if name not in named:
-            _check_setting(name, settings, list(named), command.__name__)
         if value == _NO_VALUE:
             raise UserError(f"--{name} needs a value.")
 
@@ -66,8 +74,5 @@ def bind(
     return values, flags
 
 
-def _check_setting(name: str, settings: list[str], own: list[str], command: str) -> None:
-    if set(settings) == set(FIELDS):  # a command that trains; a chain also takes --STAGE.KEY
-        check_name(name if command == "train" else name.rpartition(".")[2], also_near=own)
-    elif name not in settings:
-        raise UserError(f"`mrc-ds {command}` has no flag --{name}.{suggest(name, [*own, *settings], '--')}")
+def _key(flag: str) -> str:
+    return flag.rpartition(".")[2]

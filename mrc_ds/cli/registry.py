@@ -3,10 +3,9 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from typing import Any, TypeVar
 
-from mrc_ds.settings.groups import Group
+from mrc_ds.settings.schema import Group
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 
@@ -34,7 +33,7 @@ def show(result: Any) -> None:
 
 def take(flags: dict[str, str], group: type[G]) -> G:
     """Removes one group's settings from the flags."""
-    values: dict[str, Any] = {item.name: flags.pop(item.name) for item in fields(group) if item.name in flags}
+    values: dict[str, Any] = {name: flags.pop(name) for name in group.declared() if name in flags}
     return group(**values)
 
 

@@ -46,7 +46,7 @@ class Ragged(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """XLRC: each target window beside each of its source windows."""
+    """Each target window beside each of its source windows."""
 
     targets: Ragged
     target_rows: Tensor  # the pairs' target tokens, as rows of [T]
@@ -67,8 +67,9 @@ class Batch(NamedTuple):
     span_labels: Tensor  # [B, 2]: the answer's first and last token, within the window
     segment_labels: Tensor  # [B, 2]: their segments
     kinds: Tensor  # [B]: a `Kind`
-    weights: Tensor  # [B]: 0 for a filler window, else 1
+    weights: Tensor  # [B]: 0 for a filler window and for a translation's, else 1
     pairs: Pairs | None
+    translation_weights: Tensor  # [B]: the weight of a translation's own loss, else 0
 
     def map(self, change: Callable[[Tensor], Any]) -> "Batch":
         changed: Batch = tree_map_only(Tensor, change, self)
@@ -94,15 +95,22 @@ def _counting(lengths: np.ndarray, starts: np.ndarray | int = 0) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(starts - _offsets(lengths)[:-1], lengths)
 
 
-def pack(windows: Sequence[Window], languages: Sequence[str] = ()) -> Batch:
-    """Sources in other than the model's `languages` are left out. One that several windows share is packed once."""
+def _content(run: Window | Source) -> tuple[bytes, bytes]:
+    return run.ids.tobytes(), run.types.tobytes()
+
+
+def pack(windows: Sequence[Window], languages: Sequence[str] = (), *, share_translations: bool = False) -> Batch:
+    """Sources in other than the model's `languages` are left out. One that several windows share is packed once.
+
+    With `share_translations`, a source that also stands among `windows` is read from there.
+    """
     runs: list[Window | Source] = list(windows)
-    places: dict[tuple[bytes, bytes], int] = {}
+    places = {_content(run): place for place, run in enumerate(runs) if share_translations and run.language}
     pairs = []  # target window, source window, language
     for target, window in enumerate(windows):
         for source in window.sources:
             if source.language in languages:
-                place = places.setdefault((source.ids.tobytes(), source.types.tobytes()), len(runs))
+                place = places.setdefault(_content(source), len(runs))
                 if place == len(runs):
                     runs.append(source)
                 pairs.append((target, place, languages.index(source.language)))
@@ -125,8 +133,9 @@ def pack(windows: Sequence[Window], languages: Sequence[str] = ()) -> Batch:
         span_labels=torch.from_numpy(span_labels),
         segment_labels=torch.from_numpy(segment_numbers[span_labels + _offsets(lengths)[: len(windows), None]]),
         kinds=torch.tensor([int(window.kind) for window in windows]),
-        weights=torch.tensor([float(window.example >= 0) for window in windows]),
+        weights=torch.tensor([float(window.example >= 0 and not window.language) for window in windows]),
         pairs=_pairs(np.array(pairs), lengths, len(languages)) if pairs else None,
+        translation_weights=torch.tensor([window.weight * bool(window.language) for window in windows]),
     )
 
 

@@ -59,16 +59,19 @@ def hide_sources(window: Window, chance: float, seed: int, epoch: int) -> Window
     return replace(window, sources=tuple(source for source in window.sources if shown(source.language)))
 
 
-def evaluation_batches(examples: np.ndarray, tokens: np.ndarray, size: int) -> list[list[int]]:
-    """Batches of like lengths. A question's windows stay together if they fit, so they can share their sources."""
+def evaluation_rounds(examples: np.ndarray, tokens: np.ndarray, size: int) -> list[list[list[int]]]:
+    """Batches of like lengths, in rounds that hold whole questions. A question's windows can then share their sources.
+
+    A round has several batches only where one question has more windows than a batch holds.
+    """
     questions = np.split(np.arange(len(examples)), np.flatnonzero(np.diff(examples)) + 1)
-    groups = [group[start : start + size] for group in questions for start in range(0, len(group), size)]
-    batches: list[list[int]] = []
-    for group in sorted(groups, key=lambda group: -tokens[group[0]]):
-        if not batches or len(batches[-1]) + len(group) > size:
-            batches.append([])
-        batches[-1] += group.tolist()
-    return batches
+    rounds: list[list[list[int]]] = []
+    for question in sorted(questions, key=lambda windows: -tokens[windows[0]]):
+        if rounds and len(rounds[-1][-1]) + len(question) <= size:
+            rounds[-1][-1] += question.tolist()
+        else:
+            rounds.append([question[start : start + size].tolist() for start in range(0, len(question), size)])
+    return rounds
 
 
 def prefetched(make: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:

@@ -14,11 +14,13 @@ from mrc_ds.data.windows import Source, Window
 _WINDOWS_AT_ONCE = 1000
 _INTEGERS, _TYPES = pa.list_(pa.int32()), pa.list_(pa.int8())
 _ARRAYS = {"ids": _INTEGERS, "types": _TYPES, "segments": _INTEGERS, "char_starts": _INTEGERS, "char_ends": _INTEGERS}
-_NUMBERS = ("example", "passage_start", "start", "end", "kind")
-_SOURCES = {"language": pa.string(), "ids": _INTEGERS, "types": _TYPES}
+_NUMBERS = ("example", "passage_start", "start", "end", "kind", "first_token")
+_VALUES = (*_NUMBERS, "language")
+_SOURCES = {"language": pa.string(), "ids": _INTEGERS, "types": _TYPES, "segments": _INTEGERS, "labels": _INTEGERS}
 _SCHEMA = pa.schema(
     _ARRAYS
     | dict.fromkeys([*_NUMBERS, "tokens"], pa.int32())
+    | {"language": pa.string()}
     | {f"source_{name}": pa.list_(kind) for name, kind in _SOURCES.items()}
 )
 
@@ -27,7 +29,7 @@ def write_windows(path: Path, windows: Iterable[Window]) -> None:
     stream = iter(windows)
     with ArrowWriter(schema=_SCHEMA, path=str(path)) as writer:
         while chunk := list(islice(stream, _WINDOWS_AT_ONCE)):
-            columns = {name: [getattr(window, name) for window in chunk] for name in (*_ARRAYS, *_NUMBERS, "tokens")}
+            columns = {name: [getattr(window, name) for window in chunk] for name in (*_ARRAYS, *_VALUES, "tokens")}
             for name in _SOURCES:
                 columns[f"source_{name}"] = [[getattr(source, name) for source in window.sources] for window in chunk]
             writer.write_table(pa.table(columns, schema=_SCHEMA))
@@ -48,11 +50,11 @@ class WindowStore:
             return []
         table = self._rows[[int(index) for index in indices]]
         columns = {name: [row.values.to_numpy() for row in table[name]] for name in _ARRAYS}
-        columns |= {name: table[name].to_pylist() for name in _NUMBERS}
+        columns |= {name: table[name].to_pylist() for name in _VALUES}
         columns["sources"] = [
             tuple(
-                Source(language.as_py(), ids.values.to_numpy(), types.values.to_numpy())
-                for language, ids, types in zip(*row, strict=True)
+                Source(language.as_py(), *(array.values.to_numpy() for array in arrays))
+                for language, *arrays in zip(*row, strict=True)
             )
             for row in zip(*(table[f"source_{name}"] for name in _SOURCES), strict=True)
         ]

@@ -1,6 +1,5 @@
 """Text as tokens with their character offsets, and the tokenizer's template for a pair of texts."""
 
-import json
 import logging
 import re
 import unicodedata
@@ -15,7 +14,6 @@ from tokenizers import Tokenizer, normalizers
 from mrc_ds.data.locating import INVISIBLE
 from mrc_ds.runs.spec import read_config
 from mrc_ds.system.errors import UserError, first_line
-from mrc_ds.system.files import read_stored_json
 
 log = logging.getLogger(__name__)
 _TEXTS_AT_ONCE = 512
@@ -27,6 +25,11 @@ class Tokens(NamedTuple):
     ids: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
+
+    def overlapping(self, start: int, end: int) -> tuple[int, int] | None:
+        """The first and last token that hold any of those characters."""
+        hits = np.flatnonzero((self.ends > start) & (self.starts < end) & (self.ends > self.starts))
+        return (int(hits[0]), int(hits[-1])) if len(hits) else None
 
 
 class Template(NamedTuple):
@@ -111,7 +114,10 @@ class TextTokenizer:
     @classmethod
     def saved_in(cls, folder: Path) -> "TextTokenizer":
         """That of a folder which mrc-ds wrote, exactly as it was in training."""
-        return cls(json.dumps(read_stored_json(folder / "tokenizer.json")))
+        try:
+            return cls((folder / "tokenizer.json").read_text(encoding="utf-8"))
+        except Exception as error:  # the library raises a bare Exception for a damaged file
+            raise UserError(f"{folder / 'tokenizer.json'} cannot be read: {first_line(error)}") from None
 
     @classmethod
     def of(cls, tokenizer: Any) -> "TextTokenizer":

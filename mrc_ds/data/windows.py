@@ -1,7 +1,8 @@
 """Cuts examples into windows: `[CLS] question [SEP] part of the passage [SEP]`, with segments and labels."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Source(NamedTuple):
     language: str
     ids: np.ndarray
     types: np.ndarray
+    # If the translation has labels of its own: its segments, and its start, end and kind.
+    segments: np.ndarray = _NO_OFFSETS
+    labels: np.ndarray = _NO_OFFSETS
 
 
 @dataclass(slots=True)
@@ -35,6 +39,19 @@ class Window:
     end: int = 0
     kind: int = Kind.NONE
     sources: tuple[Source, ...] = ()
+    first_token: int = 0  # where its stretch starts among the passage's tokens
+    language: str = ""  # of a translation that is answered in its own right
+    weight: float = 1.0  # in the loss
+
+    @property
+    def passage(self) -> slice:
+        """The passage's tokens, within the window."""
+        return slice(self.passage_start, self.passage_start + len(self.char_starts))
+
+    @property
+    def passage_rows(self) -> slice:
+        """The same, within the passage."""
+        return slice(self.first_token, self.first_token + len(self.char_starts))
 
     @property
     def tokens(self) -> int:
@@ -44,10 +61,21 @@ class Window:
 
 def answer_tokens(passage: Tokens, answer: Reference) -> tuple[int, int] | None:
     """The first and last token that overlap the answer, if the tokenizer kept any of it."""
-    hits = np.flatnonzero(
-        (passage.ends > answer.start) & (passage.starts < answer.end) & (passage.ends > passage.starts)
-    )
-    return (int(hits[0]), int(hits[-1])) if len(hits) else None
+    return passage.overlapping(answer.start, answer.end)
+
+
+def with_labelled_translations(windows: Sequence[Window], answers_only: bool) -> list[Window]:
+    """Then come their labelled sources, as windows to train on. Those of one window weigh 1 together."""
+    further = []
+    for window in windows:
+        labelled = [source for source in window.sources if len(source.labels)]
+        if answers_only and window.kind == Kind.SPAN:
+            labelled = [source for source in labelled if source.labels[2] == Kind.SPAN]
+        for source in labelled:
+            own = Window(window.example, source.ids, source.types, source.segments, language=source.language)
+            own.start, own.end, own.kind = source.labels.tolist()
+            further.append(replace(own, weight=1 / len(labelled)))
+    return [*windows, *further]
 
 
 class Windower:
@@ -55,44 +83,59 @@ class Windower:
         self.tokenizer = tokenizer
         self.settings = settings
 
-    def cut(self, examples: Sequence[Example]) -> Iterator[Window]:
-        """Every example's windows, in order. Each distinct passage is tokenized once."""
+    def cut(self, examples: Sequence[Example], *, answer_translations: bool = False) -> Iterator[Window]:
+        """Every example's windows in order, and if asked, after them all those of its translations.
+
+        Each distinct passage is tokenized once.
+        """
         texts = [Translation(example.question, example.context) for example in examples]
         texts += [text for example in examples for text in example.translations.values()]
         passages = self.tokenizer.tokenize(text.context for text in texts)
         questions = self.tokenizer.token_ids(text.question for text in texts)
-        segment_starts: dict[str, np.ndarray] = {}
-        source_length = self.settings.max_source_length or self.settings.max_seq_length
-        for index, example in enumerate(examples):
-            passage = passages[example.context]
-            if example.context not in segment_starts:
-                cuts = segment_cuts(example.context, self.settings.segment_marks)
-                segment_starts[example.context] = np.unique(np.searchsorted(passage.starts, cuts))
-            target = self._frames(questions[example.question], passage, self.settings.max_seq_length)
-            sources = {
-                language: self._frames(questions[text.question], passages[text.context], source_length)
-                for language, text in sorted(example.translations.items())
-            }
-            label, kind = example.label, example.kind
+
+        @cache
+        def segment_starts(context: str) -> np.ndarray:
+            cuts = segment_cuts(context, self.settings.segment_marks)
+            return np.unique(np.searchsorted(passages[context].starts, cuts))
+
+        def windows_of(index: int, example: Example, length: int, language: str = "") -> _Cut:
+            passage, label, kind = passages[example.context], example.label, example.kind
+            frames = self._frames(questions[example.question], passage, length)
             answer = answer_tokens(passage, label) if label and kind is Kind.SPAN else None
-            for number, (first, last) in enumerate(target.spans):
-                window = Window(
+
+            def window(number: int) -> Window:
+                first, last = frames.spans[number]
+                made = Window(
                     index,
-                    *target.window(number),
-                    segments=self._segments(target, segment_starts[example.context], first, last),
-                    passage_start=len(target.head),
+                    *frames.window(number),
+                    segments=self._segments(frames, segment_starts(example.context), first, last),
+                    passage_start=len(frames.head),
                     char_starts=passage.starts[first:last],
                     char_ends=passage.ends[first:last],
                     kind=Kind.NONE if kind is Kind.SPAN else kind,
-                    sources=tuple(
-                        Source(language, *source.window(source.covering(*target.shares[number])))
-                        for language, source in sources.items()
-                    ),
+                    first_token=first,
+                    language=language,
                 )
                 if answer and first <= answer[0] and answer[1] < last:
-                    window.start, window.end = (token - first + window.passage_start for token in answer)
-                    window.kind = Kind.SPAN
+                    made.start, made.end = (token - first + made.passage_start for token in answer)
+                    made.kind = Kind.SPAN
+                return made
+
+            return _Cut(frames, window, labelled=example.references is not None)
+
+        source_length = self.settings.max_source_length or self.settings.max_seq_length
+        for index, example in enumerate(examples):
+            target, labels = windows_of(index, example, self.settings.max_seq_length), example.translation_references
+            sources = {
+                language: windows_of(index, Example("", *text, labels.get(language)), source_length, language)
+                for language, text in sorted(example.translations.items())
+            }
+            for number, share in enumerate(target.frames.shares):
+                window = target.window(number)
+                window.sources = tuple(source.source_for(language, *share) for language, source in sources.items())
                 yield window
+            for source in sources.values() if answer_translations else ():
+                yield from map(source.window, range(len(source.frames.spans)))
 
     def filler(self) -> Window:
         """The shortest valid window, for a rank that has no share in a pass."""
@@ -154,3 +197,18 @@ class _Frames(NamedTuple):
         firsts, lasts = self.shares.T
         covered = np.minimum(lasts, end) - np.maximum(firsts, start)
         return int(np.argmin(np.where(covered == covered.max(), abs(firsts + lasts - start - end), np.inf)))
+
+
+class _Cut(NamedTuple):
+    """One question in one language, ready to give any of its windows."""
+
+    frames: _Frames
+    window: Callable[[int], Window]
+    labelled: bool
+
+    def source_for(self, language: str, start: float, end: float) -> Source:
+        number = self.frames.covering(start, end)
+        if not self.labelled:
+            return Source(language, *self.frames.window(number))
+        own = self.window(number)
+        return Source(language, own.ids, own.types, own.segments, np.array([own.start, own.end, own.kind], np.int32))

@@ -1,89 +1,78 @@
-"""BERT, RoBERTa, XLM-R and ELECTRA on packed tokens, with no padding. It equals the transformers model."""
+"""BERT, RoBERTa, XLM-R and ELECTRA on packed tokens. It equals the transformers model."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
 from mrc_ds.data.batches import Batch, Ragged
+from mrc_ds.encoders.contract import PackedEncoder, RowWise
 from mrc_ds.ops.attention import attention
 from mrc_ds.ops.dropout import dropout
 
 _COUNT_FROM_PAD = ("roberta", "xlm-roberta", "camembert")
-_TYPES = ("bert", "electra", *_COUNT_FROM_PAD)
-# Our names for the weights, and those of transformers, under which they are stored.
-_STORED_NAMES = {
-    "words": ["embeddings.word_embeddings"],
-    "embeddings.positions": ["embeddings.position_embeddings"],
-    "embeddings.types": ["embeddings.token_type_embeddings"],
-    "embeddings.norm": ["embeddings.LayerNorm"],
-    "embeddings.project": ["embeddings_project"],
-    "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
-    "rest.attended": ["attention.output.dense"],
-    "rest.attended_norm": ["attention.output.LayerNorm"],
-    "rest.up": ["intermediate.dense"],
-    "rest.down": ["output.dense"],
-    "rest.norm": ["output.LayerNorm"],
-}
 
 
-def why_not_packed(config: Any) -> str | None:
-    if config.model_type not in _TYPES or getattr(config, "auto_map", None):
-        return f"the type {config.model_type} has no packed form"
-    if getattr(config, "position_embedding_type", "absolute") != "absolute" or getattr(config, "is_decoder", False):
-        return "its attention is not the plain kind"
-    return None
+class Shape(NamedTuple):
+    """What families of this design call by different names in their configurations."""
+
+    embedding_width: int
+    inner_width: int
+    token_types: int
+    first_position: int
+    activation: str
+    norm_eps: float
+    dropout: float
+    attention_dropout: float  # of the attention's weights
+    attended_dropout: float  # of its output
 
 
 class Embeddings(nn.Module):
     """All that follows the look-up of the words."""
 
-    def __init__(self, config: Any, width: int) -> None:
+    def __init__(self, config: Any, shape: Shape) -> None:
         super().__init__()
-        self.first_position = config.pad_token_id + 1 if config.model_type in _COUNT_FROM_PAD else 0
+        width, self.first_position = shape.embedding_width, shape.first_position
         self.positions = nn.Embedding(config.max_position_embeddings, width)
-        self.types = nn.Embedding(config.type_vocab_size, width)
-        self.norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.types = nn.Embedding(shape.token_types, width) if shape.token_types else None
+        self.norm = nn.LayerNorm(width, shape.norm_eps)
         self.project = nn.Linear(width, config.hidden_size) if width != config.hidden_size else nn.Identity()
-        self.dropout = config.hidden_dropout_prob
+        self.dropout = shape.dropout
 
     def forward(self, words: Tensor, batch: Batch) -> Tensor:
-        types = self.types(batch.types) if self.types.num_embeddings > 1 else self.types.weight
+        if self.types is not None:
+            words = words + (self.types(batch.types) if self.types.num_embeddings > 1 else self.types.weight)
         positions = self.positions(batch.positions + self.first_position if self.first_position else batch.positions)
-        embedded: Tensor = self.project(dropout(self.norm(words + types + positions), self.dropout * self.training))
+        embedded: Tensor = self.project(dropout(self.norm(words + positions), self.dropout * self.training))
         return embedded
 
 
-class AfterAttention(nn.Module):
-    """The rest of a layer. It sees only rows of tokens, so one compiled graph serves every layer and length."""
-
-    def __init__(self, config: Any) -> None:
+class AfterAttention(RowWise):
+    def __init__(self, width: int, shape: Shape) -> None:
         super().__init__()
-        width = config.hidden_size
         self.attended = nn.Linear(width, width)
-        self.attended_norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.up = nn.Linear(width, config.intermediate_size)
-        self.activation = ACT2FN[config.hidden_act]
-        self.down = nn.Linear(config.intermediate_size, width)
-        self.norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.dropout = config.hidden_dropout_prob
+        self.attended_norm = nn.LayerNorm(width, shape.norm_eps)
+        self.up = nn.Linear(width, shape.inner_width)
+        self.activation = ACT2FN[shape.activation]
+        self.down = nn.Linear(shape.inner_width, width)
+        self.norm = nn.LayerNorm(width, shape.norm_eps)
+        self.attended_dropout, self.dropout = shape.attended_dropout, shape.dropout
 
     def forward(self, hidden: Tensor, context: Tensor) -> Tensor:
-        chance = self.dropout if self.training else 0.0
-        hidden = self.attended_norm(hidden + dropout(self.attended(context), chance))
-        hidden = self.norm(hidden + dropout(self.down(self.activation(self.up(hidden))), chance))
+        first, second = (self.attended_dropout, self.dropout) if self.training else (0.0, 0.0)
+        hidden = self.attended_norm(hidden + dropout(self.attended(context), first))
+        hidden = self.norm(hidden + dropout(self.down(self.activation(self.up(hidden))), second))
         return hidden
 
 
 class Layer(nn.Module):
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, shape: Shape) -> None:
         super().__init__()
         self.heads = config.num_attention_heads
         self.qkv = nn.Linear(config.hidden_size, 3 * config.hidden_size)
-        self.rest = AfterAttention(config)
-        self.dropout = config.attention_probs_dropout_prob
+        self.rest = AfterAttention(config.hidden_size, shape)
+        self.dropout = shape.attention_dropout
 
     def forward(self, hidden: Tensor, windows: Ragged) -> Tensor:
         query, key, value = self.qkv(hidden).unflatten(1, (3, self.heads, -1)).unbind(1)  # each [T, heads, d]
@@ -92,37 +81,57 @@ class Layer(nn.Module):
         hidden = self.rest(hidden, context.flatten(1))
         return hidden
 
-    def compile_rest(self) -> None:
-        """Fuses dropout, residuals and norms, for any number of tokens."""
 
-        def any_length(_module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            for tensor in inputs:
-                torch._dynamo.maybe_mark_dynamic(tensor, 0)
+class BertEncoder(PackedEncoder):
+    # Our names for the weights, and those of transformers, under which they are stored.
+    LAYER_NAME = "encoder.layer.{}."
+    STORED_NAMES: ClassVar[dict[str, list[str]]] = {
+        "words": ["embeddings.word_embeddings"],
+        "embeddings.positions": ["embeddings.position_embeddings"],
+        "embeddings.types": ["embeddings.token_type_embeddings"],
+        "embeddings.norm": ["embeddings.LayerNorm"],
+        "embeddings.project": ["embeddings_project"],
+        "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
+        "rest.attended": ["attention.output.dense"],
+        "rest.attended_norm": ["attention.output.LayerNorm"],
+        "rest.up": ["intermediate.dense"],
+        "rest.down": ["output.dense"],
+        "rest.norm": ["output.LayerNorm"],
+    }
 
-        self.rest.forward = torch.compile(self.rest.forward, fullgraph=True)  # type: ignore[method-assign]
-        self.rest.register_forward_pre_hook(any_length)
+    @classmethod
+    def accepts(cls, config: Any) -> bool:
+        return (
+            config.model_type in ("bert", "electra", *_COUNT_FROM_PAD)
+            and getattr(config, "position_embedding_type", "absolute") == "absolute"
+            and not getattr(config, "is_decoder", False)
+        )
 
+    @staticmethod
+    def shape_of(config: Any) -> Shape:
+        return Shape(
+            embedding_width=config.embedding_size if config.model_type == "electra" else config.hidden_size,
+            inner_width=config.intermediate_size,
+            token_types=config.type_vocab_size,
+            first_position=config.pad_token_id + 1 if config.model_type in _COUNT_FROM_PAD else 0,
+            activation=config.hidden_act,
+            norm_eps=config.layer_norm_eps,
+            dropout=config.hidden_dropout_prob,
+            attention_dropout=config.attention_probs_dropout_prob,
+            attended_dropout=config.hidden_dropout_prob,
+        )
 
-class PackedEncoder(nn.Module):
-    def __init__(self, config: Any) -> None:
-        super().__init__()
-        self.embedding_width = config.embedding_size if config.model_type == "electra" else config.hidden_size
-        self.words = nn.Embedding(config.vocab_size, self.embedding_width)
-        embeddings = Embeddings(config, self.embedding_width)
-        self.embeddings: nn.Module = embeddings
-        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
-        self.max_length: int | None = config.max_position_embeddings - embeddings.first_position
-
-    def forward(self, batch: Batch, extra: Tensor | None = None) -> Tensor:
-        """H: [T, h]. `extra` is added to the embeddings before their LayerNorm."""
-        words = self.words(batch.ids)
-        hidden: Tensor = self.embeddings(words if extra is None else words + extra, batch)
-        for layer in self.layers:
-            hidden = layer(hidden, batch.windows)
-        return hidden
+    def __init__(self, config: Any, trust_remote_code: bool = False) -> None:
+        super().__init__(config)
+        shape = self.shape_of(config)
+        self.embedding_width = shape.embedding_width
+        self.max_length = config.max_position_embeddings - shape.first_position
+        self.stored_prefix = "roberta" if config.model_type in _COUNT_FROM_PAD else config.model_type
+        self.words = nn.Embedding(config.vocab_size, shape.embedding_width)
+        self.embeddings = Embeddings(config, shape)
+        self.layers = nn.ModuleList(Layer(config, shape) for _ in range(config.num_hidden_layers))
+        self.final = nn.Identity()
 
     def stored_names(self, name: str) -> list[str]:
-        """The transformers weights whose rows, one after another, make this weight."""
         layer, module, kind = re.findall(r"(?:layers\.(\d+)\.)?(.+)\.(\w+)", name)[0]
-        prefix = f"encoder.layer.{layer}." if layer else ""
-        return [f"{prefix}{stored}.{kind}" for stored in _STORED_NAMES[module]]
+        return [f"{layer and self.LAYER_NAME.format(layer)}{stored}.{kind}" for stored in self.STORED_NAMES[module]]

@@ -1,17 +1,15 @@
-"""What every head is given and gives back, whether it is ours or a user's."""
+"""What every head is given, gives back and says of itself, whether it ships or is a user's."""
 
-import importlib
-import os
-import sys
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from mrc_ds.data.batches import Ragged
-from mrc_ds.settings.groups import HeadSettings
-from mrc_ds.system.errors import UserError
+from mrc_ds.data.batches import Batch, Ragged
+from mrc_ds.settings.groups import Scoring
+from mrc_ds.settings.head import HeadSettings
+from mrc_ds.settings.schema import Group
 
 
 class HeadConfig(NamedTuple):
@@ -23,8 +21,10 @@ class HeadConfig(NamedTuple):
     attention_dropout: float
     norm_eps: float
     init_std: float
-    settings: HeadSettings
-    languages: tuple[str, ...]
+    settings: HeadSettings  # `settings.part(MySettings)` gives a head its own
+    languages: tuple[str, ...]  # of the translations that it may be given
+    embedding_width: int = 0
+    max_segments: int = 0
 
     def linear(self, inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
         """A new layer, initialised as the encoder's were."""
@@ -41,7 +41,44 @@ class HeadOutput(NamedTuple):
     logits: Tensor  # [Tt, 2]: each target token as the start and as the end
     losses: Mapping[str, Tensor] = {}  # further terms, each [B]
     weights: Mapping[str, float] = {}
-    details: Mapping[str, Tensor] = {}  # for reports
+    details: Mapping[str, Tensor] = {}  # for `report_views`
+
+
+class SegmentView(NamedTuple):
+    probabilities: Tensor  # [segments, 2]: of holding the answer's start, and its end
+
+
+class AttentionView(NamedTuple):
+    title: str
+    weights: Tensor  # [the window's tokens, keys]
+    key_rows: Tensor  # [keys]: which of the batch's tokens they are
+
+
+class Head(nn.Module):
+    """`Head(config)(hidden, batch)` gives the logits or a `HeadOutput`. All that follows has a default."""
+
+    settings_group: ClassVar[type[Group]] = Group  # its settings, which become flags and recipe keys
+    reads_segments: ClassVar[bool] = False
+    reads_translations: ClassVar[bool] = False  # then `hidden` has their windows too, after the targets
+    default_scoring: ClassVar[Scoring] = "raw"
+    loss_terms: ClassVar[tuple[str, ...]] = ()  # the names of its further losses, for the dashboard
+    has_fixed_shapes: ClassVar[bool] = False  # it reads no value of a tensor, so a CUDA graph can replay it
+    fuses_weights: ClassVar[bool] = True  # into two parameters in training. Turn it off to tie or freeze weights
+
+    @classmethod
+    def added_embeddings(cls, config: HeadConfig) -> dict[str, nn.Module]:
+        """Modules by their stored names. Each maps a batch to [Tt, embedding_width], to add to the words."""
+        return {}
+
+    @classmethod
+    def take_over(cls, name: str, fresh: Tensor, stored: Mapping[str, Tensor]) -> Tensor | None:
+        """What the weight `name` starts from, given those of the earlier stage. None leaves it `fresh`."""
+        earlier = stored.get(name)
+        return earlier if earlier is not None and earlier.shape == fresh.shape else None
+
+    def report_views(self, details: Mapping[str, Tensor], batch: Batch) -> list[SegmentView | AttentionView]:
+        """What a report shows of a batch of one window."""
+        return []
 
 
 def boundary_loss(logits: Tensor, runs: Ragged, labels: Tensor) -> Tensor:
@@ -49,17 +86,3 @@ def boundary_loss(logits: Tensor, runs: Ragged, labels: Tensor) -> Tensor:
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
     log_probabilities = runs.pad(wide, -torch.inf).mT.log_softmax(-1)  # [B, 2, longest]
     return log_probabilities.gather(2, labels[:, :, None]).sum((1, 2)) * -0.5
-
-
-def import_head(path: str) -> type[nn.Module]:
-    """`package.module:Class`, from an installed package or the current folder."""
-    module, _, name = path.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        head = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UserError(f"The head {path} cannot be imported: {error}.") from None
-    if not (isinstance(head, type) and issubclass(head, nn.Module)):
-        raise UserError(f"The head {path} is not a subclass of torch.nn.Module.")
-    return head

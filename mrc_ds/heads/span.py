@@ -1,31 +1,41 @@
-"""The span layer, alone or on top of ESP and XLRC: the four heads that ship."""
+"""The baseline: one linear layer scores each token as the answer's start and as its end."""
 
-from torch import Tensor, nn
+from dataclasses import dataclass, field
+
+from torch import Tensor
 
 from mrc_ds.data.batches import Batch
-from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
-from mrc_ds.heads.esp import SentenceReader
-from mrc_ds.heads.xlrc import MultilingualReader
+from mrc_ds.heads.contract import Head, HeadConfig, HeadOutput
 
 
-class SpanHead(nn.Module):
+@dataclass
+class Features:
+    """What a method may read and change on the way from the encoder to the span layer."""
+
+    hidden: Tensor  # [T, h]: the encoder's output, translations included
+    target: Tensor  # [Tt, h]: its rows for the target windows
+    tokens: Tensor  # [Tt, h]: what the span layer will read
+    added_logits: list[Tensor] = field(default_factory=list)  # each [Tt, 2]
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Tensor] = field(default_factory=dict)
+
+
+class SpanHead(Head):
+    """A method extends `refine` and calls `super()` first, so that any of them can be joined by +."""
+
+    has_fixed_shapes = True
+
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
         self.span = config.linear(config.width, 2)
-        self.esp = SentenceReader(config) if config.settings.has_esp else None
-        self.xlrc = MultilingualReader(config) if config.settings.has_xlrc else None
-        self.beta = config.settings.esp_beta
+
+    def refine(self, features: Features, batch: Batch) -> None:
+        """The baseline reads the encoder's output as it is."""
 
     def forward(self, hidden: Tensor, batch: Batch) -> HeadOutput:
-        target = tokens = hidden if batch.pairs is None else hidden[: batch.targets.rows]  # H or B_T: [Tt, h]
-        losses, weights, details = {}, {}, {}
-        if self.esp is not None:
-            tokens, segment_logits = self.esp(target, batch)  # H'
-            losses["sentence"] = boundary_loss(segment_logits, batch.segments, batch.segment_labels)  # L_s
-            weights = {"span": self.beta, "sentence": 1 - self.beta}
-            details["segment_logits"] = segment_logits.detach()
-        logits = self.span(tokens)
-        if self.xlrc is not None:  # a linear layer on G is the sum of one on each of its halves
-            second_half, attended = self.xlrc(hidden, target, batch)
-            logits, details = logits + second_half, details | attended
-        return HeadOutput(logits, losses, weights, details)
+        target = hidden if batch.pairs is None else hidden[: batch.targets.rows]
+        features = Features(hidden, target, tokens=target)
+        self.refine(features, batch)
+        logits = sum(features.added_logits, self.span(features.tokens))
+        return HeadOutput(logits, features.losses, features.weights, features.details)

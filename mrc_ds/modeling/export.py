@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 
 def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
-    origin = ModelFolder.open(folder, trust_remote_code)
-    spec = origin.spec
+    source = ModelFolder.open(folder, trust_remote_code)
+    spec = source.spec
     if spec is None:
         raise UserError(f"{folder} was not written by mrc-ds, so there is nothing to convert.")
     if spec.head.head != "span" or spec.yes_no:
@@ -28,13 +28,13 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output} is not empty. Choose another --output_dir.")
     try:
-        origin.config.num_labels = 2
+        source.config.num_labels = 2
         target = AutoModelForQuestionAnswering.from_config(
-            origin.config, trust_remote_code=trust_remote_code, dtype=torch.float32
+            source.config, trust_remote_code=trust_remote_code, dtype=torch.float32
         )
     except ValueError as error:
         raise UserError(f"transformers has no question-answering model for {folder}: {first_line(error)}") from None
-    weights = named_weights(build_model(origin, spec)[0])
+    weights = named_weights(build_model(source, spec)[0])
     target.qa_outputs.load_state_dict({kind: weights.pop(f"head.span.{kind}") for kind in ("weight", "bias")})
     unused_pooler = {
         name: value for name, value in target.base_model.state_dict().items() if name.startswith("pooler.")
@@ -42,6 +42,6 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
     target.base_model.load_state_dict(weights | unused_pooler)
     with written_aside(output) as aside, redirect_stdout(sys.stderr):  # saving imports libraries that print
         target.save_pretrained(aside)
-        origin.tokenizer().save_pretrained(aside)
+        source.tokenizer().save_pretrained(aside)
         spec.write(aside, read_config(aside))
     log.info("Wrote %s. Load it with AutoModelForQuestionAnswering.from_pretrained.", output)

@@ -1,21 +1,33 @@
 """Runs a model over windows, spread over the ranks, and collects the logits of each window once."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Protocol
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from mrc_ds.data.batches import Batch, pack
-from mrc_ds.data.order import evaluation_batches, prefetched
+from mrc_ds.data.batches import Batch
+from mrc_ds.data.order import evaluation_rounds, prefetched
 from mrc_ds.data.windows import Window
-from mrc_ds.modeling.model import ModelOutput
-from mrc_ds.runs.logits import Logits
+from mrc_ds.modeling.carrying import Passage, Vote, gather_votes, vote
+from mrc_ds.modeling.loading import DTYPES
+from mrc_ds.modeling.model import Model, ModelOutput
+from mrc_ds.ops.attention import without_cudnn_attention
+from mrc_ds.runs.logits import SPANS_THAT_VOTE, Logits
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.scoring.decoding import decode
 from mrc_ds.system import ranks, signals
+from mrc_ds.system.devices import other_precisions
 from mrc_ds.system.errors import Failure
 from mrc_ds.system.logs import progress
+
+log = logging.getLogger(__name__)
+_DIVERGED = "Its training has diverged: train again with a lower --learning_rate."
 
 
 class Windows(Protocol):
@@ -37,59 +49,130 @@ class WindowList:
         return [self._windows[index] for index in indices]
 
 
+class _Row(NamedTuple):
+    """What is kept of one window."""
+
+    question: int
+    passage_rows: slice
+    spans: np.ndarray
+    char_starts: np.ndarray
+    char_ends: np.ndarray
+    null: float
+    kinds: np.ndarray
+
+
 @torch.no_grad()
 def read_logits(
-    model: Callable[[Batch], ModelOutput],
-    spec: ModelSpec,
+    model: Model,
     windows: Windows,
     ids: list[str],
     *,
     device: torch.device,
     batch_size: int,
     filler: Window | None = None,
+    run: Callable[[Batch, bool], ModelOutput] | None = None,
 ) -> Logits | None:
-    """Given a `filler`, all ranks share the work and must call this together, and only rank 0 gets the result."""
+    """Given a `filler`, all ranks share the work and must call this together, and only rank 0 gets the result.
+
+    `run` calls the model, where something else has to, such as DeepSpeed.
+    """
     rank, size = (ranks.rank(), ranks.size()) if filler else (0, 1)
-    batches = evaluation_batches(windows.examples, windows.tokens, batch_size)
-    batches += [[]] * (-len(batches) % size)  # ZeRO-3 needs equally many passes on every rank
-    mine = batches[rank::size]
+    spec, rounds = model.spec, evaluation_rounds(windows.examples, windows.tokens, batch_size)
+    mine = [(batch, batch is batches[-1]) for batches in rounds[rank::size] for batch in batches]
+    passes = max(sum(map(len, rounds[other::size])) for other in range(size))
+    mine += [([], False)] * (passes - len(mine))  # ZeRO-3 needs equally many passes on every rank
 
     def load(indices: list[int]) -> tuple[list[Window], Batch]:
         taken = windows.take(indices)
-        batch = pack(taken or [filler], spec.languages)  # type: ignore[list-item]
-        return taken, batch.pinned(device)
+        return taken, model.pack(taken or [filler]).pinned(device)  # type: ignore[list-item]
 
-    outputs = []
-    with progress("predicting", len(mine), "batches") if len(mine) > 1 else nullcontext(lambda _: None) as advance:
-        for taken, batch in prefetched(load, mine):
-            output = model(batch.to(device))
-            outputs.append((taken, output.logits, output.kinds))  # fetched later, so the GPU never waits for us
+    rows: dict[int, _Row] = {}
+    votes: dict[int, list[Vote]] = {}
+    waiting: list[_Pass] = []  # fetched as late as can be, so that the GPU never waits for us
+    with (
+        progress("predicting", len(mine), "batches") if len(mine) > 1 else nullcontext(lambda _: None) as advance,
+        without_cudnn_attention(device),
+    ):
+        loaded = prefetched(load, (indices for indices, _ in mine))
+        for (indices, ends_round), (taken, batch) in zip(mine, loaded, strict=True):
+            output = (run or model)(batch.to(device), spec.answers.xlrc_carry)
+            waiting.append(_Pass(indices, taken, output.logits, output.kinds, output.middle))
+            if ends_round and spec.answers.xlrc_carry:  # the middle layer is too large to keep
+                _fetch(waiting, spec, rows, votes)
             advance(1)
             if filler:
                 signals.stop_if_asked()
+    _fetch(waiting, spec, rows, votes)
 
-    rows = {}
-    for indices, (taken, logits, kinds) in zip(mine, outputs, strict=True):
-        by_window = np.split(logits.float().cpu().numpy(), np.cumsum([len(window.ids) for window in taken]))
-        verdicts = np.zeros((len(taken), 0), np.float32) if kinds is None else kinds.float().cpu().numpy()
-        for index, window, spans, verdict in zip(indices, taken, by_window, verdicts, strict=False):
-            passage = spans[window.passage_start : window.passage_start + len(window.char_starts)]
-            rows[index] = passage, window.char_starts, window.char_ends, spans[0].sum(), verdict
-    for share in ranks.gather(rows) if filler else []:
-        rows |= share
-    spans, char_starts, char_ends, null, verdicts = zip(*(rows[index] for index in range(len(rows))), strict=True)
-    if not np.isfinite(null).all() or not all(np.isfinite(part).all() for part in spans):
-        raise Failure("The model's logits are not finite. Try --precision bf16 or fp32.")
+    for more_rows, more_votes in ranks.gather((rows, votes), may_take_long=True) if filler else []:
+        rows |= more_rows
+        votes |= more_votes
+    ordered = [rows[index] for index in sorted(rows)]
+    if not all(np.isfinite(row.null) and np.isfinite(row.spans).all() for row in ordered):
+        used = next(name for name, dtype in DTYPES.items() if dtype == next(model.parameters()).dtype)
+        wider = " or ".join(other_precisions(device, used))
+        raise Failure(f"The model's logits are not finite. {f'Try --precision {wider}.' if wider else _DIVERGED}")
     if rank:
         return None
+    logits = _joined(ordered, ids, spec.abstains)
+    if not spec.answers.xlrc_carry:
+        return logits
+    places = [(row.question, row.passage_rows) for row in ordered]
+    gathered = gather_votes([votes[question] for question in range(len(ids))], places)
+    counts = gathered.counts(spec.answers.xlrc_carry_floor)
+    if len(ids) > 1 or counts["unlike_translations"]:
+        log.info(
+            "Carried answers: %d of %d questions have votes; %d have no translation; %d translations are too unlike.",
+            *(counts["questions_with_votes"], len(ids), counts["questions_without_translation"]),
+            counts["unlike_translations"],
+        )
+    return replace(logits, votes=gathered)
+
+
+class _Pass(NamedTuple):
+    indices: list[int]
+    windows: list[Window]
+    logits: Tensor
+    kinds: Tensor | None
+    middle: Tensor | None
+
+
+def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, _Row], votes: dict[int, list[Vote]]) -> None:
+    """Empties `waiting`, which holds whole questions, into the target windows' `rows` and the questions' `votes`."""
+    texts: dict[int, dict[str, list[tuple[Window, Tensor, _Row]]]] = {}  # by question and language
+    for indices, windows, logits, kinds, middle in waiting:
+        spans = logits.float().cpu().numpy()
+        kind_rows = np.zeros((len(windows), 0), np.float32) if kinds is None else kinds.float().cpu().numpy()
+        bounds = pairwise(np.cumsum([0, *(len(window.ids) for window in windows)]))
+        for index, window, (first, last), kind in zip(indices, windows, bounds, kind_rows, strict=False):
+            own = spans[first:last][window.passage], window.char_starts, window.char_ends, spans[first].sum(), kind
+            row = _Row(window.example, window.passage_rows, *own)
+            if not window.language:
+                rows[index] = row
+            if middle is not None:
+                by_language = texts.setdefault(window.example, {})
+                by_language.setdefault(window.language, []).append((window, middle[first:last], row))
+    waiting.clear()
+    for question, by_language in texts.items():
+        votes[question] = []
+        target, *translations = (list(zip(*parts, strict=True)) for parts in by_language.values())
+        passage = Passage.of(*target[:2])
+        for windows_of_source, states, own_rows in translations:
+            alone = _joined([row._replace(question=0) for row in own_rows], [""], spec.abstains)
+            (answers,) = decode(alone, [""], spec.answers, SPANS_THAT_VOTE).answers  # only their offsets are used
+            votes[question].append(vote(passage, Passage.of(windows_of_source, states), answers))
+
+
+def _joined(rows: Sequence[_Row], ids: list[str], abstains: bool) -> Logits:
+    question, _, spans, char_starts, char_ends, null, kinds = zip(*rows, strict=True)
     return Logits(
         ids=ids,
-        abstains=spec.abstains,
-        window_question=np.asarray(windows.examples, dtype=np.int32),
+        abstains=abstains,
+        window_question=np.array(question, dtype=np.int32),
         window_offsets=np.cumsum([0, *map(len, spans)]),
         spans=np.concatenate(spans),
         char_starts=np.concatenate(char_starts),
         char_ends=np.concatenate(char_ends),
         null=np.array(null),
-        kinds=np.stack(verdicts),
+        kinds=np.stack(kinds),
     )

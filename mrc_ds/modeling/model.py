@@ -1,21 +1,23 @@
-"""A reader: an encoder, a head, and the losses. It knows nothing of ZeRO."""
+"""A model: an encoder, a head, and the losses. It knows nothing of ZeRO."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mrc_ds.data.batches import Batch
+from mrc_ds.data.batches import Batch, pack
 from mrc_ds.data.examples import Kind
-from mrc_ds.encoders.bert import PackedEncoder
-from mrc_ds.encoders.padded import PaddedEncoder
-from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss, import_head
-from mrc_ds.heads.span import SpanHead
+from mrc_ds.data.windows import Window
+from mrc_ds.encoders.contract import Encoder
+from mrc_ds.heads.combining import head_class
+from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
 from mrc_ds.modeling.fusing import Fused, Slot, layout_of
 from mrc_ds.runs.spec import ModelSpec
-from mrc_ds.settings.groups import HEADS
+
+KIND_CLASSIFIER = "verdict"  # the name under which its weights are stored and its loss is logged
+TRANSLATION_LOSS = "translation"
 
 
 class ModelOutput(NamedTuple):
@@ -23,6 +25,7 @@ class ModelOutput(NamedTuple):
     kinds: Tensor | None  # [B, 4]: span, yes, no, none
     losses: dict[str, Tensor]  # `loss` and each of its terms, summed over the windows
     details: Mapping[str, Tensor]
+    middle: Tensor | None = None  # [T, h]
 
 
 def _first_of(config: Any, names: str, default: float) -> Any:
@@ -30,7 +33,7 @@ def _first_of(config: Any, names: str, default: float) -> Any:
 
 
 class Model(nn.Module):
-    def __init__(self, encoder: PackedEncoder | PaddedEncoder, config: Any, spec: ModelSpec, fused: bool) -> None:
+    def __init__(self, encoder: Encoder, config: Any, spec: ModelSpec, fused: bool) -> None:
         """`config` is the encoder's. With `fused`, weights are gathered into few parameters, for training."""
         super().__init__()
         self.spec = spec
@@ -43,20 +46,22 @@ class Model(nn.Module):
             init_std=_first_of(config, "initializer_range", 0.02),
             settings=spec.head,
             languages=spec.languages,
+            embedding_width=encoder.embedding_width,
+            max_segments=spec.windows.max_segments,
         )
         self.encoder = encoder
-        self.spe: nn.Embedding | None = None
-        if spec.head.has_esp and spec.head.esp_spe:  # zero, so that step 0 is the pretrained model
-            rows = torch.zeros(spec.windows.max_segments, encoder.embedding_width)
-            self.spe = nn.Embedding.from_pretrained(rows, freeze=False)
-        ours = spec.head.head in HEADS
-        self.head: nn.Module = SpanHead(head_config) if ours else import_head(spec.head.head)(head_config)
-        self.verdict = head_config.linear(config.hidden_size, len(Kind)) if spec.yes_no else None
-        if fused and ours:
-            self.head = Fused(self.head)
-        if fused and isinstance(encoder, PackedEncoder):
-            encoder.embeddings = Fused(encoder.embeddings)
-            encoder.layers = nn.ModuleList(map(Fused, encoder.layers))
+        self.head_class = head_class(spec.head.head)
+        added = self.head_class.added_embeddings(head_config)
+        self._added_embeddings = tuple(added)
+        for name, module in added.items():
+            self.add_module(name, module)
+        self.head: nn.Module = self.head_class(head_config)
+        if spec.yes_no:
+            self.add_module(KIND_CLASSIFIER, head_config.linear(config.hidden_size, len(Kind)))
+        if fused:
+            encoder.fuse(Fused)
+            if self.head_class.fuses_weights:
+                self.head = Fused(self.head)
         # For each parameter, where its weights lie, under their stored names. Taken now, before ZeRO-3 hides shapes.
         self.layout = {
             name: [part for slot in slots for part in self._as_stored(slot)] for name, slots in layout_of(self).items()
@@ -71,23 +76,32 @@ class Model(nn.Module):
         shape = (slot.shape[0] // len(names), *slot.shape[1:]) if len(names) > 1 else slot.shape
         return [Slot(name, slot.offset + i * slot.size // len(names), shape) for i, name in enumerate(names)]
 
-    def segment_embeddings(self, batch: Batch) -> Tensor | None:
-        """SPE for the target windows, and zeros for their sources."""
-        if self.spe is None:
+    def pack(self, windows: Sequence[Window]) -> Batch:
+        """A translation that is both answered and read as a source is encoded once, if its input is the same."""
+        return pack(windows, self.spec.languages, share_translations=not self._added_embeddings)
+
+    def added_embeddings(self, batch: Batch) -> Tensor | None:
+        """What the head adds to the word embeddings of the target windows, and zeros for their sources."""
+        if not self._added_embeddings:
             return None
-        rows: Tensor = self.spe(batch.segment_numbers)
+        first, *rest = (self.get_submodule(name)(batch) for name in self._added_embeddings)
+        rows: Tensor = sum(rest, first)
         return rows if batch.pairs is None else functional.pad(rows, (0, 0, 0, batch.windows.rows - rows.shape[0]))
 
-    def forward(self, batch: Batch) -> ModelOutput:
-        hidden = self.encoder(batch, self.segment_embeddings(batch))  # [T, h]
+    def forward(self, batch: Batch, with_middle: bool = False) -> ModelOutput:
+        hidden, middle = self.encoder(batch, self.added_embeddings(batch), with_middle)  # [T, h]
         output = self.head(hidden, batch)
         output = HeadOutput(output) if isinstance(output, Tensor) else output
         terms = {"span": boundary_loss(output.logits, batch.targets, batch.span_labels), **output.losses}  # each [B]
         kinds = None
-        if self.verdict is not None:
-            kinds = self.verdict(hidden.index_select(0, batch.targets.offsets[:-1]))  # from [CLS]
-            terms["verdict"] = functional.cross_entropy(kinds.to(terms["span"].dtype), batch.kinds, reduction="none")
+        if self.spec.yes_no:
+            kinds = self.get_submodule(KIND_CLASSIFIER)(hidden.index_select(0, batch.targets.offsets[:-1]))  # [CLS]
+            wide = kinds.to(terms["span"].dtype)
+            terms[KIND_CLASSIFIER] = functional.cross_entropy(wide, batch.kinds, reduction="none")
         sums = {name: (term * batch.weights).sum() for name, term in terms.items()}
+        if self.spec.answers.xlrc_carry:  # the same loss, on the windows of translations that have labels
+            each = torch.stack([term * output.weights.get(name, 1.0) for name, term in terms.items()])
+            sums[TRANSLATION_LOSS] = (each * batch.translation_weights).sum()
         first, *rest = (total * output.weights.get(name, 1.0) for name, total in sums.items())
         losses = {"loss": sum(rest, first), **{f"loss_{name}": total.detach() for name, total in sums.items()}}
-        return ModelOutput(output.logits, kinds, losses, output.details)
+        return ModelOutput(output.logits, kinds, losses, output.details, middle)

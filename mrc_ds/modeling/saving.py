@@ -31,14 +31,14 @@ def named_weights(
 
 
 def save_model(
-    folder: Path, weights: dict[str, Tensor], spec: ModelSpec, origin: ModelFolder, tokenizer: Any, origin_name: str
+    folder: Path, weights: dict[str, Tensor], spec: ModelSpec, source: ModelFolder, tokenizer: Any, source_name: str
 ) -> None:
-    config = json.loads(origin.config.to_json_string())
+    config = json.loads(source.config.to_json_string())
     config.pop("architectures", None)
     config["dtype"] = "float32"
     if "auto_map" in config:  # the code stays where it was: this folder holds none
         config["auto_map"] = {
-            key: at if "--" in at else f"{origin_name}--{at}" for key, at in config["auto_map"].items()
+            key: at if "--" in at else f"{source_name}--{at}" for key, at in config["auto_map"].items()
         }
     with written_aside(folder) as aside:
         aside.mkdir()

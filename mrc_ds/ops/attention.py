@@ -1,15 +1,19 @@
 """Attention within each run of a packed batch: torch's fused variable-length kernels, and their twin."""
 
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mrc_ds.data.batches import Ragged
 from mrc_ds.ops.dropout import keep_mask
 
 Backend = Literal["flash", "efficient", "twin"]
+_QUERIES_AT_ONCE = 128  # in the twin's local attention
 
 
 def backend_for(device: torch.device, dtype: torch.dtype, head_width: int) -> Backend:
@@ -21,15 +25,33 @@ def backend_for(device: torch.device, dtype: torch.dtype, head_width: int) -> Ba
     return "flash" if modern and dtype != torch.float32 and head_width <= 192 else "efficient"
 
 
+def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]:
+    """For code that calls `scaled_dot_product_attention`. On sm_90 that prefers cuDNN, which plans each shape anew."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, queries: Ragged, keys: Ragged, *, scale: float, dropout: float = 0.0
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Ragged,
+    keys: Ragged,
+    *,
+    scale: float,
+    dropout: float = 0.0,
+    reach: int | None = None,
 ) -> Tensor:
-    """[Tq, heads, d] against [Tk, heads, d]: the n-th run of queries reads the n-th run of keys."""
+    """[Tq, heads, d] against [Tk, heads, d]: the n-th run of queries reads the n-th run of keys.
+
+    With `reach`, the runs are the same on both sides, and a token reads only those at most so far from it.
+    """
     backend = backend_for(query.device, query.dtype, query.shape[2])
     if backend == "twin":
-        return attention_twin(query, key, value, queries, keys, scale=scale, dropout=dropout)
-    if backend == "efficient" and dropout:
-        return _padded(query, key, value, queries, keys, scale, dropout)
+        return attention_twin(query, key, value, queries, keys, scale=scale, dropout=dropout, reach=reach)
+    if backend == "efficient" and (dropout or reach is not None):
+        return _padded(query, key, value, queries, keys, scale, dropout, reach)
     width = query.shape[2]
     if width % 8:  # both kernels load 16 bytes at a time
         query, key, value = (functional.pad(part, (0, -width % 8)) for part in (query, key, value))
@@ -37,7 +59,8 @@ def attention(
     output: Tensor
     if backend == "flash":  # the public varlen_attn has no dropout
         flash = torch.ops.aten._flash_attention_forward
-        output = flash(query, key, value, *layout, dropout, False, False, scale=scale)[0]
+        sides = {} if reach is None else {"window_size_left": reach, "window_size_right": reach}
+        output = flash(query, key, value, *layout, dropout, False, False, scale=scale, **sides)[0]
     else:
         efficient = torch.ops.aten._efficient_attention_forward
         trains = torch.is_grad_enabled() and any(part.requires_grad for part in (query, key, value))
@@ -46,23 +69,46 @@ def attention(
     return output[..., :width] if width % 8 else output
 
 
-def _padded(
-    query: Tensor, key: Tensor, value: Tensor, queries: Ragged, keys: Ragged, scale: float, dropout: float
-) -> Tensor:
-    """Given offsets, the efficient kernel draws other dropout masks backward than forward. Padded, it does not.
+def _near(queries: range, keys: range, reach: int, device: torch.device) -> Tensor:
+    """[queries, keys]: whether the two places are at most `reach` apart."""
+    rows, columns = (torch.arange(places.start, places.stop, device=device) for places in (queries, keys))
+    return (rows[:, None] - columns).abs() <= reach
 
-    Its forward pass places each head in the random stream as if there were no keys, and its backward pass does not.
+
+def _padded(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Ragged,
+    keys: Ragged,
+    scale: float,
+    dropout: float,
+    reach: int | None = None,
+) -> Tensor:
+    """For what the efficient kernel cannot do when it is given offsets.
+
+    It has no local attention on both sides, and it draws other dropout masks backward than forward.
     """
-    real = keys.pad(key.new_ones(keys.rows, dtype=torch.bool))[:, None, None]
+    seen = keys.pad(key.new_ones(keys.rows, dtype=torch.bool))[:, None, None]  # [runs, 1, 1, keys]
+    if reach is not None:  # a padding query may read padding, so that no row of the mask is empty
+        seen = (seen | ~seen.mT) & _near(range(keys.longest), range(keys.longest), reach, key.device)
     query, key, value = (
         runs.pad(part).transpose(1, 2) for runs, part in ((queries, query), (keys, key), (keys, value))
     )
-    output = functional.scaled_dot_product_attention(query, key, value, real, dropout, scale=scale)
+    output = functional.scaled_dot_product_attention(query, key, value, seen, dropout, scale=scale)
     return queries.unpad(output.transpose(1, 2))
 
 
 def attention_twin(
-    query: Tensor, key: Tensor, value: Tensor, queries: Ragged, keys: Ragged, *, scale: float, dropout: float = 0.0
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Ragged,
+    keys: Ragged,
+    *,
+    scale: float,
+    dropout: float = 0.0,
+    reach: int | None = None,
 ) -> Tensor:
     """One run at a time, in fp32 at least."""
     wide = torch.promote_types(query.dtype, torch.float32)
@@ -73,14 +119,30 @@ def attention_twin(
         value.to(wide).split(key_lengths),
         strict=True,
     )
-    outputs = [_one_run(*run, scale, dropout).transpose(0, 1) for run in runs]
+    outputs = [_read(*piece, scale, dropout) for run in runs for piece in _pieces(*run, reach)]
     return torch.cat(outputs).to(query.dtype)
 
 
-def _one_run(query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float) -> Tensor:
+def _pieces(
+    query: Tensor, key: Tensor, value: Tensor, reach: int | None
+) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor | None]]:
+    """A run whole, or for local attention, each stretch of queries with the keys in its reach and their mask."""
+    length = len(query)
+    if reach is None or length <= reach + 1:
+        yield query, key, value, None
+        return
+    for number, stretch in enumerate(query.split(_QUERIES_AT_ONCE)):
+        rows = range(number * _QUERIES_AT_ONCE, number * _QUERIES_AT_ONCE + len(stretch))
+        near = range(max(rows.start - reach, 0), min(rows.stop + reach, length))
+        yield stretch, key[near.start : near.stop], value[near.start : near.stop], _near(rows, near, reach, key.device)
+
+
+def _read(query: Tensor, key: Tensor, value: Tensor, seen: Tensor | None, scale: float, dropout: float) -> Tensor:
     query, key, value = query.transpose(0, 1), key.transpose(0, 1), value.transpose(0, 1)
     if not dropout:
-        return functional.scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
-    weights = ((query * scale) @ key.mT).softmax(-1)  # [heads, queries, keys]
+        read = functional.scaled_dot_product_attention(query[None], key[None], value[None], seen, scale=scale)
+        return read.squeeze(0).transpose(0, 1)
+    logits = (query * scale) @ key.mT  # [heads, queries, keys]
+    weights = (logits if seen is None else logits.masked_fill(~seen, -torch.inf)).softmax(-1)
     mask, factor = keep_mask(weights, dropout)
-    return (weights * mask) @ value * factor
+    return ((weights * mask) @ value * factor).transpose(0, 1)

@@ -90,7 +90,7 @@ class RunFolder(ResultFolder):
         return read_settings_file(self.settings)
 
     def write_settings(self, settings: Settings) -> None:
-        values = {"format_version": SETTINGS_FORMAT, **asdict(settings)}
+        values = {"format_version": SETTINGS_FORMAT, **settings.values()}
         write_text(self.settings, yaml.safe_dump(values, allow_unicode=True, sort_keys=False))
 
     def last_logged_step(self) -> int:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -11,7 +12,25 @@ from safetensors.numpy import save
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import written_aside
 
-LOGITS_FORMAT = 1
+LOGITS_FORMAT = 2  # version 2 adds the votes, and a file without them is still written as version 1
+SPANS_THAT_VOTE = 5
+
+
+class Votes(NamedTuple):
+    """What the V best answers in each of a question's L translations say of its N tokens, for Q questions."""
+
+    shares: np.ndarray  # [N, L, V]: r, each token's share in that answer
+    weights: np.ndarray  # [Q, L, V]: the answer's weight among those of its translation
+    sizes: np.ndarray  # [Q, L, V]: Σ r over the whole passage
+    likeness: np.ndarray  # [Q, L]: of the translation and the passage; NaN where there is no translation
+
+    def counts(self, floor: float) -> dict[str, int]:
+        """Questions with a translation that votes, and with none at all; and the translations that are too unlike."""
+        return {
+            "questions_with_votes": int((self.likeness >= floor).any(axis=1).sum()),
+            "questions_without_translation": int(np.isnan(self.likeness).all(axis=1).sum()),
+            "unlike_translations": int((self.likeness < floor).sum()),
+        }
 
 
 @dataclass(frozen=True)
@@ -26,12 +45,14 @@ class Logits:
     char_starts: np.ndarray  # [N]
     char_ends: np.ndarray  # [N]
     null: np.ndarray  # [W]: start + end logit of [CLS]
-    kinds: np.ndarray  # [W, 4]: the yes / no classifier's logits, or [W, 0] without one
+    kinds: np.ndarray  # [W, 4]: the kind classifier's logits, or [W, 0] without one
+    votes: Votes | None = None
 
     def save(self, path: Path) -> None:
-        arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:]}
+        arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:-1]}
+        arrays |= {f"vote_{name}": array for name, array in zip(Votes._fields, self.votes or (), strict=False)}
         arrays["ids"] = np.frombuffer(json.dumps(self.ids).encode(), dtype=np.uint8)
-        metadata = {"format_version": str(LOGITS_FORMAT), "abstains": json.dumps(self.abstains)}
+        metadata = {"format_version": str(LOGITS_FORMAT if self.votes else 1), "abstains": json.dumps(self.abstains)}
         with written_aside(path) as aside:
             aside.write_bytes(save(arrays, metadata))
 
@@ -44,4 +65,5 @@ class Logits:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
         except (OSError, SafetensorError) as error:
             raise UserError(f"{path} cannot be read: {error}.") from None
-        return cls(json.loads(arrays.pop("ids").tobytes()), json.loads(metadata["abstains"]), **arrays)
+        votes = Votes(*(arrays.pop(f"vote_{name}") for name in Votes._fields)) if "vote_shares" in arrays else None
+        return cls(json.loads(arrays.pop("ids").tobytes()), json.loads(metadata["abstains"]), **arrays, votes=votes)

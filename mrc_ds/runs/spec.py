@@ -4,7 +4,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
+from mrc_ds.settings.flags import FORMERLY
+from mrc_ds.settings.groups import AnswerSettings, WindowSettings
+from mrc_ds.settings.head import HeadSettings
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
@@ -18,7 +20,7 @@ class ModelSpec:
     head: HeadSettings
     windows: WindowSettings
     answers: AnswerSettings
-    languages: tuple[str, ...] = ()  # XLRC's source languages, sorted
+    languages: tuple[str, ...] = ()  # of the translations that its head reads, sorted
     abstains: bool = False
     yes_no: bool = False
     precision: str = "fp32"  # in which it was trained
@@ -34,13 +36,15 @@ class ModelSpec:
         try:
             stored = config["mrc_ds"]
             groups = {"head": HeadSettings, "windows": WindowSettings, "answers": AnswerSettings}
+            stored["head"] = FORMERLY | stored["head"]
             parts = {name: group(**stored[name]) for name, group in groups.items()}
             return cls(**{**stored, **parts, "languages": tuple(stored["languages"])})
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / 'config.json'} is damaged: {error!r}.") from None
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
-        write_json(folder / "config.json", {**encoder_config, "format_version": MODEL_FORMAT, "mrc_ds": asdict(self)})
+        ours = asdict(self) | {"head": self.head.values()}
+        write_json(folder / "config.json", {**encoder_config, "format_version": MODEL_FORMAT, "mrc_ds": ours})
 
 
 def read_config(folder: Path) -> dict[str, Any]:

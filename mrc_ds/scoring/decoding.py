@@ -8,6 +8,7 @@ import numpy as np
 
 from mrc_ds.data.examples import NOWHERE, Kind
 from mrc_ds.runs.logits import Logits
+from mrc_ds.scoring.voting import Ballot
 from mrc_ds.settings.groups import AnswerSettings
 
 _PAIRS_AT_ONCE = 1 << 21
@@ -32,17 +33,18 @@ class Candidates(NamedTuple):
     end: np.ndarray
     distance: np.ndarray  # d: the last token's place less the first's
     raw: np.ndarray  # s + e
+    carried: np.ndarray  # what the span gains by agreeing with the translations' answers
 
     def where(self, chosen: np.ndarray) -> "Candidates":
         return Candidates(*(values[chosen] for values in self))
 
 
-def find_candidates(logits: Logits, n_best_size: int, max_answer_length: int) -> Candidates:
+def find_candidates(logits: Logits, settings: AnswerSettings) -> Candidates:
     """The best starts × the best ends of each window, pooled by question. Equal spans keep their best score."""
     windows = len(logits.window_question)
-    step = max(_PAIRS_AT_ONCE // max(n_best_size**2, 512), 1)
+    step = max(_PAIRS_AT_ONCE // max(settings.n_best_size**2, 512), 1)
     parts = [
-        _window_spans(logits, np.arange(first, min(first + step, windows)), n_best_size, max_answer_length)
+        _window_spans(logits, np.arange(first, min(first + step, windows)), settings)
         for first in range(0, windows, step)
     ]
     spans = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
@@ -53,10 +55,11 @@ def find_candidates(logits: Logits, n_best_size: int, max_answer_length: int) ->
     return spans.where(order[first])
 
 
-def _window_spans(logits: Logits, windows: np.ndarray, n_best: int, longest: int) -> Candidates:
+def _window_spans(logits: Logits, windows: np.ndarray, settings: AnswerSettings) -> Candidates:
+    n_best, longest = settings.n_best_size, settings.max_answer_length
     first, lengths = logits.window_offsets[windows], np.diff(logits.window_offsets)[windows]
     if not lengths.any():
-        return Candidates(*(np.zeros(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.int64, np.float32)))
+        return Candidates(*(np.zeros(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.int64, float, float)))
     columns = np.arange(lengths.max())
     real = columns < lengths[:, None]
     rows = np.where(real, first[:, None] + columns, 0)
@@ -74,25 +77,32 @@ def _window_spans(logits: Logits, windows: np.ndarray, n_best: int, longest: int
     bare = np.flatnonzero(~np.isin(question, question[window]) & real.any(axis=1))
     single = (start + end)[bare].argmax(axis=1)
     window, left, right = np.append(window, bare), np.append(left, single), np.append(right, single)
+
+    carried = np.zeros(len(window), np.float32)
+    if ballot := Ballot.of(logits, settings, question, rows):  # the carried span is often not among those so far
+        further = ballot.best_spans(start, end, n_best, longest)
+        window, left, right = (np.append(*pair) for pair in zip((window, left, right), further, strict=True))
+        carried = ballot.gains(window, left, right)
     return Candidates(
         question[window],
         logits.char_starts[rows[window, left]],
         logits.char_ends[rows[window, right]],
         right - left,
         start[window, left] + end[window, right],
+        carried,
     )
 
 
 def span_scores(candidates: Candidates, settings: AnswerSettings) -> np.ndarray:
-    distance = candidates.distance
+    distance, scores = candidates.distance, candidates.raw + candidates.carried
     if settings.scoring == "linear":
-        return candidates.raw - settings.ilf_mu * distance
+        return scores - settings.ilf_mu * distance
     if settings.scoring == "ilf":
         question = candidates.question
         mean = np.bincount(question, distance)[question] / np.bincount(question)[question]
         ratio = np.divide(distance, mean, out=np.ones(len(mean)), where=mean > 0)
-        return candidates.raw - settings.ilf_mu * distance * np.abs(ratio - 1)
-    return candidates.raw
+        return scores - settings.ilf_mu * distance * np.abs(ratio - 1)
+    return scores
 
 
 class Decisions(NamedTuple):
@@ -115,7 +125,14 @@ class Decisions(NamedTuple):
             kinds /= kinds.sum(axis=1, keepdims=True)
         return cls(null, null - best if logits.abstains else np.full(count, -np.inf), kinds)
 
-    def verdict(self, question: int) -> str | None:
+    def always_answering(self) -> "Decisions":
+        return self._replace(null_lead=np.full(len(self.null), -np.inf))
+
+    def leads(self) -> np.ndarray:
+        """What the no-answer threshold is held against. A yes or a no is never given up."""
+        return np.where(np.isin(self.kinds.argmax(axis=1), (Kind.YES, Kind.NO)), -np.inf, self.null_lead)
+
+    def yes_or_no(self, question: int) -> str | None:
         kind = Kind(self.kinds[question].argmax())
         return kind.name if kind in (Kind.YES, Kind.NO) else None
 
@@ -127,19 +144,27 @@ class Decoded(NamedTuple):
 
 def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings, at_least: int | None = None) -> Decoded:
     """Keeps `n_best_size` spans for each question, or more if `at_least` asks for them."""
-    candidates = find_candidates(logits, settings.n_best_size, settings.max_answer_length)
+    candidates = find_candidates(logits, settings)
     decisions = Decisions.of(logits, candidates)
+    keep = max(settings.n_best_size, at_least or 0)
+    return Decoded(choose_answers(candidates, decisions, contexts, settings, keep), decisions)
+
+
+def choose_answers(
+    candidates: Candidates, decisions: Decisions, contexts: Sequence[str], settings: AnswerSettings, keep: int
+) -> list[list[Answer]]:
+    """For each question its best `keep` spans, with no answer, a yes or a no in their places among them."""
     scores = span_scores(candidates, settings)
     bounds = np.searchsorted(candidates.question, np.arange(len(contexts) + 1))
     answers = []
     for question, context in enumerate(contexts):
         first, last = bounds[question : question + 2]
-        best = first + np.argsort(-scores[first:last], kind="stable")[: max(settings.n_best_size, at_least or 0)]
+        best = first + np.argsort(-scores[first:last], kind="stable")[:keep]
         ranked = list(zip(candidates.start[best].tolist(), candidates.end[best].tolist(), strict=True))
         values = scores[best].tolist()
         if not ranked:
             ranked, values = [(NOWHERE, NOWHERE)], [float(decisions.null[question])]
-        elif logits.abstains:
+        elif decisions.null_lead[question] > -np.inf:
             # No answer is ranked by its lead over the best raw score, so it comes first just when it is chosen.
             margin = float(decisions.null_lead[question]) - settings.null_score_diff_threshold
             place = 0 if margin > 0 else sum(value >= values[0] + margin for value in values)
@@ -150,9 +175,9 @@ def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings, at
             Answer(context[start:end], start, end, value, probability)
             for (start, end), value, probability in zip(ranked, values, (odds / odds.sum()).tolist(), strict=True)
         ]
-        if verdict := decisions.verdict(question):
+        if word := decisions.yes_or_no(question):
             chance = float(decisions.kinds[question].max())
             rest = [Answer(a.text, a.start, a.end, a.score, a.probability * (1 - chance)) for a in found]
-            found = [Answer(verdict, NOWHERE, NOWHERE, values[0], chance), *rest]
+            found = [Answer(word, NOWHERE, NOWHERE, values[0], chance), *rest]
         answers.append(found)
-    return Decoded(answers, decisions)
+    return answers

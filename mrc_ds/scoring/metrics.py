@@ -11,14 +11,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mrc_ds.data.examples import Example
+from mrc_ds.data.words import KANA, UNSPACED
 from mrc_ds.settings.groups import MetricSettings
 
 log = logging.getLogger(__name__)
 
 _HAN = "\u4e00-\u9fa5"
-_KANA = "\u3040-\u30ff\uff66-\uff9f"
-# With Thai, Lao, Tibetan, Burmese and Khmer.
-_UNSPACED = f"\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f{_KANA}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 _CMRC_DROPPED = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
 # The official scorer's NLTK 3.4.4 does not split at long dashes. Later ones do, unless they see another character.
 _HIDE_DASHES = str.maketrans("\u2012\u2013\u2014\u2015", "\uf8f2\uf8f3\uf8f4\uf8f5")
@@ -67,7 +65,7 @@ def _mlqa_words(text: str, language: str | None) -> list[str]:
     text = "".join(c for c in text.lower().translate(_ASCII_PUNCTUATION) if unicodedata.category(c)[0] != "P")
     if articles := _ARTICLES.get(re.split("[-_]", language or "")[0].lower()):
         text = re.sub(articles, " ", text)
-    return re.findall(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+", text)
+    return re.findall(rf"[{UNSPACED}]|[^\s{UNSPACED}]+", text)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -160,8 +158,8 @@ def _metric_for(examples: Sequence[Example]) -> tuple[str, str]:
     if all(example.domain in ("civil", "criminal") for example in examples):
         return "cjrc", "the data has CJRC's layout"
     sample = " ".join(example.context[:1000] for example in examples[:: len(examples) // 500 + 1])
-    han, kana, unspaced = (len(re.findall(f"[{script}]", sample)) for script in (_HAN, _KANA, _UNSPACED))
-    words = len(re.findall(rf"[^\W\d{_UNSPACED}]+", sample))
+    han, kana, unspaced = (len(re.findall(f"[{script}]", sample)) for script in (_HAN, KANA, UNSPACED))
+    words = len(re.findall(rf"[^\W\d{UNSPACED}]+", sample))
     if han > words + unspaced - han and han > 10 * kana:
         return "cmrc", "the text is mostly Chinese"
     if unspaced > words:

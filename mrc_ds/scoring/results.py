@@ -62,12 +62,13 @@ def judge(
         metrics["unlabelled"] = len(examples) - len(labelled)
     if logits.abstains:
         spans = [next((answer.text for answer in found if answer.text), "") for found in decoded.answers]
-        leads = [
-            -np.inf if decoded.decisions.verdict(i) else lead for i, lead in enumerate(decoded.decisions.null_lead)
-        ]
         answering = np.array([scorer.score(*pair) for pair in zip(examples, spans, strict=True)])
         abstaining = np.array([scorer.score(example, "") for example in examples])
-        metrics["best_threshold"] = best_threshold(np.array(leads), answering, abstaining) | {"tuned_on_this_set": True}
+        metrics["best_threshold"] = best_threshold(decoded.decisions.leads(), answering, abstaining) | {
+            "tuned_on_this_set": True
+        }
+    if logits.votes and answers.xlrc_carry:
+        metrics["carried"] = logits.votes.counts(answers.xlrc_carry_floor)
     if tuned_on == set_digest(examples):
         metrics["tuned_on_this_set"] = True
     metrics |= {"answers": asdict(answers), "format_version": RESULTS_FORMAT}

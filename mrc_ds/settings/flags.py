@@ -1,16 +1,20 @@
 """Settings from layers of text: a YAML file, a recipe, flags. Names are checked before any value is used."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from mrc_ds.settings.groups import Group, Settings
+from mrc_ds.settings.groups import Settings
+from mrc_ds.settings.head import HEAD_FIELDS, is_users_head
+from mrc_ds.settings.schema import Group
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.values import convert, options_of, read_yaml
 
 SETTINGS_FORMAT = 1
-FIELDS = {item.name: item for item in fields(Settings)}
+FIELDS = Settings.declared() | HEAD_FIELDS
+# What a stored run or model means by not naming a setting, where that is not the default.
+FORMERLY = {name: item.metadata["formerly"] for name, item in FIELDS.items() if "formerly" in item.metadata}
 SHORTHANDS = ("fp16", "bf16")
 SWITCHES = {*SHORTHANDS, *(name for name, item in FIELDS.items() if bool in options_of(item.type))}
 
@@ -42,23 +46,37 @@ _INSTEAD = {
 }
 
 
-def check_name(name: str, origin: str | None = None, also_near: Iterable[str] = ()) -> None:
-    """Refuses a name that is no setting. `origin` is the file that holds it, if it is not a flag."""
-    if name in FIELDS or name in SHORTHANDS:
-        return
-    prefix = "" if origin else "--"
-    subject = f"{origin}: the key {name}" if origin else f"--{name}"
-    if name in _INSTEAD:
-        raise UserError(f"{subject} belongs to run_qa.py and is not used here. {_INSTEAD[name]}")
-    raise UserError(f"{subject} is not a setting.{suggest(name, [*FIELDS, *also_near], prefix)}")
+def check_names(names: Iterable[str], origin: str | None = None, also_near: Iterable[str] = ()) -> None:
+    """Refuses all the names that are no settings, at once. `origin` is the file that holds them, if any."""
+    prefix, known, faults = "" if origin else "--", [*FIELDS, *also_near], []
+    for name in names:
+        subject = f"{origin}: the key {name}" if origin else f"--{name}"
+        if name in _INSTEAD:
+            faults.append(f"{subject} belongs to run_qa.py and is not used here. {_INSTEAD[name]}")
+        elif name not in FIELDS and name not in SHORTHANDS:
+            faults.append(f"{subject} is not a setting.{suggest(name, known, prefix)}")
+    if faults:
+        raise UserError("\n".join(faults))
 
 
-def checked_layer(values: Mapping[str, Any], origin: str | None = None) -> dict[str, Any]:
-    """One layer of settings, with known names and values of the right types."""
-    for name in values:
-        check_name(name, origin)
+def names_users_head(*layers: Mapping[str, Any]) -> bool:
+    """As `head`, or as `STAGE.head`."""
+    return any(is_users_head(layer[key]) for layer in layers for key in layer if key.rpartition(".")[2] == "head")
+
+
+def checked_layer(values: Mapping[str, Any], origin: str | None = None, users_head: bool = False) -> dict[str, Any]:
+    """One layer of settings, with known names and values of the right types.
+
+    A user's head may declare any name, so with one, other names wait for `heads.complete` to check them.
+    """
+    users_head = users_head or names_users_head(values)
+    strict = Settings.declared() if users_head else FIELDS
+    waiting = {name: v for name, v in values.items() if users_head and name not in (*strict, *SHORTHANDS, *_INSTEAD)}
+    check_names((name for name in values if name not in waiting), origin)
     label = f"{origin}: " if origin else "--"
-    layer = {name: convert(v, FIELDS[name].type, label + name) for name, v in values.items() if name in FIELDS}
+    layer = waiting | {
+        name: convert(v, strict[name].type, label + name) for name, v in values.items() if name in strict
+    }
     for precision in SHORTHANDS:
         asked = precision in values and convert(values[precision], bool, label + precision)
         if asked and layer.setdefault("precision", precision) != precision:
@@ -70,17 +88,18 @@ def checked_layer(values: Mapping[str, Any], origin: str | None = None) -> dict[
     return layer
 
 
-def read_settings_file(path: Path) -> dict[str, Any]:
+def read_settings_file(path: Path, users_head: bool = False) -> dict[str, Any]:
     values = read_yaml(path)
-    version = convert(values.pop("format_version", SETTINGS_FORMAT), int, f"{path}: format_version")
-    check_format(version, SETTINGS_FORMAT, path)
-    return checked_layer(values, str(path))
+    if "format_version" in values:  # a run's own run.yaml
+        check_format(convert(values.pop("format_version"), int, f"{path}: format_version"), SETTINGS_FORMAT, path)
+        values = FORMERLY | values
+    return checked_layer(values, str(path), users_head)
 
 
 def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settings:
     """Defaults, then the file, then the flags."""
-    layer = checked_layer(flags)
-    return Settings(**{**(read_settings_file(Path(config)) if config else {}), **layer})
+    stored = read_settings_file(Path(config), names_users_head(flags)) if config else {}
+    return Settings(**stored | checked_layer(flags, users_head=names_users_head(stored)))
 
 
 def describe(item: Field[Any]) -> tuple[str, str]:
@@ -95,7 +114,7 @@ def help_text(groups: tuple[type[Group], ...]) -> str:
     lines = []
     for group in groups:
         lines.append(f"\n{(group.__doc__ or '').upper()}")
-        for item in fields(group):
+        for item in group.declared().values():
             default, line = describe(item)
             lines += [f"    --{item.name}" + (f" [{default}]" if default else ""), f"        {line}"]
     return "\n".join(lines)

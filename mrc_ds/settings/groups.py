@@ -1,58 +1,18 @@
 """Every setting with its type, default and help line: the one source of flags, YAML keys and docs."""
 
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal
 
+from mrc_ds.settings.head import HEAD_GROUPS, HeadSettings
+from mrc_ds.settings.schema import Group, setting
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.values import UNNAMED, convert, expand
+from mrc_ds.system.values import UNNAMED
 
-HEADS = ("span", "esp", "xlrc", "esp+xlrc")
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
 Scoring = Literal["raw", "ilf", "linear"]
 Metric = Literal["auto", "squad", "cmrc", "cjrc", "mlqa"]
 Precision = Literal["fp16", "bf16", "fp32"]
 OnBadRecord = Literal["error", "skip"]
-
-G = TypeVar("G", bound="Group")
-_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
-
-
-def setting(default: Any, help: str, **traits: Any) -> Any:
-    """Traits: the bounds above; `path`, which expands variables; `free`, which may change when a run resumes."""
-    metadata = {"help": help, **traits}
-    if default == {}:
-        return field(default_factory=dict, metadata=metadata)
-    return field(default=default, metadata=metadata)
-
-
-def map_paths(value: Any, change: Callable[[str], Any]) -> Any:
-    """Applies `change` to each path of a setting that holds none, one, a list or a mapping of them."""
-    if isinstance(value, dict):
-        return {name: change(path) for name, path in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(change, value))
-    return value and change(value)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Group:
-    """Converts and checks its fields, so text from a command line and values from Python are both welcome."""
-
-    def __post_init__(self) -> None:
-        for item in fields(self):
-            value = convert(getattr(self, item.name), item.type, f"--{item.name}")
-            if item.metadata.get("path"):
-                value = map_paths(value, expand)
-            for bound, holds in _BOUNDS.items():
-                if value is not None and bound in item.metadata and not holds(value, item.metadata[bound]):
-                    wanted = f"{bound.replace('_', ' ')} {item.metadata[bound]}"
-                    raise UserError(f"--{item.name} must be {wanted}, not {value}.")
-            object.__setattr__(self, item.name, value)
-
-    def part(self, group: type[G]) -> G:
-        return group(**{item.name: getattr(self, item.name) for item in fields(group)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,37 +28,7 @@ class EncoderSettings(Group):
     do_lower_case: bool | None = setting(
         None, "Lower-case the text. Default: only when the vocabulary has no capital letters."
     )
-    packed_encoder: bool = setting(
-        True, "Run BERT, RoBERTa, XLM-R and ELECTRA without padding. False runs the transformers model."
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeadSettings(Group):
-    """Head"""
-
-    head: str = setting("esp", "span, esp, xlrc, esp+xlrc, or package.module:Class for your own.")
-    esp_alpha: float = setting(0.5, "ESP: the encoder's share in the fused tokens.", at_least=0, at_most=1)
-    esp_beta: float = setting(0.8, "ESP: the span's share in the loss.", at_least=0, at_most=1)
-    esp_ssl: bool = setting(True, "ESP: use the sentence self-attention layer.")
-    esp_fcl: bool = setting(True, "ESP: use the fusion cross-attention layer.")
-    esp_spe: bool = setting(True, "ESP: use the sentence position embedding.")
-    xlrc_scale: Literal["none", "sqrt"] = setting(
-        "none", "XLRC: sqrt divides the attention across languages by the root of the width."
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.head not in HEADS and ":" not in self.head:
-            raise UserError(f"--head must be one of {', '.join(HEADS)} or package.module:Class, not {self.head!r}.")
-
-    @property
-    def has_esp(self) -> bool:
-        return self.head in ("esp", "esp+xlrc")
-
-    @property
-    def has_xlrc(self) -> bool:
-        return self.head in ("xlrc", "esp+xlrc")
+    packed_encoder: bool = setting(True, "Run without padding, if the family can. False runs the transformers model.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,9 +42,9 @@ class DataSettings(Group):
     test_file: str | None = setting(None, "A file to predict after training. It needs no answers.", path=True)
     dataset_name: str | None = setting(None, "A data set for the datasets library, in place of --train_file.")
     dataset_config_name: str | None = setting(None, "The configuration of --dataset_name.")
-    train_translations: dict[str, str] = setting({}, "XLRC: translations, as en=a.json,ja=b.json.", path=True)
-    validation_translations: dict[str, str] = setting({}, "XLRC: the same for the validation files.", path=True)
-    test_translations: dict[str, str] = setting({}, "XLRC: the same for the test file.", path=True)
+    train_translations: dict[str, str] = setting({}, "Translations, as en=a.json,ja=b.json.", path=True)
+    validation_translations: dict[str, str] = setting({}, "The same for the validation files.", path=True)
+    test_translations: dict[str, str] = setting({}, "The same for the test file.", path=True)
     validation_fraction: float = setting(
         0.0, "Hold out about this share of the training questions, by whole articles.", at_least=0, below=1
     )
@@ -123,6 +53,7 @@ class DataSettings(Group):
     max_eval_samples: int | None = setting(None, "Validate on the first so many questions of each set.", at_least=1)
     on_bad_record: OnBadRecord = setting("error", "What to do with a record that cannot be mended.")
     encoding: str | None = setting(None, "The text encoding of the data files. Default: detected.")
+    columns: dict[str, str] = setting({}, "A table's own names, as context=review,answer=human_ans_spans.")
     cache_dir: str | None = setting(
         None, "Where windows are cached. Every node must see it. Default: under $MRC_CACHE.", path=True, free=True
     )
@@ -131,6 +62,13 @@ class DataSettings(Group):
         super().__post_init__()
         for name in ("train_translations", "validation_translations", "test_translations"):
             require_languages(getattr(self, name), f"--{name}")
+
+    def reading(self) -> dict[str, Any]:
+        """The options of `read_files`."""
+        return {"on_bad_record": self.on_bad_record, "encoding": self.encoding, "columns": self.columns}
+
+
+DATA_FILES = [name for name, item in DataSettings.declared().items() if "path" in item.metadata and name != "cache_dir"]
 
 
 def require_languages(translations: dict[str, str], flag: str) -> None:
@@ -145,12 +83,12 @@ class WindowSettings(Group):
     max_seq_length: int = setting(512, "Tokens in a window, question and separators included.", at_least=16)
     max_question_length: int = setting(64, "A question is cut to this, and to half the window.", at_least=1)
     max_source_length: int | None = setting(
-        None, "XLRC: tokens in a translation's window. Default: --max_seq_length.", at_least=16
+        None, "Tokens in a translation's window. Default: --max_seq_length.", at_least=16
     )
     doc_stride: int = setting(128, "Tokens that neighbouring windows share; at most half of a window.", at_least=0)
     doc_step: int | None = setting(None, "Tokens from one window to the next, in place of --doc_stride.", at_least=1)
-    segment_marks: str = setting(SEGMENT_MARKS, "ESP: the characters after which a segment ends.")
-    max_segments: int = setting(128, "ESP: past this many in a window, the shortest neighbours merge.", at_least=3)
+    segment_marks: str = setting(SEGMENT_MARKS, "The characters after which a segment ends.")
+    max_segments: int = setting(128, "Past this many segments in a window, the shortest neighbours merge.", at_least=3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,7 +102,7 @@ class TrainingSettings(Group):
     per_device_eval_batch_size: int = setting(32, "Windows in one pass of evaluation.", at_least=1, free=True)
     answer_windows_only: bool = setting(False, "Train only on windows that hold their answer, if there is one.")
     source_dropout: float = setting(
-        0.1, "XLRC: the chance of hiding a language from a training question.", at_least=0, at_most=1
+        0.1, "The chance of hiding a language from a training question.", at_least=0, at_most=1
     )
     learning_rate: float = setting(3e-5, "The peak learning rate.", at_least=0)
     head_learning_rate: float | None = setting(None, "The same for the head. Default: --learning_rate.", at_least=0)
@@ -208,11 +146,18 @@ class OutputSettings(Group):
 class AnswerSettings(Group):
     """Answers"""
 
-    scoring: Scoring | None = setting(None, "How length counts against a span. Default: linear with ESP, else raw.")
+    scoring: Scoring | None = setting(None, "How length counts against a span. Default: the head's choice.")
     ilf_mu: float = setting(0.1, "The weight of the length penalty in ilf and linear.", at_least=0)
     n_best_size: int = setting(20, "Starts and ends tried per window, and candidates kept.", at_least=1)
     max_answer_length: int = setting(64, "The most tokens in an answer.", at_least=1)
     null_score_diff_threshold: float = setting(0.0, "Abstain when no answer leads the best span by more than this.")
+    xlrc_carry: bool = setting(
+        False, "Answer each translation too, and let those answers vote. In training, their labels add a loss."
+    )
+    xlrc_carry_weight: float = setting(32.0, "What a span gains by agreeing with the translations.", at_least=0)
+    xlrc_carry_floor: float = setting(
+        0.38, "A translation that is less like its passage than this does not vote.", at_least=0, at_most=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +171,7 @@ class MetricSettings(Group):
 GROUPS = (
     EncoderSettings,
     HeadSettings,
+    *HEAD_GROUPS,
     DataSettings,
     WindowSettings,
     TrainingSettings,

@@ -4,6 +4,8 @@ import ctypes
 import gc
 import platform
 
+from mrc_ds.system import ranks
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
@@ -18,8 +20,11 @@ def release() -> None:
 
 
 def reuse_freed_tensors() -> None:
-    """Else glibc returns each large tensor to the kernel, and a CPU step spends much of its time in page faults."""
-    if platform.libc_ver()[0] == "glibc":
+    """Else glibc returns each large tensor to the kernel, and a CPU step spends much of its time in page faults.
+
+    It lasts as long as the process, so only our own commands call it. With a GPU it does nothing.
+    """
+    if platform.libc_ver()[0] == "glibc" and ranks.device().type == "cpu":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.settings.groups import Settings
+from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.text import read_text
@@ -49,7 +49,7 @@ def config_path(name: str) -> Path:
     raise UserError(f"--deepspeed {name} is neither a file nor one of {', '.join(known)}.{suggest(path.stem, known)}")
 
 
-def load_zero(settings: Settings) -> Zero:
+def load_zero(settings: TrainingSettings) -> Zero:
     """`settings.precision` must have been resolved."""
     path = config_path(settings.deepspeed)
     config = _without_auto(json_object(read_text(path), str(path)))

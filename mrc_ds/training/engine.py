@@ -17,7 +17,8 @@ from mrc_ds.modeling.fusing import ALIGNMENT, Fused
 from mrc_ds.modeling.loading import DTYPES
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.saving import named_weights
-from mrc_ds.settings.groups import Settings
+from mrc_ds.ops.attention import without_cudnn_attention
+from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.training import backend
@@ -42,7 +43,7 @@ def sharding(zero: Zero, precision: str) -> Callable[[nn.Module], object]:
     return shard
 
 
-def parameter_groups(model: Model, settings: Settings) -> list[dict[str, Any]]:
+def parameter_groups(model: Model, settings: TrainingSettings) -> list[dict[str, Any]]:
     """As few groups as the settings allow. ZeRO lays each out end to end, so parameters of odd size go last."""
     groups: dict[tuple[float, float], list[tuple[bool, nn.Parameter]]] = {}
     for name, parameter in model.named_parameters():
@@ -63,7 +64,7 @@ def parameter_groups(model: Model, settings: Settings) -> list[dict[str, Any]]:
 
 
 class Engine:
-    def __init__(self, model: Model, zero: Zero, settings: Settings, *, steps: int, passes: int) -> None:
+    def __init__(self, model: Model, zero: Zero, settings: TrainingSettings, *, steps: int, passes: int) -> None:
         self.model, self.zero, self.device = model, zero, ranks.device()
         self.skipped_steps = 0
         self.step_applied = True
@@ -100,9 +101,10 @@ class Engine:
             engine.train()
         for number, batch in enumerate(batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batches))
-            losses = engine(batch.to(self.device)).losses
-            # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
-            engine.backward(losses["loss"] * (ranks.size() / windows), scale_wrt_gas=False)
+            with without_cudnn_attention(self.device):  # the backward pass may recompute the forward one
+                losses = engine(batch.to(self.device)).losses
+                # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
+                engine.backward(losses["loss"] * (ranks.size() / windows), scale_wrt_gas=False)
             totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}
             if number < len(batches):
                 engine.step()  # between boundaries this only counts the pass
@@ -157,10 +159,10 @@ class Engine:
     def loss_scale(self) -> float:
         return float(getattr(self._engine.optimizer, "loss_scale", 1.0))
 
-    def predict(self, batch: Batch) -> ModelOutput:
+    def predict(self, batch: Batch, with_middle: bool = False) -> ModelOutput:
         if self.model.training:
             self._engine.eval()
-        output: ModelOutput = self._engine(batch)
+        output: ModelOutput = self._engine(batch, with_middle)
         return output
 
     def weights(self) -> dict[str, Tensor]:

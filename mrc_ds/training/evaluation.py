@@ -43,13 +43,13 @@ class Evaluator:
     def _score_one(self, chosen: EvaluationSet, step: int, final: bool) -> dict[str, Any]:
         spec, examples = self.engine.model.spec, chosen.examples() if ranks.is_main() else []
         logits = read_logits(
-            self.engine.predict,
-            spec,
+            self.engine.model,
             chosen.windows,
             [example.id for example in examples],
             device=self.engine.device,
             batch_size=self.settings.per_device_eval_batch_size,
             filler=self.filler,
+            run=self.engine.predict,
         )
         main = any(chosen is first for first in self.sets.validation[:1])
 

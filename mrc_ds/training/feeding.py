@@ -7,7 +7,7 @@ from mrc_ds.data.batches import Batch
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
 from mrc_ds.data.store import WindowStore
 from mrc_ds.data.windows import Window
-from mrc_ds.settings.groups import Settings
+from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import ranks
 
 
@@ -23,7 +23,7 @@ def feed(
     order: TrainingOrder,
     steps: range,
     pack: Callable[[list[Window]], Batch],
-    settings: Settings,
+    settings: TrainingSettings,
 ) -> Iterator[Step]:
     def load(step: int) -> Step:
         passes = [

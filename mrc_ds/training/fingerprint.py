@@ -1,18 +1,19 @@
 """What must stay the same for a run to resume: its settings, and the content of its data and starting model."""
 
 import json
-from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.reading import open_dataset
-from mrc_ds.settings.flags import FIELDS
-from mrc_ds.settings.groups import DataSettings, Settings, map_paths
+from mrc_ds.settings.flags import FIELDS, FORMERLY
+from mrc_ds.settings.groups import DATA_FILES, Settings
+from mrc_ds.settings.schema import map_paths
 from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.text import read_text, require_file
 from mrc_ds.training.ds_config import config_path
+from mrc_ds.training.planning import reads_translations
 
-DATA_FILES = [item.name for item in fields(DataSettings) if item.metadata.get("path") and item.name != "cache_dir"]
+_FREE = {name for name, item in FIELDS.items() if item.metadata.get("free")}
 
 
 def content(path: str) -> str:
@@ -22,9 +23,9 @@ def content(path: str) -> str:
 
 
 def fingerprint(settings: Settings) -> dict[str, Any]:
-    values = {name: value for name, value in asdict(settings).items() if not FIELDS[name].metadata.get("free")}
+    values = {name: value for name, value in settings.values().items() if name not in _FREE}
     for name in DATA_FILES:
-        ignored = name.endswith("_translations") and not settings.has_xlrc
+        ignored = name.endswith("_translations") and not reads_translations(settings)
         values[name] = {} if ignored else map_paths(values[name], content)
     if settings.dataset_name:
         splits = open_dataset(settings.dataset_name, settings.dataset_config_name)
@@ -40,7 +41,7 @@ def fingerprint(settings: Settings) -> dict[str, Any]:
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """One line for each. A setting that is newer than the stored run cannot differ."""
-    return [
-        f"--{name}: was {before[name]}, is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]
-    ]
+    """One line for each. A setting that is newer than the stored run had its former value, or else its default."""
+    before = json.loads(json.dumps(Settings().values() | FORMERLY)) | before
+    changed = [name for name in now if before.get(name, now[name]) != now[name]]
+    return [f"--{name}: was {before[name]}, is now {now[name]}" for name in changed]

@@ -31,10 +31,11 @@ from mrc_ds.system.files import (
     written_aside,
 )
 from mrc_ds.system.values import UNNAMED
+from mrc_ds.training.planning import reads_translations
 
 log = logging.getLogger(__name__)
 
-_CACHE_FORMAT = 1  # raise it whenever reading or windowing changes its result
+_CACHE_FORMAT = 2  # raise it whenever reading or windowing changes its result
 TEST = "test"
 
 
@@ -63,7 +64,8 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         asdict(settings.part(WindowSettings)),
         {name: fingerprint.get(name) for name in asdict(settings.part(DataSettings))},
         list(settings.validation_file),
-        [settings.answer_windows_only, settings.has_xlrc, settings.validation_fraction and settings.seed],
+        [settings.answer_windows_only, reads_translations(settings), settings.xlrc_carry],
+        [settings.validation_fraction and settings.seed],
     ]
     folder = Path(settings.cache_dir or cache_root() / "windows") / value_digest(key)
 
@@ -118,7 +120,7 @@ def _build(folder: Path, settings: Settings, windower: Windower) -> None:
         train, evaluated, skipped = read_sets(settings)
         write_windows(folder / "train.arrow", _training_windows(train, windower, settings.answer_windows_only))
         for number, examples in enumerate(evaluated.values()):
-            write_windows(folder / f"{number}.arrow", windower.cut(examples))
+            write_windows(folder / f"{number}.arrow", windower.cut(examples, answer_translations=settings.xlrc_carry))
             write_json_lines(folder / f"{number}.jsonl", (example.to_row() for example in examples))
     finally:
         logging.getLogger("mrc_ds").removeHandler(messages)
@@ -148,14 +150,14 @@ def read_sets(settings: Settings) -> tuple[list[Example], dict[str, list[Example
         skipped.extend(reading.bad)
         return reading.examples
 
-    def translate(sets: list[list[Example]], files: dict[str, str]) -> None:
-        if settings.has_xlrc and sets:
-            skipped.extend(join_translations(sets, files, **options))
+    def translate(sets: list[list[Example]], files: dict[str, str], with_labels: bool = False) -> None:
+        if reads_translations(settings) and sets:
+            skipped.extend(join_translations(sets, files, with_labels=with_labels, **options))
 
     train = read(settings.train_file or "train", Use.TRAIN)
     if not train:
         raise UserError("No training question is left once the bad records are skipped.")
-    translate([train], settings.train_translations)
+    translate([train], settings.train_translations, with_labels=settings.xlrc_carry)
     evaluated = {name: read((path,), Use.VALIDATE) for name, path in settings.validation_file.items()}
     if not evaluated and not settings.validation_fraction and "validation" in splits:
         evaluated[UNNAMED] = read("validation", Use.VALIDATE)

@@ -8,14 +8,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from mrc_ds.data.batches import Batch
-from mrc_ds.encoders.bert import Layer, PackedEncoder
-from mrc_ds.encoders.padded import PaddedEncoder
 from mrc_ds.modeling.fusing import Fused
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
-from mrc_ds.system.errors import UserError
 from mrc_ds.training.ds_config import Zero
+from mrc_ds.training.planning import reads_translations
 
 log = logging.getLogger(__name__)
 
@@ -24,34 +22,26 @@ def checkpoint_layers(model: Model) -> None:
     for module in model.modules():
         if isinstance(module, Fused):
             module.recompute = True
-    if isinstance(model.encoder, PaddedEncoder):
-        if not model.encoder.model.supports_gradient_checkpointing:
-            raise UserError(
-                f"transformers has no --gradient_checkpointing for {model.encoder.model.config.model_type}."
-            )
-        # The other kind compares the shapes of saved weights, which ZeRO-3 has emptied by then.
-        model.encoder.model.gradient_checkpointing_enable({"use_reentrant": True})
+    model.encoder.checkpoint_layers()
 
 
 def _why_not_compiled(model: Model, zero: Zero) -> str | None:
     if zero.stage == 3 or zero.offloads:
         return "ZeRO-3 and offload move the weights"
-    return None if isinstance(model.encoder, PackedEncoder) else "the encoder is not packed"
+    return None if model.encoder.packed else "the encoder is not packed"
 
 
 def compile_layers(model: Model, zero: Zero) -> None:
     if reason := _why_not_compiled(model, zero):
         log.warning("--torch_compile is off, as %s.", reason)
         return
-    for module in model.modules():
-        if isinstance(module, Layer):
-            module.compile_rest()
+    model.encoder.compile_layers()
 
 
 def can_replay(model: Model, zero: Zero, settings: Settings, passes: int) -> bool:
     obstacles = {
         "there is no GPU": ranks.device().type != "cuda",
-        "only the span and esp heads have fixed shapes": settings.head not in ("span", "esp"),
+        "the shapes are not fixed": not model.head_class.has_fixed_shapes or reads_translations(settings),
         "a step has several passes, and each replay overwrites the gradients": passes > 1,
         "gradient checkpointing is on": settings.gradient_checkpointing,
     }
@@ -83,9 +73,9 @@ def replay_graphs(model: Model) -> None:
     """
     pool, graphs = torch.cuda.graph_pool_handle(), dict[tuple[int, int], Any]()
 
-    def forward(batch: Batch) -> ModelOutput:
+    def forward(batch: Batch, with_middle: bool = False) -> ModelOutput:
         if not model.training:
-            return Model.forward(model, batch)
+            return Model.forward(model, batch, with_middle)
         tensors = tuple(leaf for leaf in tree_flatten(batch)[0] if isinstance(leaf, Tensor))
         bucket = batch.windows.rows, batch.segments.rows
         if bucket not in graphs:

@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mrc_ds.data.batches import Batch, pack
+from mrc_ds.data.batches import Batch
 from mrc_ds.data.buckets import pack_to_bucket
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import write_skipped
 from mrc_ds.data.tokens import TextTokenizer, lower_cases
-from mrc_ds.data.windows import Window, Windower
-from mrc_ds.encoders.bert import PackedEncoder, why_not_packed
+from mrc_ds.data.windows import Window, Windower, with_labelled_translations
+from mrc_ds.encoders.choosing import encoder_class, packed_in_first_release
 from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model, empty_encoder
+from mrc_ds.modeling.model import Model
 from mrc_ds.modeling.saving import save_model, write_model_card
 from mrc_ds.ops.attention import backend_for
 from mrc_ds.ops.pooling import why_no_kernels
@@ -45,10 +46,11 @@ class Trainer:
         self.zero, self.run, self.state = zero, run, state
         backend.check_precision(settings.precision or "fp32")
         folder = shared_model_folder(settings.model_name_or_path, settings.model_revision)
-        self.origin = ModelFolder.open(folder, settings.trust_remote_code)
-        spec = spec_for(settings, self.origin.spec)
-        empty_encoder(self.origin, spec, packed=settings.packed_encoder)  # refuses windows that are too long, early
-        self.tokenizer = self.origin.tokenizer(settings.do_lower_case)
+        self.start = ModelFolder.open(folder, settings.trust_remote_code)
+        spec = spec_for(settings, self.start.spec)
+        self.packed = self._runs_packed(settings.packed_encoder)
+        empty_encoder(self.start, spec, packed=self.packed)  # refuses windows that are too long, early
+        self.tokenizer = self.start.tokenizer(settings.do_lower_case)
         self.settings = settings = replace(settings, do_lower_case=lower_cases(self.tokenizer))
         if state.fingerprint.setdefault("do_lower_case", settings.do_lower_case) != settings.do_lower_case:
             raise UserError(f"The run in {run.path} was started with --do_lower_case {not settings.do_lower_case}.")
@@ -68,6 +70,13 @@ class Trainer:
         by_epochs = math.ceil(settings.num_train_epochs * self.order.steps_per_epoch)
         self.total_steps = by_epochs if settings.max_steps is None else settings.max_steps
 
+    def _runs_packed(self, wanted: bool) -> bool:
+        """A checkpoint loads only into the same parameters, so a run that began padded stays so."""
+        config, stored = self.start.config, self.state.fingerprint
+        resumes = bool(ranks.on_main(Checkpoints(self.run.checkpoints).steps))
+        possible = encoder_class(config, wanted).packed and (not resumes or packed_in_first_release(config))
+        return bool(stored.setdefault("runs_packed", possible))
+
     def train(self, checkpoint: Checkpoint | None, chain: ChainPlace | None) -> None:
         settings, run, state = self.settings, self.run, self.state
         checkpoints = Checkpoints(run.checkpoints)
@@ -75,8 +84,6 @@ class Trainer:
             engine, replays = self._engine()
             stack.enter_context(closing(engine))
             memory.release()
-            if engine.device.type == "cpu":
-                memory.reuse_freed_tensors()
             if checkpoint:
                 checkpoints.load(engine, checkpoint)
                 log.info("Resuming after step %d of %d.", state.step, self.total_steps)
@@ -89,7 +96,13 @@ class Trainer:
             # These are not pinned: doing so from the prefetching thread would break a capture.
             fixed_shapes = partial(pack_to_bucket, per_pass=self.order.per_pass, max_length=settings.max_seq_length)
             remaining = range(state.step + 1, self.total_steps + 1)
-            steps = feed(self.sets.train, self.order, remaining, fixed_shapes if replays else self._pack, settings)
+            steps = feed(
+                self.sets.train,
+                self.order,
+                remaining,
+                fixed_shapes if replays else partial(self._pack, engine.model),
+                settings,
+            )
             try:
                 loop.run(steps)
                 self._finish(loop, tracker)
@@ -97,23 +110,24 @@ class Trainer:
                 loop.save()
                 raise
 
-    def _pack(self, windows: list[Window]) -> Batch:
-        return pack(windows or [self.filler], self.spec.languages).pinned(ranks.device())
+    def _pack(self, model: Model, windows: list[Window]) -> Batch:
+        windows = with_labelled_translations(windows, self.settings.answer_windows_only)
+        return model.pack(windows or [self.filler]).pinned(ranks.device())
 
     def _engine(self) -> tuple[Engine, bool]:
         """The engine, and whether it replays CUDA graphs."""
         settings, zero = self.settings, self.zero
         seed_torch(settings.seed)  # every rank draws the same new weights
         model, transfer = build_model(
-            self.origin,
+            self.start,
             self.spec,
             fused=True,
-            packed=settings.packed_encoder,
+            packed=self.packed,
             dropout=settings.dropout,
             place=sharding(zero, settings.precision or "fp32"),
         )
         log.info("From %s, %s.", settings.model_name_or_path, transfer)
-        self._log_paths(isinstance(model.encoder, PackedEncoder), len(model.layout))
+        self._log_paths(model)
         if settings.gradient_checkpointing:
             speedups.checkpoint_layers(model)
         if settings.torch_compile:
@@ -124,21 +138,22 @@ class Trainer:
             speedups.replay_graphs(model)
         return engine, replays
 
-    def _log_paths(self, packed: bool, tensors: int) -> None:
-        settings, device, config = self.settings, ranks.device(), self.origin.config
+    def _log_paths(self, model: Model) -> None:
+        settings, device, config = self.settings, ranks.device(), self.start.config
         log.info(
             "%d × %s, %s, ZeRO-%d%s; %d steps of %d windows, each in %d passes of at most %d a rank.",
             *(ranks.size(), device.type, settings.precision, self.zero.stage, " with offload" * self.zero.offloads),
             *(self.total_steps, settings.batch_size, self.order.passes, self.order.per_pass),
         )
-        if packed:
+        if self.packed:
             width = config.hidden_size // config.num_attention_heads
             kernel = backend_for(device, DTYPES[settings.precision or "fp32"], width)
             how = "the PyTorch twin, as no fused kernel suits this device" if kernel == "twin" else f"fused ({kernel})"
-            log.info("Encoder: packed, in %d parameter tensors. Attention: %s.", tensors, how)
+            log.info("Encoder: packed, in %d parameter tensors. Attention: %s.", len(model.layout), how)
         else:
-            log.info("Encoder: padded, as %s.", why_not_packed(config) or "--packed_encoder is false")
-        if settings.has_esp:
+            why = "the run began so" if settings.packed_encoder else "--packed_encoder is false"
+            log.info("Encoder: padded, as %s.", why if encoder_class(config).packed else "it has no packed form")
+        if model.head_class.reads_segments:
             reason = why_no_kernels(device)
             log.info("Pooling: %s.", f"the PyTorch twin, as {reason}" if reason else "fused CUDA kernels")
 
@@ -158,7 +173,7 @@ class Trainer:
             loop.checkpoints.load(engine, best)
         weights = engine.weights()
         name = settings.model_name_or_path
-        ranks.on_main(lambda: save_model(run.model, weights, self.spec, self.origin, self.tokenizer, name))
+        ranks.on_main(lambda: save_model(run.model, weights, self.spec, self.start, self.tokenizer, name))
         weights.clear()
         log.info("Saved the model in %s.", run.model)
         scores: dict[str, Any] = loop.evaluator.finish(state.step)

@@ -1,19 +1,16 @@
-"""Translates a data set with a model, over all ranks. Each finished batch goes to a journal, so a kill loses none."""
+"""Translates a data set with a model, over all ranks. The same command resumes it."""
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from mrc_ds.data.examples import Example
-from mrc_ds.system import ranks, signals
-from mrc_ds.system.errors import Failure, UserError
-from mrc_ds.system.files import json_line, locked, read_journal, remove, value_digest
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import locked, remove, value_digest
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.system.logs import progress
 from mrc_ds.translation.corpus import distinct_texts, is_written, provenance, write_corpus
+from mrc_ds.translation.journal import read_journals, work_through
 from mrc_ds.translation.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -37,7 +34,7 @@ def translate_examples(
     record = provenance(examples, model, source, target, num_beams=num_beams)
     parts = output.with_name(f"{output.name}.parts")
     journals = parts / value_digest([model, source, target, num_beams])[:12]
-    with signals.deferred(), ranks.held_by_main(lambda: locked(output.with_name(f".{output.name}.lock"))):
+    with ranks.held_by_main(lambda: locked(output.with_name(f".{output.name}.lock"))):
         if ranks.on_main(lambda: is_written(output, record)):
             log.info("%s is finished.", output)
             return
@@ -46,13 +43,10 @@ def translate_examples(
         translator = Translator(folder, source, target, **options)  # type: ignore[arg-type]
         split = {text: translator.pieces(text) for text in distinct_texts(examples)}
         batches = translator.batches((piece for pieces in split.values() for piece in pieces), batch_size)
-        try:
-            _translate_missing(translator, batches, journals)
-        except torch.OutOfMemoryError:
-            raise Failure("Out of memory while translating. Lower --batch_size; finished work is kept.") from None
+        work_through(batches, translator.translate_batch, journals, f"Translating {source} to {target}", "sentences")
 
         def finish() -> None:
-            done = _read_journals(journals)
+            done = read_journals(journals)
             write_corpus(
                 output, examples, {text: translator.joined(pieces, done) for text, pieces in split.items()}, record
             )
@@ -60,31 +54,3 @@ def translate_examples(
 
         ranks.on_main(finish)
     log.info("Wrote %s.", output)
-
-
-def _read_journals(folder: Path) -> dict[str, str]:
-    rows = (row for path in sorted(folder.glob("*.jsonl")) for row in read_journal(path))
-    return {piece: text for row in rows for piece, text in row.items()}
-
-
-def _translate_missing(translator: Translator, batches: list[list[str]], journals: Path) -> None:
-    done = ranks.on_main(lambda: set(_read_journals(journals)))
-    missing = [left for batch in batches if (left := [piece for piece in batch if piece not in done])]
-    total, left_over = sum(map(len, batches)), sum(map(len, missing))
-    log.info(
-        "Translating %s to %s: %d of %d sentences are left.", translator.source, translator.target, left_over, total
-    )
-    journals.mkdir(parents=True, exist_ok=True)
-    with (
-        (journals / f"rank-{ranks.rank()}.jsonl").open("a", encoding="utf-8") as journal,
-        progress("translating", total, "sentences", total - left_over) as advance,
-    ):
-        journal.write("\n")  # ends a line that a kill has torn
-        for start in range(0, len(missing), ranks.size()):
-            turn = missing[start : start + ranks.size()]
-            for batch in turn[ranks.rank() : ranks.rank() + 1]:
-                journal.write(json_line(translator.translate_batch(batch)))
-                journal.flush()
-                os.fsync(journal.fileno())
-            signals.stop_if_asked()  # also the point at which all ranks have written this turn
-            advance(sum(map(len, turn)))

@@ -8,6 +8,8 @@ from typing import Any
 import sentencex
 import torch
 
+from mrc_ds.ops.attention import without_cudnn_attention
+from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.hub import model_folder
 from mrc_ds.translation.languages import set_direction, word_separator
@@ -41,7 +43,7 @@ class Translator:
         except (OSError, ValueError, ImportError) as error:
             raise UserError(f"{name} cannot be loaded as a translation model: {first_line(error)}") from None
         self.direction = set_direction(self.tokenizer, model.config, source, target)
-        half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)  # T5 overflows in fp16
+        half = device.type == "cuda" and has_bf16(device)  # T5 overflows in fp16
         self.model = model.to(device, torch.bfloat16 if half else torch.float32).eval()
         self.limit = min(getattr(model.config, "max_position_embeddings", None) or 512, 512)
         self.options: dict[str, Any] = {"do_sample": False, "forced_eos_token_id": None}
@@ -75,7 +77,8 @@ class Translator:
     def translate_batch(self, pieces: Sequence[str], retries: int = 2) -> dict[str, str]:
         inputs = self.tokenizer([self.direction.prefix + piece for piece in pieces], padding=True, return_tensors="pt")
         longest = min(3 * inputs.input_ids.shape[1] + 16, self.limit)
-        outputs = self.model.generate(**inputs.to(self.device), max_length=longest, **self.options)
+        with without_cudnn_attention(self.device):
+            outputs = self.model.generate(**inputs.to(self.device), max_length=longest, **self.options)
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True)
         done = {piece: text.strip() for piece, text in zip(pieces, texts, strict=True)}
         ended = (outputs[:, 1:] == self.tokenizer.eos_token_id).any(dim=1).tolist()

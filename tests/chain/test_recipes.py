@@ -30,7 +30,7 @@ def test_every_recipe_has_valid_settings_and_can_make_all_its_files(name, tmp_pa
     check_settings(recipe)
     plan = plan_preparation(recipe, recipe.stages)
     assert bool(plan.downloads) == recipe.needs_gpu == (name != "demo_chain")
-    assert ("facebook/m2m100_418M" in plan.models) == (recipe.needs_gpu and recipe.stages[-1].settings.has_xlrc)
+    assert ("facebook/m2m100_418M" in plan.models) == (recipe.needs_gpu and recipe.stages[-1].settings.head == "xlrc")
 
 
 @pytest.mark.parametrize(

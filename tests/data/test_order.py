@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mrc_ds.data.order import TrainingOrder, evaluation_batches, hide_sources
+from mrc_ds.data.order import TrainingOrder, evaluation_rounds, hide_sources
 from tests.support.models import random_window
 
 TOKENS = np.random.default_rng(0).integers(50, 513, 203)
@@ -46,7 +46,9 @@ def test_source_dropout_follows_seed_epoch_and_example():
 
 def test_evaluation_keeps_a_questions_windows_together():
     examples = np.repeat(np.arange(5), [3, 1, 9, 2, 4])
-    batches = evaluation_batches(examples, TOKENS[:19], 4)
+    rounds = evaluation_rounds(examples, TOKENS[:19], 4)
+    assert [sum(q in examples[np.concatenate(batches)] for batches in rounds) for q in range(5)] == [1] * 5
+    batches = [batch for batches in rounds for batch in batches]
     assert sorted(index for batch in batches for index in batch) == list(range(19))
     assert max(map(len, batches)) == 4
     assert [sum(question in examples[batch] for batch in batches) for question in range(5)] == [1, 1, 3, 1, 1]

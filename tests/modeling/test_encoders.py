@@ -4,13 +4,12 @@ import torch
 from transformers import AutoModel
 
 from mrc_ds.data.batches import pack
-from mrc_ds.encoders.bert import PackedEncoder
 from mrc_ds.modeling.saving import named_weights
 from mrc_ds.system.hub import model_folder
 from tests.support.models import model_from, random_window
 
-PACKED = ["bert", "roberta", "xlm-roberta", "electra"]
-PADDED = ["albert", "deberta-v2", "distilbert", "xlm-roberta-xl"]
+PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "modernbert"]
+PADDED = ["albert", "deberta-v2", "xlm-roberta-xl"]
 
 
 def reference_states(reference, windows):
@@ -27,12 +26,12 @@ def reference_states(reference, windows):
 @pytest.mark.parametrize("kind", PACKED + PADDED)
 def test_the_encoder_equals_transformers_in_outputs_and_gradients(encoders, kind, fused):
     rng = np.random.default_rng(0)
-    windows = [random_window(rng, length) for length in (9, 33, 3, 20)]
+    windows = [random_window(rng, length) for length in (9, 33, 3, 20, 140)]
     model = model_from(encoders(kind), fused=fused).double().train()
     reference = AutoModel.from_pretrained(encoders(kind)).double().eval()
-    assert isinstance(model.encoder, PackedEncoder) == (kind in PACKED)
+    assert model.encoder.packed == (kind in PACKED)
 
-    found, wanted = model.encoder(pack(windows)), reference_states(reference, windows)
+    found, wanted = model.encoder(pack(windows)).hidden, reference_states(reference, windows)
     torch.testing.assert_close(found, wanted, atol=1e-6, rtol=1e-6)
     direction = torch.randn_like(found)
     (found * direction).sum().backward()
@@ -50,22 +49,22 @@ def test_the_encoder_equals_transformers_in_outputs_and_gradients(encoders, kind
 def test_hub_weights_load(name):
     rng = np.random.default_rng(0)
     windows, folder = [random_window(rng, length) for length in (12, 30)], model_folder(name)
-    found = model_from(folder, fused=True).eval().encoder(pack(windows))
+    found = model_from(folder, fused=True).eval().encoder(pack(windows)).hidden
     torch.testing.assert_close(
         found, reference_states(AutoModel.from_pretrained(folder), windows), atol=1e-3, rtol=1e-3
     )
 
 
-@pytest.mark.parametrize("kind", ["bert", "electra", "albert", "deberta-v2"])
+@pytest.mark.parametrize("kind", ["bert", "electra", "albert", "deberta-v2", "modernbert"])
 @torch.no_grad()
 def test_spe_starts_at_zero_and_enters_before_the_norm(encoders, kind):
     window = random_window(np.random.default_rng(0), 17)
     model, batch = model_from(encoders(kind), "esp").eval(), pack([window])
-    torch.testing.assert_close(model.encoder(batch, model.segment_embeddings(batch)), model.encoder(batch))
+    torch.testing.assert_close(model.encoder(batch, model.added_embeddings(batch)).hidden, model.encoder(batch).hidden)
     model.spe.weight.normal_()
     reference = AutoModel.from_pretrained(encoders(kind))
     numbers = torch.tensor(np.searchsorted(window.segments, np.arange(17), "right") - 1)
     embedded = reference.get_input_embeddings()(batch.ids) + model.spe.weight[numbers]
-    types = {"token_type_ids": batch.types[None]} if reference.config.type_vocab_size else {}
+    types = {"token_type_ids": batch.types[None]} if getattr(reference.config, "type_vocab_size", 0) else {}
     wanted = reference(inputs_embeds=embedded[None], **types).last_hidden_state[0]
-    torch.testing.assert_close(model.encoder(batch, model.segment_embeddings(batch)), wanted, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(model.encoder(batch, model.added_embeddings(batch)).hidden, wanted, atol=1e-4, rtol=1e-4)

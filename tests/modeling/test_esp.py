@@ -43,10 +43,11 @@ def test_esp_equals_the_equations(tiny, ssl, fcl, spe):
     rng = np.random.default_rng(0)
     windows = [random_window(rng, length) for length in (12, 40, 3, 25)]
     model = model_from(tiny, "esp", esp_ssl=ssl, esp_fcl=fcl, esp_spe=spe, esp_alpha=0.3, esp_beta=0.7).double()
-    assert [part is not None for part in (model.head.esp.ssl, model.head.esp.fcl, model.spe)] == [ssl, fcl, spe]
-    randomised(torch.nn.ModuleList(filter(None, [model.head, model.spe])))
+    positions = getattr(model, "spe", None)
+    assert [part is not None for part in (model.head.esp.ssl, model.head.esp.fcl, positions)] == [ssl, fcl, spe]
+    randomised(torch.nn.ModuleList(filter(None, [model.head, positions])))
     alone = [pack([window]) for window in windows]
-    states = [model.encoder(batch, model.segment_embeddings(batch)) for batch in alone]
+    states = [model.encoder(batch, model.added_embeddings(batch)).hidden for batch in alone]
     logits, losses = zip(
         *(literal_esp(model.head, *pair, 0.3, 0.7) for pair in zip(states, windows, strict=True)), strict=True
     )
@@ -57,14 +58,14 @@ def test_esp_equals_the_equations(tiny, ssl, fcl, spe):
     torch.testing.assert_close(gradients(output.losses["loss"], parameters), gradients(sum(losses), parameters))
 
 
-def test_the_verdict_reads_cls_and_adds_its_loss(tiny):
+def test_the_kind_classifier_reads_cls_and_adds_its_loss(tiny):
     rng = np.random.default_rng(0)
     windows = [random_window(rng, length) for length in (12, 9, 20)]
     for window, kind in zip(windows, (1, 3, 0), strict=True):
         window.kind = kind
     model, batch = model_from(tiny, yes_no=True).double(), pack(windows)
     wanted = functional.cross_entropy(
-        model.verdict(model.encoder(batch)[[0, 12, 21]]), torch.tensor([1, 3, 0]), reduction="sum"
+        model.verdict(model.encoder(batch).hidden[[0, 12, 21]]), torch.tensor([1, 3, 0]), reduction="sum"
     )
     losses = model(batch).losses
     torch.testing.assert_close(losses["loss"], losses["loss_span"] + wanted)

@@ -42,7 +42,9 @@ def test_xlrc_equals_the_papers_matrices(tiny, count, scale):
         random_window(rng, 6, languages[1:]),
         random_window(rng, 17, languages),
     ]
-    head = randomised(model_from(tiny, "xlrc", languages=languages, xlrc_scale=scale).head.double())
+    head = randomised(
+        model_from(tiny, "xlrc", languages=languages, xlrc_scale=scale, xlrc_form="published").head.double()
+    )
     batch = pack(windows, languages)
     hidden = (0.25 * torch.randn(batch.windows.rows, 32).double()).requires_grad_()  # small, so A_T is no identity
 
@@ -69,8 +71,8 @@ def test_esp_and_xlrc_together(tiny):
     model = model_from(tiny, "esp+xlrc", languages=("en",)).double()
     randomised(torch.nn.ModuleList([model.head, model.spe]))
     batch, alone = pack([window], ("en",)), pack([window])
-    target = model.encoder(alone, model.segment_embeddings(alone))
-    source = model.encoder(batch)[14:]  # with no SPE
+    target = model.encoder(alone, model.added_embeddings(alone)).hidden
+    source = model.encoder(batch).hidden[14:]  # with no SPE
     wanted = literal_xlrc(model.head, target, [source], 1, first_half=model.head.esp(target, alone)[0])
     torch.testing.assert_close(model(batch).logits, wanted)
 
@@ -119,7 +121,7 @@ def test_translations_matter_and_their_order_does_not(trained):
 def test_widening_a_trained_span_layer_keeps_its_predictions(trained, tmp_path, caplog):
     span = trained(head="span")
     fit(Settings(**quick_settings(span / "model", tmp_path, **XLRC | {"head": "xlrc"}, max_steps=0)))
-    assert "kept: encoder, span; added: xlrc, xlrc.blocks.from_en, xlrc.blocks.from_ja; dropped: nothing" in caplog.text
+    assert "kept: encoder, span; added: xlrc; dropped: nothing" in caplog.text
     for before, after in zip(read_lines(span / "nbest.jsonl"), read_lines(tmp_path / "nbest.jsonl"), strict=True):
         assert after["candidates"][0] == pytest.approx(before["candidates"][0], abs=1e-5)
 
@@ -128,7 +130,7 @@ def test_languages_and_heads_carry_over(trained, tmp_path, caplog):
     first = trained(**XLRC) / "model"
     changes = {"head": "xlrc", "train_translations": f"to={SAMPLE}/train.en.json"}  # Tongan, and a method of Module
     fit(Settings(**quick_settings(first, tmp_path, **changes)))
-    assert "added: xlrc.blocks.from_to; dropped: esp.fcl, esp.sentence, esp.ssl, spe" in caplog.text
+    assert "added: xlrc.blocks.from_to; dropped: esp, spe" in caplog.text
     assert read_json(tmp_path / "model/config.json")["mrc_ds"]["languages"] == ["en", "ja", "to"]
     before, after = (load_file(folder / "model.safetensors") for folder in (first, tmp_path / "model"))
     assert torch.equal(before["head.xlrc.blocks.from_ja.weight"], after["head.xlrc.blocks.from_ja.weight"])
@@ -142,7 +144,7 @@ def test_saa_is_finite_in_fp16_on_real_multilingual_bert():
     example = Example("q", zh["qas"][0]["question"], zh["context"], translations={"en": english})
     batch = pack(list(Windower(TextTokenizer.of(tokenizer_of(folder)), WindowSettings()).cut([example])), ("en",))
     model = model_from(folder, "xlrc", languages=("en",)).eval()
-    hidden = model.encoder(batch)
+    hidden = model.encoder(batch).hidden
     assert (hidden @ hidden.T).max() > 100  # exp of this is far beyond fp16
     wanted = model.head(hidden, batch).logits
     torch.testing.assert_close(model.head.half()(hidden.half(), batch).logits.float(), wanted, atol=2e-2, rtol=2e-2)

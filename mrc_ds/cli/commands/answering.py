@@ -5,6 +5,7 @@ from pathlib import Path
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
+from mrc_ds.system import memory
 from mrc_ds.system.values import json_object
 
 
@@ -34,7 +35,7 @@ def predict(
         model: A run's model/, a transformers question-answering model, or the Hub name of either.
         data: The questions.
         output_dir: Where the predictions go.
-        translations: For XLRC, as en=a.json,ja=b.json.
+        translations: For XLRC or --xlrc_carry, as en=a.json,ja=b.json.
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the questions, for the translation model.
         max_eval_samples: Answer only the first so many questions.
@@ -61,6 +62,7 @@ def predict(
         trust_remote_code=trust_remote_code,
         **settings,
     )
+    memory.reuse_freed_tensors()
     examples = reader.translated(examples, translation_model, translate_from)
     show(predicting.predict(reader, examples, skipped, Path(output_dir), metric))
 
@@ -87,7 +89,7 @@ def ask(
         question: The question.
         context: The passage.
         top_k: Print a list of the best so many answers.
-        translations: For XLRC, a JSON object that maps each language to its [question, context].
+        translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the question, for the translation model.
         trust_remote_code: Let the model's own Python code run.

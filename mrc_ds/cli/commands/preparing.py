@@ -8,6 +8,7 @@ import yaml
 from mrc_ds.cli.registry import command, refuse_to_replace, show, take
 from mrc_ds.settings.groups import AnswerSettings, OnBadRecord, WindowSettings
 from mrc_ds.system.errors import UserError
+from mrc_ds.translation import aligning
 
 
 @command(WindowSettings)
@@ -84,6 +85,9 @@ def translate(
     max_samples: int | None = None,
     export_texts: str | None = None,
     import_texts: str | None = None,
+    carry_answers: bool = False,
+    align_model: str = aligning.DEFAULT_MODEL,
+    min_confidence: float = aligning.MIN_CONFIDENCE,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
@@ -101,6 +105,9 @@ def translate(
         max_samples: Translate only the first so many questions.
         export_texts: Only write the distinct texts to this file, one to a line, for a translation service.
         import_texts: Build the corpus from that file, translated line for line.
+        carry_answers: Also label the translation, as `mrc-ds align` does. OUTPUT.unlabelled.json keeps all of it.
+        align_model: The multilingual encoder that aligns the words.
+        min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the data. The default is to detect it.
@@ -109,15 +116,57 @@ def translate(
     from mrc_ds.translation import service
 
     refuse_to_replace(export_texts or output, data)
-    examples = read_files(data, Use.TRANSLATE, on_bad_record=on_bad_record, encoding=encoding).examples[:max_samples]
+    reading: Any = {"on_bad_record": on_bad_record, "encoding": encoding}
+    examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
     if export_texts:
         service.export_texts(examples, Path(export_texts))
-    elif not (source and target and output and (model or import_texts)):
+        return
+    if not (source and target and output and (model or import_texts)):
         raise UserError("`mrc-ds translate` needs --source, --target, --output, and --model or --import_texts.")
-    elif import_texts:
-        service.import_texts(examples, Path(import_texts), Path(output), source, target, model or "a service")
+    corpus = Path(f"{output}.unlabelled.json" if carry_answers else output)
+    options: Any = {"batch_size": batch_size, "trust_remote_code": trust_remote_code}
+    if carry_answers:
+        read_files(data, Use.TRAIN, **reading)  # data without answers is refused before it is translated
+    if import_texts:
+        service.import_texts(examples, Path(import_texts), corpus, source, target, model or "a service")
     else:
         from mrc_ds.translation.job import translate_examples
 
-        options: Any = {"batch_size": batch_size, "num_beams": num_beams, "trust_remote_code": trust_remote_code}
-        translate_examples(examples, Path(output), model=str(model), source=source, target=target, **options)
+        translate_examples(
+            examples, corpus, model=str(model), source=source, target=target, num_beams=num_beams, **options
+        )
+    if carry_answers:
+        options |= {"model": align_model, "min_confidence": min_confidence, "max_samples": max_samples}
+        show(aligning.align_files(data, corpus, Path(output), **options, **reading))
+
+
+@command()
+def align(
+    labelled: tuple[str, ...],
+    translation: str,
+    *,
+    output: str,
+    model: str = aligning.DEFAULT_MODEL,
+    min_confidence: float = aligning.MIN_CONFIDENCE,
+    batch_size: int = 32,
+    trust_remote_code: bool = False,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+) -> None:
+    """Label a translation with the answers of its original, by word alignment. The same command resumes it.
+
+    Args:
+        labelled: The original, with its answers.
+        translation: Its translation, with the same question ids. Any answers in it are ignored.
+        output: The file to write. It is ordinary training data.
+        model: A multilingual encoder.
+        min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
+        batch_size: Windows in one pass.
+        trust_remote_code: Let the model's own Python code run.
+        on_bad_record: error, or skip to leave bad records out.
+        encoding: The text encoding of the files. The default is to detect it.
+    """
+    refuse_to_replace(output, [*labelled, translation])
+    options: Any = {"model": model, "min_confidence": min_confidence, "batch_size": batch_size}
+    options |= {"trust_remote_code": trust_remote_code, "on_bad_record": on_bad_record, "encoding": encoding}
+    show(aligning.align_files(labelled, Path(translation), Path(output), **options))

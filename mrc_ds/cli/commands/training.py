@@ -6,7 +6,7 @@ from pathlib import Path
 from mrc_ds.cli.registry import command, show
 from mrc_ds.settings.flags import settings_from
 from mrc_ds.settings.groups import GROUPS
-from mrc_ds.system import ranks, signals
+from mrc_ds.system import memory, ranks, signals
 
 
 @command(*GROUPS)
@@ -21,6 +21,7 @@ def train(*, config: str | None = None, **flags: str) -> None:
     with signals.deferred():
         from mrc_ds.training.fit import fit
 
+        memory.reuse_freed_tensors()
         show(fit(settings))
 
 
@@ -67,6 +68,7 @@ def chain(
         elif submit:
             show(slurm.submit_stages(loaded, flags, sbatch, rerun))
         else:
+            memory.reuse_freed_tensors()
             show(running.run_chain(loaded, given, only=stage, rerun=rerun))
 
 
@@ -121,5 +123,6 @@ def reproduce(
             experiment.fetch()
         else:
             if not table:
+                memory.reuse_freed_tensors()
                 experiment.run(task)
             show(experiment.table() if ranks.is_main() else "")

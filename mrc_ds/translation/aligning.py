@@ -1,0 +1,115 @@
+"""`mrc-ds align`: writes a translation with the labels of its original, over all ranks. The same command resumes it."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.data.examples import Example
+from mrc_ds.data.formats.detect import CORPUS_FORMAT
+from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.translations import join_translations
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import locked, read_stored_json, remove, value_digest, write_json
+from mrc_ds.system.hub import shared_model_folder
+from mrc_ds.translation.journal import read_journals, work_through
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
+MIN_CONFIDENCE = 0.4
+_NAME = "translation"  # stands where a language would
+
+
+def align_files(
+    labelled: Sequence[str | Path],
+    translation: Path,
+    output: Path,
+    *,
+    model: str = DEFAULT_MODEL,
+    min_confidence: float = MIN_CONFIDENCE,
+    batch_size: int = 32,
+    max_samples: int | None = None,
+    trust_remote_code: bool = False,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Returns the counts of the questions kept and dropped. `reading` has the options of `read_files`."""
+    if batch_size < 1 or not 0 <= min_confidence <= 1:
+        raise UserError("--batch_size must be at least 1, and --min_confidence from 0 to 1.")
+    examples = read_files(labelled, Use.TRAIN, **reading).examples
+    join_translations([examples], {_NAME: str(translation)}, **reading)
+    examples = examples[:max_samples]
+    translated = {example.id: example for example in examples if example.translations}
+    record = {"model": model, "min_confidence": min_confidence, "data": value_digest([e.to_row() for e in examples])}
+    if ranks.size() > 1:
+        ranks.join()
+    parts = output.with_name(f"{output.name}.parts")
+    journals = parts / value_digest(record)[:12]
+    with ranks.held_by_main(lambda: locked(output.with_name(f".{output.name}.lock"))):
+        if counts := ranks.on_main(lambda: _finished_counts(output, record)):
+            log.info("%s is finished.", output)
+            return counts
+        from mrc_ds.translation.labelling import Labeller
+
+        labeller = Labeller(shared_model_folder(model), ranks.device(), batch_size, trust_remote_code)
+
+        def work(ids: list[str]) -> dict[str, Any]:
+            pairs = [(translated[id], translated[id].translations[_NAME].context) for id in ids]
+            return dict(zip(ids, labeller.labels(pairs, min_confidence), strict=True))
+
+        work_through(_batches(list(translated.values()), batch_size), work, journals, "Aligning", "questions")
+
+        def finish() -> dict[str, Any]:
+            found = _write(output, examples, read_journals(journals), record)
+            remove(journals)
+            if not any(parts.iterdir()):
+                parts.rmdir()
+            return found
+
+        counts = ranks.on_main(finish)
+    log.info("Wrote %s: %s.", output, ", ".join(f"{count} {fate}" for fate, count in counts.items()))
+    return counts
+
+
+def _batches(examples: Sequence[Example], size: int) -> list[list[str]]:
+    """The questions of about `size` passages, originals and translations together. A passage is in one batch alone."""
+    by_passage: dict[str, list[str]] = {}
+    for example in examples:
+        by_passage.setdefault(example.context, []).append(example.id)
+    groups, step = list(by_passage.values()), max(size // 2, 1)
+    return [[id for group in groups[start : start + step] for id in group] for start in range(0, len(groups), step)]
+
+
+def _finished_counts(output: Path, record: dict[str, Any]) -> dict[str, Any] | None:
+    try:
+        stored = read_stored_json(output)["alignment"]
+    except (UserError, KeyError, TypeError):
+        return None
+    return stored["counts"] if stored.items() >= record.items() else None
+
+
+def _write(output: Path, examples: Sequence[Example], labels: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    """SQuAD 2.0's layout, with the original's ids and titles."""
+    passages: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    counts = {"kept": 0, "unsure": 0, "untranslated": len(examples) - len(labels)}
+    for example in (example for example in examples if example.id in labels):
+        references, confidence = labels[example.id]
+        if not confidence or confidence < record["min_confidence"]:
+            counts["unsure"] += 1
+            continue
+        counts["kept"] += 1
+        question, context = example.translations[_NAME]
+        answers = [{"text": text, "answer_start": start} for text, start in references]
+        row = {"id": example.id, "question": question, "answers": answers, "is_impossible": not answers}
+        passages.setdefault((example.article, context), []).append(row | {"label_confidence": round(confidence, 4)})
+    if not counts["kept"]:
+        raise UserError(
+            f"None of the {counts['unsure']} labels is sure enough. Check that the file translates this data, "
+            f"and that {record['model']} knows both languages, or lower --min_confidence."
+        )
+    data = [
+        {"title": title, "paragraphs": [{"context": context, "qas": qas}]} for (title, context), qas in passages.items()
+    ]
+    write_json(output, {"format_version": CORPUS_FORMAT, "alignment": record | {"counts": counts}, "data": data})
+    return counts
