@@ -1,15 +1,14 @@
 """One W&B run per job, from rank 0. It never prompts, and nothing that goes wrong in it stops training."""
 
 import logging
-import netrc
 import os
+import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlparse
 
 from mrc_ds.runs import keys
 from mrc_ds.scoring.error_types import error_type
@@ -33,19 +32,34 @@ class ChainPlace(NamedTuple):
     earlier_wandb_id: str | None
 
 
+def _wandb_settings() -> Any:
+    """What W&B has read from the environment and from the files that `wandb login` and `wandb offline` write."""
+    from wandb.sdk import wandb_setup
+
+    return wandb_setup.singleton().settings
+
+
 def has_login() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    with suppress(OSError, netrc.NetrcParseError):
-        return (
-            urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-            in netrc.netrc(os.environ.get("NETRC")).hosts
-        )
-    return False
+    """Whether W&B finds credentials for its server. Unlike `wandb.login`, it writes no file and works offline."""
+    from wandb.errors import AuthenticationError
+    from wandb.sdk.lib import wbauth
+
+    host = _wandb_settings().base_url
+    try:
+        return bool(wbauth.authenticate_session(host=host, source="mrc-ds", prompt=False, update_session=False))
+    except AuthenticationError:  # its text may quote the key
+        log.warning("W&B's credentials are malformed. Check WANDB_API_KEY, or run `wandb login --relogin`.")
+        return False
 
 
 def wandb_mode() -> str:
-    return os.environ.get("WANDB_MODE") or ("online" if has_login() else "offline")
+    """The mode that the user has chosen, or `offline` where that would need a login and there is none."""
+    if os.environ.get("WANDB_MODE") == "disabled":  # spares importing W&B
+        return "disabled"
+    mode: str = _wandb_settings().mode
+    if mode == "disabled":
+        return mode
+    return "offline" if mode in ("offline", "dryrun") or not has_login() else mode
 
 
 class Tracker:
@@ -53,10 +67,11 @@ class Tracker:
         self._run: Any = None
         self._chain = chain
         self._warned = False
-        mode = wandb_mode()
-        if mode == "online" and not has_login():
-            mode = "offline"
-        if not ranks.is_main() or mode == "disabled":
+        mode = "disabled"
+        if ranks.is_main():
+            with self._harmless("read its settings"):
+                mode = wandb_mode()
+        if mode == "disabled":
             return
         for attempt in dict.fromkeys([mode, "offline"]):  # a compute node may have a login but no network
             with self._harmless("start"):
@@ -71,22 +86,23 @@ class Tracker:
         folder, env = Path(settings.output_dir), os.environ
         self._run = wandb.init(
             id=run_id,
-            project=env.get("WANDB_PROJECT", DEFAULT_PROJECT),
+            project=_wandb_settings().project or DEFAULT_PROJECT,
             name=settings.run_name or env.get("WANDB_NAME") or folder.resolve().name,
             group=env.get("WANDB_RUN_GROUP") or (self._chain and self._chain.group),
             dir=env.get("WANDB_DIR", folder),
             config=asdict(settings) | {"ranks": ranks.size()},
             mode=mode,
-            resume="allow" if mode == "online" else None,
+            resume="allow",  # offline too, or each restart would be uploaded as a history that begins again
             allow_val_change=True,
             reinit="create_new",
             settings=wandb.Settings(console="off", silent=True, init_timeout=float(env.get("WANDB_INIT_TIMEOUT", 30))),
         )
         self._run.define_metric("*", step_metric=keys.STEP)
-        if mode == "online":
-            log.info("W&B: %s", self._run.url)
+        if mode == "offline":
+            runs = Path(self._run.dir).resolve().parents[1]  # each restart adds a folder here
+            log.info("W&B logs offline. To upload: %s", shlex.join(["wandb", "sync", str(runs)]))
         else:
-            log.info("W&B logs offline. To upload: wandb sync --append %s", Path(self._run.dir).parent)
+            log.info("W&B: %s", self._run.url)
 
     @contextmanager
     def _harmless(self, doing: str) -> Iterator[None]:

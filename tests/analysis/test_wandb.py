@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import wandb
@@ -14,17 +17,31 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_com
 from mrc_ds import Settings, fit
 from mrc_ds.analysis.dashboard import GROUPED_BY, build_workspace, panel_keys
 from mrc_ds.training.engine import Engine
+from mrc_ds.training.tracking import Tracker, has_login, wandb_mode
 from tests.support.files import ROOT, SAMPLE, logged, quick_settings, read_json, write_lines
 from tests.support.offline import read_offline_run
 from tests.support.serving import serving
+from tests.support.wandb_server import wandb_server
 
 SECRET = "5ec2e7" * 6 + "abcd"
 
 
 @pytest.fixture(autouse=True)
-def _no_login(monkeypatch):
+def _no_login(monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
     monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(home))
+    monkeypatch.setenv("NETRC", str(home / "netrc"))
+    monkeypatch.chdir(home)  # `wandb offline` writes under the current folder
+    wandb.teardown()  # W&B reads its settings once
     yield
+    wandb.teardown()
+
+
+def shell(line):
+    """Runs a command of W&B's, and has this process read W&B's settings again."""
+    done = subprocess.run([sys.executable, "-m", *shlex.split(line)], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
     wandb.teardown()
 
 
@@ -77,6 +94,50 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     assert f"⟦{read_json(tmp_path / 'run/chinese/predictions.json')[row['id']]}⟧" in row["in_context"]
     assert row["error_type"].endswith(("answer", "correct"))
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+def test_a_self_hosted_login_and_wandb_offline_are_honoured_and_restarts_upload_as_one_history(tmp_path, caplog):
+    settings = Settings(**quick_settings("unused", tmp_path / "my run's folder"))
+    os.mkdir(settings.output_dir)
+
+    def job(*steps):
+        time.sleep(1)  # W&B names a job's folder by the second in which it starts
+        tracker = Tracker(settings, "run7", None)
+        for step in steps:
+            tracker.log(step, {"train/loss": 1 / step})
+        tracker.finish(failed=False)
+
+    assert (has_login(), wandb_mode()) == (False, "offline")
+    with wandb_server() as (url, histories):
+        shell(f"wandb login --host {url} {SECRET}")
+        assert (has_login(), wandb_mode()) == (True, "online")
+        job(1, 2)
+        assert f"W&B: {url}/" in caplog.text
+
+        shell("wandb offline")
+        assert (has_login(), wandb_mode()) == (True, "offline")
+        job(3, 4)
+        job(5, 6)
+        assert len(histories["run7"]) == 2
+
+        (command,) = set(re.findall("To upload: (.*)", caplog.text))
+        shell(command)
+        shell(command)  # adds nothing
+    rows = [json.loads(line) for line in histories.pop("run7")]
+    assert [(row["_step"], row["step"], row["train/loss"]) for row in rows] == [(n - 1, n, 1 / n) for n in range(1, 7)]
+    assert not histories
+    assert "W&B failed" not in caplog.text
+
+
+def test_a_malformed_key_or_setting_stops_nothing(tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", SECRET[:20])
+    assert wandb_mode() == "offline"
+    assert "credentials are malformed" in caplog.text
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_MODE", "ofline")
+    Tracker(Settings(**quick_settings("unused", tmp_path)), "run7", None).log(1, {"train/loss": 1})
+    assert "W&B failed to read its settings" in caplog.text
+    assert SECRET[:20] not in caplog.text
 
 
 def test_a_server_that_refuses_stops_nothing_and_shows_no_key(tiny, tmp_path, monkeypatch, caplog):
