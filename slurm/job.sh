@@ -30,6 +30,10 @@ run_ranks() {
         local cpus=$((SLURM_CPUS_ON_NODE / gpus))
         layout=(--ntasks=$((SLURM_JOB_NUM_NODES * gpus)) --ntasks-per-node="$gpus" --gpu-bind=none)
         if ((cpus > 0)); then layout+=(--cpus-per-task="$cpus"); else layout+=(--overcommit); fi
+        if ((cpus < 2)); then  # a rank launches kernels on one CPU while it builds batches on another
+            echo "warning: this job has $SLURM_CPUS_ON_NODE CPU(s) for $gpus GPU(s) on a node, so the GPUs will wait." \
+                "Add --cpus-per-gpu=4 to sbatch." >&2
+        fi
     fi
 
     # The ranks meet at an address and port derived from the job, whatever the submitting shell had set.

@@ -1,7 +1,8 @@
 #!/bin/bash
 # One task of the array that `mrc-ds reproduce RECIPES --submit` submits.
 #
-# Ask for the partition, account, time, nodes and GPUs with sbatch's own options. docs/cluster.md has examples.
+# Ask for the partition, account, time, nodes, GPUs and CPUs with sbatch's own options, such as
+# --gpus-per-node=4 --cpus-per-gpu=4. docs/cluster.md has examples.
 #SBATCH --job-name=mrc-reproduce
 #SBATCH --requeue
 #SBATCH --open-mode=append

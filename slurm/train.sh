@@ -2,7 +2,8 @@
 # sbatch slurm/train.sh FLAGS...
 # One run, with the flags of `mrc-ds train`.
 #
-# Ask for the partition, account, time, nodes and GPUs with sbatch's own options. docs/cluster.md has examples.
+# Ask for the partition, account, time, nodes, GPUs and CPUs with sbatch's own options, such as
+# --gpus-per-node=4 --cpus-per-gpu=4. docs/cluster.md has examples.
 #SBATCH --job-name=mrc-train
 #SBATCH --requeue
 #SBATCH --open-mode=append

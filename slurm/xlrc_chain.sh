@@ -2,7 +2,8 @@
 # sbatch slurm/xlrc_chain.sh [RECIPE] [FLAGS...]
 # With no arguments: SQuAD, DRCD, then CMRC, reading data/ and writing runs/xlrc_chain/ under the submit folder.
 #
-# Ask for the partition, account, time, nodes and GPUs with sbatch's own options. docs/cluster.md has examples.
+# Ask for the partition, account, time, nodes, GPUs and CPUs with sbatch's own options, such as
+# --gpus-per-node=4 --cpus-per-gpu=4. docs/cluster.md has examples.
 #SBATCH --job-name=xlrc-chain
 #SBATCH --requeue
 #SBATCH --open-mode=append

@@ -9,22 +9,21 @@ import torch
 
 from mrc_ds.data.batches import Ragged
 from mrc_ds.ops import attention, nvrtc, pooling
-from mrc_ds.system import ranks
+from mrc_ds.system import devices, ranks
 from mrc_ds.system.cache import cache_root
-from mrc_ds.system.errors import first_line
+from mrc_ds.system.errors import Failure, first_line
 from mrc_ds.training import backend
 from mrc_ds.training.tracking import wandb_mode
 
 
 def examine() -> tuple[list[tuple[str, str, str]], bool]:
     """Rows of subject, verdict and detail; and whether training can work here."""
-    device = ranks.device()
     checks: dict[str, Callable[[], str]] = {
         "packages": lambda: ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "deepspeed")),
-        "device": lambda: _device(device),
+        "device": _device,
         "DeepSpeed": _deepspeed,
-        "attention": lambda: _attention(device),
-        "pooling": lambda: _pooling(device),
+        "attention": lambda: _attention(ranks.device()),
+        "pooling": lambda: _pooling(ranks.device()),
         "offload": lambda: "a C++ compiler is there" if shutil.which("c++") else "not available: no C++ compiler",
         "cache": _cache,
         "W&B": lambda: f"logs {wandb_mode()}",
@@ -34,15 +33,20 @@ def examine() -> tuple[list[tuple[str, str, str]], bool]:
     for subject, check in checks.items():
         try:
             rows.append((subject, "ok", check()))
+        except Failure as failure:
+            rows.append((subject, "FAILED", " ".join(str(failure).splitlines())))
         except Exception as error:  # whatever goes wrong is the finding
             rows.append((subject, "FAILED", f"{type(error).__name__}: {first_line(error)}"))
     return rows, all(verdict == "ok" for _, verdict, _ in rows)
 
 
-def _device(device: torch.device) -> str:
+def _device() -> str:
+    device = ranks.device()
     if device.type == "cpu":
-        unused = " This torch cannot use the GPU that nvidia-smi sees." if shutil.which("nvidia-smi") else ""
-        return f"CPU, {torch.get_num_threads()} threads, so training defaults to fp32.{unused}"
+        found = f"CPU, {torch.get_num_threads()} threads, so training defaults to fp32."
+        if shutil.which("nvidia-smi") and not devices.cpu_is_chosen():
+            found += f" nvidia-smi is installed, but {devices.why_no_cuda()} {devices.CURE}"
+        return found
     card = torch.cuda.get_device_properties(device)
     return (
         f"{torch.cuda.device_count()} × {card.name}, sm_{card.major}{card.minor}, {card.total_memory / 2**30:.0f} GiB"
@@ -50,9 +54,7 @@ def _device(device: torch.device) -> str:
 
 
 def _deepspeed() -> str:
-    accelerator = backend.deepspeed().get_accelerator()
-    halves = {"fp16": accelerator.is_fp16_supported(), "bf16": accelerator.is_bf16_supported(), "fp32": True}
-    return f"trains in {', '.join(name for name, supported in halves.items() if supported)}"
+    return f"trains in {', '.join(backend.precisions())}"
 
 
 def _attention(device: torch.device) -> str:

@@ -1,9 +1,56 @@
-"""What a device can compute in."""
+"""Whether this torch can use a card, and what a device can compute in."""
 
+import os
+import re
+from functools import cache
 from typing import TYPE_CHECKING
+
+from mrc_ds.system.errors import first_line
 
 if TYPE_CHECKING:
     import torch
+
+CURE = (
+    "Install a torch that suits the card and its driver: the build at https://download.pytorch.org/whl/cu126 serves "
+    "the V100 and drivers before R580. To use the CPU instead, set DS_ACCELERATOR=cpu."
+)
+
+
+def cpu_is_chosen() -> bool:
+    """By DeepSpeed's variable, or by hiding every card."""
+    return os.environ.get("DS_ACCELERATOR") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def why_no_cuda() -> str:
+    """The cause, where `torch.cuda.is_available()` is false. Only an attempt to start CUDA tells it."""
+    import torch
+
+    if not (torch.version.cuda or torch.version.hip):
+        return f"torch {torch.__version__} is built for CPUs alone."
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot start CUDA {torch.version.cuda}: {first_line(error)}"
+    return f"torch {torch.__version__} sees no GPU."
+
+
+@cache
+def why_no_kernels(index: int) -> str | None:
+    """Torch calls a card available even if it has no code for it, and fails at the first kernel."""
+    import torch
+
+    card = torch.cuda.get_device_properties(index)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code (sm) runs on later cards of its own generation, and PTX (compute) on all later cards.
+    if not built or any(
+        (int(major), int(minor)) <= (card.major, card.minor) and (form == "compute" or int(major) == card.major)
+        for form, major, minor in built
+    ):
+        return None
+    return (
+        f"torch {torch.__version__} has no kernels for the {card.name}, which is sm_{card.major}{card.minor}. "
+        f"It is built for {', '.join(torch.cuda.get_arch_list())}."
+    )
 
 
 def has_bf16(device: "torch.device") -> bool:

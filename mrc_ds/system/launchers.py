@@ -22,6 +22,12 @@ def place() -> Place:
     return Place(0, 1, 0)
 
 
+def has_granted_gpus() -> bool:
+    """Whether Slurm has given this job any GPU on this node."""
+    env = os.environ
+    return bool(env.get("SLURM_GPUS_ON_NODE", "").strip("0") or env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS"))
+
+
 def rendezvous() -> tuple[str, int]:
     """The address and port of rank 0."""
     env = os.environ

@@ -1,17 +1,19 @@
 """Agreement between ranks. It goes over the hosts' own connections, so it never waits for a GPU."""
 
 import atexit
-import ipaddress
+import json
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mrc_ds.system import launchers
-from mrc_ds.system.errors import Failure
+from mrc_ds.system import devices, launchers, network
+from mrc_ds.system.errors import Failure, UserError, first_line
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 1800
-# The `short` group gives up after the timeout. The `long` one waits while a rank tokenizes, downloads or translates.
+_PULSE_SECONDS = 0.25  # well under the shortest timeout, which is a second
+# Both groups give up after the timeout. `values` carries what ranks share, and `pulse` the signs of life of busy ranks.
 _groups: dict[str, Any] = {}
 
 
@@ -36,14 +39,31 @@ def is_main() -> bool:
 
 
 def device() -> "torch.device":
+    """This rank's card, or the CPU if there is none. Refuses to leave idle the cards that Slurm has granted."""
     import torch
 
-    if not torch.cuda.is_available() or os.environ.get("DS_ACCELERATOR") == "cpu":
+    if devices.cpu_is_chosen():
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        if launchers.has_granted_gpus():
+            raise _refusal(f"Slurm granted GPUs to this job, but {devices.why_no_cuda()}\n{devices.CURE}")
         return torch.device("cpu")
     visible, local_rank = torch.cuda.device_count(), launchers.place().local_rank
     if 1 < visible <= local_rank:
-        raise Failure(f"This node runs more ranks than its {visible} GPUs. Start one rank per GPU.")
-    return torch.device("cuda", local_rank if visible > 1 else 0)  # a rank may see only its own card
+        raise _refusal(f"This node runs more ranks than the {visible} GPUs that they see. Start one rank per GPU.")
+    index = local_rank if visible > 1 else 0  # a rank may see only its own card; `join` checks that it is its own
+    if reason := devices.why_no_kernels(index):
+        raise _refusal(f"{reason}\n{devices.CURE}")
+    return torch.device("cuda", index)
+
+
+def _refusal(message: str) -> Failure:
+    """A mistake that may be this node's alone. Only rank 0 prints a UserError, so other ranks raise a plain Failure."""
+    if is_main():
+        return UserError(message)
+    failure = Failure(f"rank {rank()} on {socket.gethostname()}: {message}")
+    failure.status = UserError.status
+    return failure
 
 
 def join(timeout: int = DEFAULT_TIMEOUT) -> None:
@@ -57,14 +77,14 @@ def join(timeout: int = DEFAULT_TIMEOUT) -> None:
     os.environ["LOCAL_RANK"] = str(here.index if here.type == "cuda" else launchers.place().local_rank)
     if here.type == "cuda":
         torch.cuda.set_device(here)
-    if not dist.is_initialized():
-        backend = "nccl" if here.type == "cuda" else "gloo"
-        dist.init_process_group(backend, store=_store(wait), rank=rank(), world_size=size(), timeout=wait)
-        atexit.register(_leave)
-        # DeepSpeed makes groups of its own, and gives them no timeout.
-        dist.distributed_c10d.default_pg_timeout = dist.distributed_c10d.default_pg_nccl_timeout = wait
-    _groups["short"] = dist.new_group(backend="gloo", timeout=wait)
-    _groups["long"] = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    with _in_contact():
+        if not dist.is_initialized():
+            backend = "nccl" if here.type == "cuda" else "gloo"
+            dist.init_process_group(backend, store=_meet(here, wait), rank=rank(), world_size=size(), timeout=wait)
+            atexit.register(_leave)
+            # DeepSpeed makes groups of its own, and gives them no timeout.
+            dist.distributed_c10d.default_pg_timeout = dist.distributed_c10d.default_pg_nccl_timeout = wait
+        _groups.update({name: dist.new_group(backend="gloo", timeout=wait) for name in ("values", "pulse")})
 
 
 def _leave() -> None:
@@ -75,55 +95,127 @@ def _leave() -> None:
         dist.destroy_process_group()
 
 
-def _store(wait: timedelta) -> Any:
-    """The meeting point. Ranks that meet on the loopback address listen nowhere else."""
+def _meet(here: "torch.device", wait: timedelta) -> Any:
+    """Meets the other ranks at rank 0's store, which it returns, and settles what must be right before groups form."""
+    import torch
     import torch.distributed as dist
 
-    address, port = launchers.rendezvous() if size() > 1 else ("127.0.0.1", 0)
-    local = ipaddress.ip_address(socket.getaddrinfo(address, None)[0][4][0]).is_loopback
-    one_node = os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE")) == str(size())
-    local = local and (address == "127.0.0.1" or one_node)  # a host's own name may resolve to 127.0.1.1
-    if local:
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if size() == 1:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         return dist.HashStore()
-    wait = max(wait, timedelta(minutes=5))  # ranks start unevenly on a shared file system
+    host, port = launchers.rendezvous()
+    address = network.address_of(host)
+    store = _store(host, port, address, max(wait, timedelta(minutes=5)))  # a shared file system starts ranks unevenly
+    card = str(torch.cuda.get_device_properties(here).uuid) if here.type == "cuda" else None
+    # torchrun's store outlives a restart of the ranks.
+    keys = [f"mrc-ds/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{other}" for other in range(size())]
+    store.set(keys[rank()], json.dumps([address, card]))
+    addresses, cards = zip(*map(json.loads, store.multi_get(keys)), strict=True)
+    if card and cards.count(card) > 1:
+        sharing = ", ".join(str(other) for other in range(size()) if cards[other] == card)
+        raise _refusal(f"The ranks {sharing} see only one GPU between them. Start one rank per GPU.")
+    # Left alone, gloo listens at the address of the host's name, which is often 127.0.1.1. On rank 0's own node the
+    # name of rank 0 may lead there too, so that node goes by the address at which the other nodes have found it.
+    reachable = next((found for found in (address, *addresses) if not network.is_loopback(found)), address)
+    if interface := network.interface_toward(reachable):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    return store
+
+
+def _store(host: str, port: int, address: str, wait: timedelta) -> Any:
+    """Ranks that all meet on the loopback address listen nowhere else."""
+    import torch.distributed as dist
+
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return next(dist.rendezvous("env://", timeout=wait))[0]
-    listener = socket.create_server((address, port)).detach() if local and is_main() else None
-    return dist.TCPStore(address, port, size(), is_main(), wait, master_listen_fd=listener)
+    one_node = os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE")) == str(size())
+    local = network.is_loopback(address) and (host == "127.0.0.1" or one_node)
+    listener = socket.create_server((host, port)).detach() if local and is_main() else None
+    return dist.TCPStore(host, port, size(), is_main(), wait, master_listen_fd=listener)
+
+
+def lost_contact(error: BaseException) -> Failure:
+    return Failure(
+        f"Rank {rank()} lost contact with another rank: {first_line(error)}\n"
+        "Run the same command to go on from what was last saved."
+    )
+
+
+@contextmanager
+def _in_contact() -> Iterator[None]:
+    """Around calls that do nothing but talk to other ranks. gloo's errors have no class of their own."""
+    try:
+        yield
+    except RuntimeError as error:
+        if size() == 1:
+            raise
+        raise lost_contact(error) from None
+
+
+def _largest(values: tuple[int, ...], group: str) -> list[int]:
+    import torch
+    import torch.distributed as dist
+
+    tensor = torch.tensor(values, device="cpu")
+    with _in_contact():
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=_groups[group])
+    return tensor.tolist()
+
+
+def _anyone_busy(*, busy: bool) -> bool:
+    """One beat of the pulse. Every rank takes part in each, so a rank that is stopped makes it time out."""
+    return bool(_largest((int(busy),), "pulse")[0])
+
+
+@contextmanager
+def _showing_life() -> Iterator[None]:
+    """While the block runs, a thread keeps telling the waiting ranks that this one is alive and busy."""
+    finished = threading.Event()
+
+    def beat() -> None:
+        while not finished.wait(_PULSE_SECONDS):
+            _anyone_busy(busy=True)
+
+    with ThreadPoolExecutor(1, "pulse") as thread:
+        beating = thread.submit(beat)
+        try:
+            yield
+        finally:
+            finished.set()
+    beating.result()
 
 
 def gather(value: T, *, may_take_long: bool = False) -> list[T]:
-    """Every rank's value, on every rank."""
+    """Every rank's value, on every rank. With `may_take_long`, it first waits out the ranks' work in `on_all`."""
     if size() == 1:
         return [value]
     import torch.distributed as dist
 
+    while may_take_long and _anyone_busy(busy=False):
+        pass
     values: list[Any] = [None] * size()
-    dist.all_gather_object(values, value, group=_groups["long" if may_take_long else "short"])
+    with _in_contact():
+        dist.all_gather_object(values, value, group=_groups["values"])
     return values
 
 
 def largest(*values: int) -> list[int]:
     """The largest of each value over the ranks. Cheap enough for every step."""
-    if size() == 1:
-        return list(values)
-    import torch
-    import torch.distributed as dist
-
-    tensor = torch.tensor(values)
-    dist.all_reduce(tensor, dist.ReduceOp.MAX, group=_groups["short"])
-    return tensor.tolist()
+    return list(values) if size() == 1 else _largest(values, "values")
 
 
 def on_all(work: Callable[[], T], *, may_take_long: bool = True) -> list[T]:
-    """Runs `work` on every rank and shares the results. If one rank fails with a message, all do."""
+    """Runs `work` on every rank and shares the results. If one rank fails with a message, all do.
+
+    Work that `may_take_long` is waited for as long as its process is alive and running. Other work must end within
+    the timeout: choose that for saving and other file work, where a long wait means a hung file system.
+    """
     outcome: Any
-    try:
-        outcome = work()
-    except (Failure, OSError) as error:
-        outcome = error
+    with _showing_life() if may_take_long and size() > 1 else nullcontext():
+        try:
+            outcome = work()
+        except (Failure, OSError) as error:
+            outcome = error
     outcomes = gather(outcome, may_take_long=may_take_long)
     for outcome in outcomes:
         if isinstance(outcome, Exception):
@@ -131,9 +223,9 @@ def on_all(work: Callable[[], T], *, may_take_long: bool = True) -> list[T]:
     return outcomes
 
 
-def on_main(work: Callable[[], T]) -> T:
-    """Runs `work` on rank 0 while the others wait, and gives every rank its result or its failure."""
-    outcomes: list[Any] = on_all(lambda: work() if is_main() else None)
+def on_main(work: Callable[[], T], *, may_take_long: bool = True) -> T:
+    """Runs `work` on rank 0 while the others wait as in `on_all`, and gives every rank its result or its failure."""
+    outcomes: list[Any] = on_all(lambda: work() if is_main() else None, may_take_long=may_take_long)
     result: T = outcomes[0]
     return result
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from mrc_ds.system import ranks
+from mrc_ds.system import devices, ranks
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import locked, value_digest
@@ -35,13 +35,19 @@ def deepspeed() -> Any:
     return module
 
 
-def check_precision(precision: str) -> None:
+def precisions() -> list[str]:
+    """Those in which this device can train, the narrowest range first."""
     accelerator = deepspeed().get_accelerator()
-    supported = {"fp16": accelerator.is_fp16_supported, "bf16": accelerator.is_bf16_supported}.get(precision)
-    if supported and not supported():
-        raise UserError(
-            f"This {'GPU' if ranks.device().type == 'cuda' else 'CPU'} has no {precision}. Use --precision fp32."
-        )
+    bf16 = accelerator.is_bf16_supported() and devices.has_bf16(ranks.device())  # DeepSpeed counts emulation
+    return [
+        name for name, found in {"fp16": accelerator.is_fp16_supported(), "bf16": bf16, "fp32": True}.items() if found
+    ]
+
+
+def check_precision(precision: str) -> None:
+    if precision not in (usable := precisions()):
+        kind = "GPU" if ranks.device().type == "cuda" else "CPU"
+        raise UserError(f"This {kind} has no {precision}. Use --precision {' or '.join(usable)}.")
 
 
 def cpu_adam() -> Any:

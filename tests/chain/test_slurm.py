@@ -58,6 +58,20 @@ def test_a_cancelled_job_saves_and_a_failing_one_ends_with_its_cause(cluster):
     assert "error: stage chinese: --max_seq_length is 999" in "\n".join(cluster.log(failing).splitlines()[-3:])
 
 
+def test_a_job_that_is_granted_gpus_never_trains_on_the_cpu_and_is_told_if_it_has_too_few_cpus(cluster):
+    """The cluster's GPUs are empty files, which no torch can use."""
+    script = "checkout/slurm/train.sh", *ONE_RUN, "--max_steps=1", "--output_dir=granted"
+    starved = sbatch(cluster, "--gpus-per-node=2", *script)
+    fed = sbatch(cluster, "--gpus-per-node=1", "--cpus-per-gpu=4", *script)
+    for job in (starved, fed):
+        assert cluster.ended(job) == "FAILED", cluster.log(job)
+        assert re.search(r"error: .*Slurm granted GPUs to this job, but torch \S+ (is built|cannot)", cluster.log(job))
+    assert cluster.job(fed)["ExitCode"] == "2:0"
+    assert re.match(r"warning: this job has 1 CPU.* for 2 GPU.*--cpus-per-gpu=4", cluster.log(starved))
+    assert "warning" not in cluster.log(fed)
+    assert not (cluster.home / "granted").exists()
+
+
 def test_one_job_for_each_stage_and_an_array_of_seeds(cluster):
     command = "checkout/.venv/bin/python", "-m", "mrc_ds"
     (cluster.home / "two.yaml").write_text(

@@ -42,8 +42,9 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
-NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=2
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=2
+GresTypes=gpu
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=8 Gres=gpu:2
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=8 Gres=gpu:2
 PartitionName=all Nodes=n1,n2 Default=YES State=UP
 """
 
@@ -116,6 +117,9 @@ def private_cluster(files):
         (home / "munge/key").chmod(0o600)
         (home / "slurm.conf").write_text(CONFIG.format(user=user.pw_name, home=home))
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        for card in ("card0", "card1"):  # Slurm grants them as GPUs, and asks only that the files exist
+            (home / card).touch()
+        (home / "gres.conf").write_text(f"Name=gpu File={home}/card[0-1]\n")
         home.chmod(0o755)
         subprocess.run(["chown", "-hR", f"{user.pw_uid}:{user.pw_gid}", home], check=True)
 

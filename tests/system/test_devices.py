@@ -1,0 +1,100 @@
+"""Cards that we do not have. Torch is made to give the answers that its source gives for each."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from mrc_ds.cli.doctor import examine
+from mrc_ds.system import devices, ranks
+from mrc_ds.system.errors import Failure, UserError
+from mrc_ds.training import backend
+from mrc_ds.training.faults import explained
+
+CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+CUDA_12 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def set_up(capability=None, count=1, built=CUDA_13, **env):
+        for name in ("DS_ACCELERATOR", "CUDA_VISIBLE_DEVICES"):
+            monkeypatch.delenv(name, raising=False)
+        for name, value in env.items():
+            monkeypatch.setenv(name, str(value))
+        major, minor = capability or (0, 0)
+        card = SimpleNamespace(name="Card", major=major, minor=minor)
+        answers = {"is_available": bool(capability), "device_count": count, "get_arch_list": built}
+        for name, answer in (answers | {"get_device_properties": card, "device": nullcontext()}).items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+        monkeypatch.setattr(torch.cuda, "_check_bf16_tensor_supported", lambda _: True)  # emulated
+        monkeypatch.setattr(torch.version, "cuda", "13.0")
+        devices.why_no_kernels.cache_clear()
+
+    yield set_up
+    devices.why_no_kernels.cache_clear()
+
+
+def test_granted_gpus_that_torch_cannot_use_are_refused_with_the_cause(machine, monkeypatch):
+    def old_driver():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    monkeypatch.setattr(torch.cuda, "init", old_driver)
+    for env in ({"SLURM_GPUS_ON_NODE": 0}, {"SLURM_GPUS_ON_NODE": 10, "DS_ACCELERATOR": "cpu"}):
+        machine(**env)
+        assert ranks.device().type == "cpu"
+    machine()
+    with pytest.raises(UserError, match=r"(?s)cannot start CUDA 13\.0: The NVIDIA driver .* too old.*cu126"):
+        ranks.device()
+    monkeypatch.setattr(backend, "deepspeed", ranks.device)
+    rows, usable = examine()
+    assert not usable
+    assert "too old" in next(detail for subject, _, detail in rows if subject == "device")
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "usable"),
+    [
+        ((7, 0), CUDA_13, False),
+        ((7, 0), CUDA_12, True),
+        ((8, 9), CUDA_13, True),
+        ((10, 0), CUDA_12, False),
+        ((10, 3), ["sm_100a"], True),
+        ((13, 0), CUDA_13, True),
+        ((9, 4), ["gfx942"], True),
+    ],
+)
+def test_a_card_needs_kernels(machine, capability, built, usable):
+    machine(capability, built=built)
+    with nullcontext() if usable else pytest.raises(UserError, match="has no kernels for the Card, which is sm_"):
+        assert ranks.device() == torch.device("cuda", 0)
+
+
+def test_a_rank_beyond_the_cards_says_so_itself(machine, cli):
+    machine((9, 0), count=2, RANK=1, LOCAL_RANK=1, WORLD_SIZE=3)
+    assert ranks.device() == torch.device("cuda", 1)
+    machine((9, 0), count=2, RANK=2, LOCAL_RANK=2)
+    assert "more ranks than the 2 GPUs" in cli("chain", "xlrc_chain", status=2)
+
+
+def test_emulated_bf16_is_neither_accepted_nor_advised(machine, monkeypatch):
+    willing = SimpleNamespace(is_fp16_supported=lambda: True, is_bf16_supported=lambda: True)  # as DeepSpeed is
+    monkeypatch.setattr(backend, "deepspeed", lambda: SimpleNamespace(get_accelerator=lambda: willing))
+    machine((7, 5))
+    with pytest.raises(UserError, match=r"This GPU has no bf16\. Use --precision fp16 or fp32"):
+        backend.check_precision("bf16")
+    assert devices.other_precisions(ranks.device(), "fp16") == ["fp32"]
+    machine((8, 0))
+    backend.check_precision("bf16")
+    advice = [devices.other_precisions(ranks.device(), current) for current in ("fp16", "bf16", "fp32")]
+    assert advice == [["bf16", "fp32"], ["fp32"], []]
+
+
+def test_an_error_of_nccl_keeps_its_cause():
+    lines = "NCCL error in: NCCLUtils.cpp:94, unhandled system error", "Last error:", "No space left in /dev/shm"
+    with pytest.raises(Failure) as caught, explained():
+        raise torch.distributed.DistBackendError("\n".join([*lines, "Exception raised from create", "frame #0: c10"]))
+    assert "\n".join(lines) in str(caught.value)
+    assert "frame #0" not in str(caught.value)
