@@ -29,7 +29,6 @@ _INSTEAD = {
     "overwrite_output_dir": "A run is never overwritten. Choose another --output_dir, or delete the folder.",
     "resume_from_checkpoint": "Run the same command again, and it resumes.",
     "pad_to_max_length": "Nothing is padded: leave it out.",
-    "warmup_steps": "Use --warmup_ratio.",
     "eval_strategy": "Use --eval_steps.",
     "evaluation_strategy": "Use --eval_steps.",
     "save_strategy": "Use --save_steps or --save_minutes.",

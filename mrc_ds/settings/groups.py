@@ -9,7 +9,7 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
-Scoring = Literal["raw", "ilf", "linear"]
+Scoring = Literal["raw", "ilf", "linear", "expected"]
 Metric = Literal["auto", "squad", "cmrc", "cjrc", "mlqa"]
 Precision = Literal["fp16", "bf16", "fp32"]
 OnBadRecord = Literal["error", "skip"]
@@ -112,6 +112,10 @@ class TrainingSettings(Group):
     num_train_epochs: float = setting(2.0, "Passes over the training windows.", above=0)
     max_steps: int | None = setting(None, "Optimizer steps, in place of --num_train_epochs.", at_least=0)
     warmup_ratio: float = setting(0.1, "The share of the steps in which the rate rises.", at_least=0, at_most=1)
+    warmup_steps: int | None = setting(None, "Their number, in place of --warmup_ratio.", at_least=0)
+    adam_beta1: float | None = setting(None, "Default: the DeepSpeed file's, else 0.9.", at_least=0, below=1)
+    adam_beta2: float | None = setting(None, "Default: the DeepSpeed file's, else 0.999.", at_least=0, below=1)
+    adam_epsilon: float | None = setting(None, "Default: the DeepSpeed file's, else 1e-8.", above=0)
     weight_decay: float = setting(0.0, "AdamW's decay, of matrices only.", at_least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 turns that off.", at_least=0)
     seed: int = setting(42, "Fixes new weights, data order, dropout and the held-out articles.", at_least=0)
@@ -120,8 +124,15 @@ class TrainingSettings(Group):
         "zero1", "A DeepSpeed JSON file, or zero0 to zero3, or zero1_offload to zero3_offload.", path=True
     )
     gradient_checkpointing: bool = setting(False, "Recompute each layer's activations to save memory.", free=True)
-    torch_compile: bool = setting(False, "Fuse each layer's dropout, residuals and norms.", free=True)
-    cuda_graphs: bool = setting(False, "Replay forward and backward as CUDA graphs.", free=True)
+    speedups: Literal["auto", "on", "off"] = setting(
+        "auto", "auto uses the fast paths that this card has passed in a trial.", free=True
+    )
+    torch_compile: bool | None = setting(
+        None, "Fuse each layer's dropout, residuals and norms. Default: as --speedups decides.", free=True
+    )
+    cuda_graphs: bool | None = setting(
+        None, "Replay forward and backward as CUDA graphs. Default: as --speedups decides.", free=True
+    )
     ddp_timeout: int = setting(1800, "Seconds to wait for a silent rank before failing.", at_least=1, free=True)
 
 
@@ -146,11 +157,12 @@ class OutputSettings(Group):
 class AnswerSettings(Group):
     """Answers"""
 
-    scoring: Scoring | None = setting(None, "How length counts against a span. Default: the head's choice.")
+    scoring: Scoring | None = setting(None, "How the spans are ranked. Default: the head's choice.")
     ilf_mu: float = setting(0.1, "The weight of the length penalty in ilf and linear.", at_least=0)
     n_best_size: int = setting(20, "Starts and ends tried per window, and candidates kept.", at_least=1)
     max_answer_length: int = setting(64, "The most tokens in an answer.", at_least=1)
     null_score_diff_threshold: float = setting(0.0, "Abstain when no answer leads the best span by more than this.")
+    min_confidence: float = setting(0.0, "Abstain when the answer's confidence is below this.", at_least=0, at_most=1)
     xlrc_carry: bool = setting(
         False, "Answer each translation too, and let those answers vote. In training, their labels add a loss."
     )

@@ -20,12 +20,17 @@ from mrc_ds.modeling.saving import named_weights
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import memory, ranks
+from mrc_ds.system.devices import other_precisions
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.training import backend
 from mrc_ds.training.ds_config import Zero
 
 Losses = dict[str, Tensor]
-DIVERGED_ADVICE = "Lower --learning_rate, or use --precision bf16 or fp32, in a new --output_dir."
+
+
+def diverged_advice(precision: str | None) -> str:
+    wider = " or ".join(other_precisions(ranks.device(), precision or "fp32"))
+    return f"Lower --learning_rate{f', or use --precision {wider},' * bool(wider)} in a new --output_dir."
 
 
 def sharding(zero: Zero, precision: str) -> Callable[[nn.Module], object]:
@@ -85,7 +90,9 @@ class Engine:
                 optimizer = backend.cpu_adam()(groups, **zero.adam)
             else:  # an optimizer named in DeepSpeed's JSON would have to be compiled
                 optimizer = torch.optim.AdamW(groups, fused=True, **zero.adam)
-            warmup = math.ceil(settings.warmup_ratio * steps)
+            warmup = (
+                math.ceil(settings.warmup_ratio * steps) if settings.warmup_steps is None else settings.warmup_steps
+            )
             self._schedule = get_scheduler(settings.lr_scheduler_type, optimizer, warmup, steps)
             try:
                 self._engine, *_ = deepspeed.initialize(
@@ -129,7 +136,7 @@ class Engine:
             if "already at minimum" not in str(error):
                 raise
             raise Failure(
-                f"The fp16 loss scale is at its floor, and the gradients still overflow. {DIVERGED_ADVICE}"
+                f"The fp16 loss scale is at its floor, and the gradients still overflow. {diverged_advice('fp16')}"
             ) from None
         if self.zero.stage:
             self._grad_norm = engine.get_global_grad_norm()

@@ -13,7 +13,7 @@ from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure, Interrupted
 from mrc_ds.system.logs import bars_shown
 from mrc_ds.training.checkpoints import Checkpoints, TrainingState
-from mrc_ds.training.engine import DIVERGED_ADVICE, Engine
+from mrc_ds.training.engine import Engine, diverged_advice
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.feeding import Step
 from mrc_ds.training.meter import Meter
@@ -56,7 +56,8 @@ class Loop:
                 self.meter.write(step.number, losses, learning_rate)
             if state.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, total):
                 raise Failure(
-                    f"The gradients have not been finite for {state.skipped_in_a_row} steps. {DIVERGED_ADVICE}"
+                    f"The gradients have not been finite for {state.skipped_in_a_row} steps. "
+                    f"{diverged_advice(settings.precision)}"
                 )
 
             unsaved_seconds = time.monotonic() - self._saved_at

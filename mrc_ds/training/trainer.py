@@ -4,34 +4,28 @@ import logging
 import math
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from mrc_ds.data.batches import Batch
-from mrc_ds.data.buckets import pack_to_bucket
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import write_skipped
 from mrc_ds.data.tokens import TextTokenizer, lower_cases
-from mrc_ds.data.windows import Window, Windower, with_labelled_translations
+from mrc_ds.data.windows import Windower
 from mrc_ds.encoders.choosing import encoder_class, packed_in_first_release
-from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model, empty_encoder
-from mrc_ds.modeling.model import Model
+from mrc_ds.modeling.loading import ModelFolder, empty_encoder
 from mrc_ds.modeling.saving import save_model, write_model_card
-from mrc_ds.ops.attention import backend_for
-from mrc_ds.ops.pooling import why_no_kernels
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.groups import Settings, WindowSettings
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.files import remove_leftovers
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.training import backend, speedups
+from mrc_ds.training import backend
+from mrc_ds.training.assembly import Assembly
 from mrc_ds.training.checkpoints import Checkpoint, Checkpoints, TrainingState
 from mrc_ds.training.ds_config import Zero
-from mrc_ds.training.engine import Engine, sharding
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.feeding import feed
-from mrc_ds.training.loop import Loop, seed_torch
+from mrc_ds.training.loop import Loop
 from mrc_ds.training.meter import Meter
 from mrc_ds.training.planning import spec_for
 from mrc_ds.training.sets import load_sets
@@ -81,7 +75,9 @@ class Trainer:
         settings, run, state = self.settings, self.run, self.state
         checkpoints = Checkpoints(run.checkpoints)
         with ExitStack() as stack:
-            engine, replays = self._engine()
+            model = self.start, self.spec, self.packed
+            data = self.sets.train, self.filler, self.order
+            engine, packing = Assembly(settings, self.zero, *model, *data, self.total_steps, state.step).start_engine()
             stack.enter_context(closing(engine))
             memory.release()
             if checkpoint:
@@ -93,69 +89,13 @@ class Trainer:
             evaluator = Evaluator(engine, self.sets, self.filler, settings, run, tracker)
             meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
             loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
-            # These are not pinned: doing so from the prefetching thread would break a capture.
-            fixed_shapes = partial(pack_to_bucket, per_pass=self.order.per_pass, max_length=settings.max_seq_length)
-            remaining = range(state.step + 1, self.total_steps + 1)
-            steps = feed(
-                self.sets.train,
-                self.order,
-                remaining,
-                fixed_shapes if replays else partial(self._pack, engine.model),
-                settings,
-            )
+            steps = feed(self.sets.train, self.order, range(state.step + 1, self.total_steps + 1), packing, settings)
             try:
                 loop.run(steps)
                 self._finish(loop, tracker)
             except Interrupted:
                 loop.save()
                 raise
-
-    def _pack(self, model: Model, windows: list[Window]) -> Batch:
-        windows = with_labelled_translations(windows, self.settings.answer_windows_only)
-        return model.pack(windows or [self.filler]).pinned(ranks.device())
-
-    def _engine(self) -> tuple[Engine, bool]:
-        """The engine, and whether it replays CUDA graphs."""
-        settings, zero = self.settings, self.zero
-        seed_torch(settings.seed)  # every rank draws the same new weights
-        model, transfer = build_model(
-            self.start,
-            self.spec,
-            fused=True,
-            packed=self.packed,
-            dropout=settings.dropout,
-            place=sharding(zero, settings.precision or "fp32"),
-        )
-        log.info("From %s, %s.", settings.model_name_or_path, transfer)
-        self._log_paths(model)
-        if settings.gradient_checkpointing:
-            speedups.checkpoint_layers(model)
-        if settings.torch_compile:
-            speedups.compile_layers(model, zero)
-        engine = Engine(model, zero, settings, steps=self.total_steps, passes=self.order.passes)
-        replays = settings.cuda_graphs and speedups.can_replay(model, zero, settings, self.order.passes)
-        if replays:
-            speedups.replay_graphs(model)
-        return engine, replays
-
-    def _log_paths(self, model: Model) -> None:
-        settings, device, config = self.settings, ranks.device(), self.start.config
-        log.info(
-            "%d × %s, %s, ZeRO-%d%s; %d steps of %d windows, each in %d passes of at most %d a rank.",
-            *(ranks.size(), device.type, settings.precision, self.zero.stage, " with offload" * self.zero.offloads),
-            *(self.total_steps, settings.batch_size, self.order.passes, self.order.per_pass),
-        )
-        if self.packed:
-            width = config.hidden_size // config.num_attention_heads
-            kernel = backend_for(device, DTYPES[settings.precision or "fp32"], width)
-            how = "the PyTorch twin, as no fused kernel suits this device" if kernel == "twin" else f"fused ({kernel})"
-            log.info("Encoder: packed, in %d parameter tensors. Attention: %s.", len(model.layout), how)
-        else:
-            why = "the run began so" if settings.packed_encoder else "--packed_encoder is false"
-            log.info("Encoder: padded, as %s.", why if encoder_class(config).packed else "it has no packed form")
-        if model.head_class.reads_segments:
-            reason = why_no_kernels(device)
-            log.info("Pooling: %s.", f"the PyTorch twin, as {reason}" if reason else "fused CUDA kernels")
 
     def _write_start(self) -> None:
         self.run.write_settings(self.settings)
