@@ -150,6 +150,10 @@ FILES = {
         for id, q, a, at in ROWS
     ],
     "prodigy": prodigy(),
+    "prodigy, retyped": prodigy(answer=" Accept"),
+    "pandas with its keys in another order": {
+        name: dict(reversed(cells.items())) for name, cells in pd.DataFrame(flat_rows()).to_dict().items()
+    },
     "lists in cells, from python": flattened(repr),
     "lists in cells, from json": flattened(json.dumps),
     **{
@@ -252,6 +256,7 @@ def test_old_label_studio_counts_utf16(tmp_path):
         (workbook([("a", "b")]), "no sheet whose header.*'a', 'b'.*--columns"),
         (workbook(change=lambda book: book.copy_worksheet(book.active)), "several sheets"),
         (workbook([("question", "context", "answer"), ("q", "c", "=B2")]), "C2.*no stored result"),
+        ("```json\n" + JSON_LINES + "```", "not valid JSON.*Delete what is above line 2"),
         (prodigy(answer="reject"), "item 1.*chose to reject"),
         (prodigy(user_input="東門"), "item 3.*`user_input` is filled in"),
         (parquet()[:-40], "not a whole Parquet file"),

@@ -116,9 +116,9 @@ def _mrqa_answers(fields: Fields, context: str) -> list[RawAnswer]:
         inside, wanted = _letters(piece), _letters(text)
         matches = inside and (wanted in inside or (inside in wanted and text not in context))
         answers.append(RawAnswer(piece if matches else text, start))
-    found = {answer.text for answer in answers}
+    found = {tuple(answer.text.split()) for answer in answers}
     accepted = parse_answers(unpack_cell(fields.values.get("answers"), context) or [])
-    return answers + [RawAnswer(answer.text, -1) for answer in accepted if answer.text not in found]
+    return answers + [RawAnswer(answer.text, -1) for answer in accepted if tuple(answer.text.split()) not in found]
 
 
 def _detected_spans(detected: Any) -> list[tuple[str, int, int]]:

@@ -51,7 +51,7 @@ def _frame_rows(item: Mapping[Any, Any], fields: Fields, columns: Columns) -> li
     question, context = fields["question"], fields["context"]
     if isinstance(question, Mapping) and isinstance(context, Mapping) and question.keys() == context.keys():
         table = {name: cells for name, cells in item.items() if isinstance(cells, Mapping)}
-        return [{name: cells[key] for name, cells in table.items() if key in cells} for key in question]
+        return [{name: cells[key] for name, cells in table.items() if key in cells} for key in _index(question)]
     if isinstance(question, list) and isinstance(context, list):
         lists = {name: cells for name, cells in item.items() if isinstance(cells, list)}
         if all(len(cells) == len(question) for cells in lists.values()):
@@ -64,10 +64,16 @@ def _frame_rows(item: Mapping[Any, Any], fields: Fields, columns: Columns) -> li
         isinstance(row, Mapping) and columns.renamed(Fields(row)).has_texts() for row in item.values()
     ):
         return [
-            row if key.isdigit() or "id" in Fields(row) else {"id": key, **row}  # an index of numbers is no id
-            for key, row in zip(map(str, item), item.values(), strict=True)
+            item[key] if str(key).isdecimal() or "id" in Fields(item[key]) else {"id": key, **item[key]}
+            for key in _index(item)  # an index of numbers is no id
         ]
     return None
+
+
+def _index(cells: Mapping[Any, Any]) -> list[Any]:
+    """A data frame's row numbers in their order, which JSON need not keep."""
+    numbers = all(str(key).isdecimal() for key in cells)
+    return sorted(cells, key=lambda key: (len(str(key)), str(key))) if numbers else list(cells)
 
 
 def _name(value: Any) -> str:

@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 
 from mrc_ds.data.formats.cells import unpack_cell
-from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, span_answer
+from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, plain_name, span_answer
 
 _DECISIONS = ("accept", "reject", "ignore")
 
 
 def is_task(fields: Fields) -> bool:
     marked = any(name in fields.values for name in ("spans", "inputhash", "taskhash"))
-    return marked and fields.values.get("answer") in _DECISIONS
+    return marked and _decision(fields) in _DECISIONS
+
+
+def _decision(task: Fields) -> str:
+    return plain_name(str(task.values.get("answer"))[:40])
 
 
 def fill(record: Record, task: Fields) -> None:
-    if (decision := task.values["answer"]) != "accept":
+    if (decision := _decision(task)) != "accept":
         raise Malformed(f"its annotator chose to {decision} it")
     spans = as_list(unpack_cell(task["spans"]) or None)
     if not all(isinstance(span, Mapping) for span in spans):

@@ -38,6 +38,10 @@ def csv_records(text: str, path: Path, columns: Columns) -> Iterator[Record]:
     for above, separator, cells in splits:
         if is_header(cells, columns):
             return table_records(_rows(text, path, separator, above), path, columns, separator)
+    if json_line := next((n for n, line in enumerate(lines, 1) if re.match(r'\s*(\[?\s*\{\s*("|$)|\[\s*$)', line)), 0):
+        raise UserError(
+            f"{path} is not valid JSON: it starts with {text.lstrip()[:40]!r}. Delete what is above line {json_line}."
+        )
     first = next((above for above, _, cells in splits if len(cells) > 1), None)
     names = max((cells for above, _, cells in splits if above == first), key=len, default=[])
     raise UserError(

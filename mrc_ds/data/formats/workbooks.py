@@ -25,8 +25,9 @@ def workbook_records(data: bytes, path: Path, columns: Columns) -> Iterator[Reco
         if (number := next((number for number, row in enumerate(rows, 1) if is_header(row, columns)), None))
     }
     if not headers:
-        rows = ([cell for cell in row if cell is not None] for top in tops.values() for row in top)
-        advice = columns.advice(max(rows, key=len, default=[]))
+        filled = [[cell for cell in row if cell is not None] for top in tops.values() for row in top]
+        widest = max([[], *filled], key=len)
+        advice = columns.advice(widest)
         raise UserError(f"{path} has no sheet whose header names a question and a context column. {advice}")
     if len(headers) > 1:
         names = ", ".join(sheet.title for sheet in headers)
