@@ -37,10 +37,11 @@ def main(sets: Path, output: Path) -> None:
             write(f"{part}.{language}", (example for example in examples if parts[example.id] == part))
     write("train.zh.unlabelled", (replace(e, references=None) for e in xquad["zh"] if parts[e.id] == "train"))
 
-    english = [example for example in xquad["en"] if parts[example.id] == "test"]
-    passages = list(dict.fromkeys(example.context for example in english))
-    following = dict(zip(passages, passages[1:] + passages[:1], strict=True))  # mostly of the same article
-    write("test.en.wrong", (Example(e.id, e.question, following[e.context]) for e in english))
+    for part in ("tune", "test"):
+        english = [example for example in xquad["en"] if parts[example.id] == part]
+        passages = list(dict.fromkeys(example.context for example in english))
+        following = dict(zip(passages, passages[1:] + passages[:1], strict=True))  # mostly of the same article
+        write(f"{part}.en.wrong", (Example(e.id, e.question, following[e.context]) for e in english))
 
 
 if __name__ == "__main__":
