@@ -130,12 +130,14 @@ def test_a_corpus_of_the_first_release_is_checked_as_far_as_it_can_be(saved, tra
         covered(corpus, [saved(rows("mill", None)[1:])])
 
 
-@both_releases
+@pytest.mark.parametrize(("old", "record"), [(True, "translation"), (False, "translation"), (False, "alignment")])
 @pytest.mark.parametrize("ids", ["q{}", None])
-def test_an_aligned_part_pairs_with_its_original_both_ways(saved, translated, old, ids):
+def test_an_aligned_part_pairs_with_its_original_both_ways(saved, translated, old, record, ids):
     english = saved(rows("mill", ids))
     path = translated([english], old)
-    corpus = read_json(path) | {"alignment": {}}
+    corpus = read_json(path) | {"alignment": {"data": "0"}}
+    if record == "alignment":
+        del corpus["translation"]
     del corpus["data"][0]["paragraphs"][0]["qas"][1]
     for question in questions(corpus):
         question |= {"answers": [{"text": "MILL", "answer_start": 2}], "is_impossible": False, "label_confidence": 0.9}
@@ -145,7 +147,7 @@ def test_an_aligned_part_pairs_with_its_original_both_ways(saved, translated, ol
     join_translations([examples], {"other": translated([english], name="other.json")})
     assert [example.translations["other"].question for example in examples] == [e.question for e in examples]
     with pytest.raises(UserError, match="another version"):
-        covered(saved(rows("ferry", ids)), [path], language="en")
+        covered(saved([*rows("ferry", ids)[:1], *rows("mill", ids)[1:]]), [path], language="en")
 
 
 def test_a_translations_own_labels_are_kept_where_they_are_usable(saved, caplog):

@@ -31,16 +31,17 @@ def file_records(path: Path, encoding: str | None, columns: Columns) -> Iterator
     del data
     if re.match(r'\s*(\{\s*(["\'}]|$)|\[\s*([\[\]{"]|$))', text):
         for place, value in json_values(text, path):
-            translation = _translation_record(value, path)
-            for record in records_of(value, place, columns):
+            records = list(records_of(value, place, columns))
+            translation = _translation_record(value, records, path)
+            for record in records:
                 record.translation = translation
                 yield record
     elif text.strip():
         yield from tables.csv_records(text, path, columns)
 
 
-def _translation_record(value: Any, path: Path) -> dict[str, Any] | None:
-    """How a parallel corpus was made. None for any other value."""
+def _translation_record(value: Any, records: list[Record], path: Path) -> dict[str, Any] | None:
+    """How a parallel corpus was made. None for any other value, and for one that stores no digest of its original."""
     if (
         not isinstance(value, dict)
         or "format_version" not in value
@@ -48,5 +49,6 @@ def _translation_record(value: Any, path: Path) -> dict[str, Any] | None:
     ):
         return None
     check_format(value["format_version"], CORPUS_FORMAT, path)
-    record = value.get("translation")
+    has_digests = any(record.original for record in records)
+    record = value.get("translation") or (value.get("alignment") if has_digests else None)
     return record if isinstance(record, dict) and "data" in record else None
