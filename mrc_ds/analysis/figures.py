@@ -86,7 +86,7 @@ def bars(title: str, x: str, y: str, order: Sequence[str], series: Sequence[Seri
     ]
     present = [label for label in order if any(label in bar.x for bar in series)]
     figure = _with_legend(traces, x, y).update_yaxes(rangemode="nonnegative")
-    return Chart(title, figure.update_xaxes(type="category", categoryarray=present, showgrid=False))
+    return Chart(title, figure.update_xaxes(type="category", categoryarray=present, showgrid=False, tickfont_size=11))
 
 
 def heat_map(attention: "Attention") -> Chart:
