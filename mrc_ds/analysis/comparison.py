@@ -80,8 +80,8 @@ def _decoding(
         if any(done["answers"] == answers for done in alike):
             continue
         try:
-            texts_a, texts_b = ([run.decoded_with(pattern.decoding) for run in seeds] for seeds in (a, b))
-        except UserError as error:  # the logits are gone or damaged, which leaves the stored predictions valid
+            texts_a, texts_b = ([run.decoded_as(pattern) for run in seeds] for seeds in (a, b))
+        except UserError as error:  # the logits are gone or do not suffice, but the predictions still stand
             obstacles.append({"as": side, "cause": str(error)})
         else:
             alike.append({"as": side, "answers": answers, **figures(texts_a, texts_b)})

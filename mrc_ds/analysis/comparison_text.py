@@ -51,7 +51,7 @@ def decoding_notes(found: dict[str, Any], names: Names) -> list[str]:
         )
     notes += [
         f"Both cannot be decoded as {names[obstacle['as']]} was: {obstacle['cause']} "
-        "`mrc-ds predict` writes the logits anew."
+        "Run `mrc-ds predict` again with those settings."
         for obstacle in decoding["obstacles"]
     ]
     return notes

@@ -11,7 +11,7 @@ from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.scoring.decoding import decode
 from mrc_ds.scoring.results import RESULTS_FORMAT, StoredResults, read_predictions
 from mrc_ds.settings.groups import AnswerSettings
-from mrc_ds.system.errors import check_format
+from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_journal
 
 
@@ -33,12 +33,19 @@ class Predictions:
 
     @cached_property
     def _saved(self) -> StoredResults:
-        return StoredResults.open(self.path if self.path.is_dir() else self.path.resolve().parent)
+        return StoredResults.open(self.folder.path)
 
-    def decoded_with(self, decoding: AnswerSettings) -> dict[str, str]:
-        """Any decoding but its own needs the saved logits."""
-        if decoding == self.decoding:
+    @property
+    def folder(self) -> ResultFolder:
+        return ResultFolder(self.path if self.path.is_dir() else self.path.resolve().parent)
+
+    def decoded_as(self, pattern: "Predictions") -> dict[str, str]:
+        """Any decoding but its own needs the saved logits, with all that the other run's decoding drew on."""
+        decoding = pattern.decoding
+        if decoding is None or decoding == self.decoding:
             return self.texts
+        if "carried" in pattern.folder.read_metrics() and not self._saved.logits.votes:
+            raise UserError(f"{self.path} holds no answers carried from translations.")
         examples = self._saved.examples
         ranked = decode(self._saved.logits, [example.context for example in examples], decoding).answers
         return {example.id: answers[0].text for example, answers in zip(examples, ranked, strict=True)}

@@ -136,11 +136,12 @@ def penalty_charts(runs: Sequence[Run]) -> list[Chart]:
 
 
 def _scores_by_mu(saved: StoredResults) -> dict[str, dict[float, Score]]:
-    """With every other setting as stored, except that a model which abstains has its best threshold."""
-    stored, points = saved.answers, {}
-    for tried, score in search(saved, ()):
+    """The search settles some other settings before it tries μ, so only trials that share its final ones count."""
+    trials, points = list(search(saved, ())), {}
+    settled, _ = trials[-1]
+    for tried, score in trials:
         varied = {name: getattr(tried, name) for name in ("scoring", "ilf_mu", "null_score_diff_threshold")}
-        if tried == replace(stored, **varied):
+        if tried == replace(settled, **varied):
             points[tried.scoring, 0.0 if tried.scoring == "raw" else tried.ilf_mu] = score
     return {
         wanted: dict(sorted((mu, score) for (scoring, mu), score in points.items() if scoring in (wanted, "raw")))

@@ -8,7 +8,7 @@ from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings
 
 
-def write_results(path, examples, liked, metric="cmrc", **answers):
+def write_results(path, examples, liked, metric="cmrc", votes=None, **answers):
     """`liked` has, for each question, the texts that the model favours with their logits. A character is a token."""
     offsets = np.cumsum([0, *(len(example.context) for example in examples)])
     spans = np.full((offsets[-1], 2), -20, np.float32)
@@ -28,6 +28,7 @@ def write_results(path, examples, liked, metric="cmrc", **answers):
         char_ends=places + 1,
         null=np.zeros(len(examples), np.float32),
         kinds=np.zeros((len(examples), 0), np.float32),
+        votes=votes,
     )
     judge(examples, logits, AnswerSettings(**{"scoring": "raw"} | answers), Scorer(metric)).save(path)
     return path
