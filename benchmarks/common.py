@@ -1,6 +1,7 @@
 """What the suites share: the options, random encoders of real shapes, and child processes."""
 
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -9,14 +10,49 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
 GPU = torch.cuda.is_available()
-# Layers, width and heads.
-SHAPES = {"tiny": (2, 32, 2), "small": (12, 384, 12), "base": (12, 768, 12), "large": (24, 1024, 16)}
+
+
+class Shape(NamedTuple):
+    layers: int
+    width: int
+    heads: int
+    batch: int
+    family: str = "bert"
+
+    def config(self, tokenizer: Any) -> Any:
+        from transformers import AutoConfig
+
+        sizes = {"num_hidden_layers": self.layers, "hidden_size": self.width, "num_attention_heads": self.heads}
+        if self.family == "bert":
+            return AutoConfig.for_model("bert", vocab_size=len(tokenizer), intermediate_size=4 * self.width, **sizes)
+        # Its vocabulary keeps its own size, so that the optimizer has the real model's work.
+        inner, padding = 3 * self.width // 2, tokenizer.pad_token_id
+        return AutoConfig.for_model(self.family, intermediate_size=inner, pad_token_id=padding, **sizes)
+
+    def flops(self, lengths: np.ndarray) -> np.ndarray:
+        """The encoder's work on windows of these lengths, forward and backward."""
+        tokens, width = lengths.astype(float), self.width
+        if self.family == "bert":
+            return self.layers * tokens * (72 * width**2 + 12 * width * tokens)
+        whole = math.ceil(self.layers / 3)  # the other layers read 64 tokens to each side
+        keys = whole * tokens + (self.layers - whole) * np.minimum(tokens, 129)
+        return tokens * (self.layers * 51 * width**2 + 12 * width * keys)
+
+
+SHAPES = {
+    "tiny": Shape(2, 32, 2, batch=8),
+    "small": Shape(12, 384, 12, batch=8),
+    "base": Shape(12, 768, 12, batch=24),
+    "large": Shape(24, 1024, 16, batch=64),
+    "modernbert": Shape(22, 768, 12, batch=24 if GPU else 8, family="modernbert"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,17 +69,15 @@ class Options:
 
 def random_encoder(shape: str, scratch: Path) -> Path:
     """With the tokenizer of bert-base-chinese, so the windows are the real ones. Speed does not depend on weights."""
-    from transformers import BertConfig, BertModel
+    from transformers import AutoModel
 
     from mrc_ds.data.tokens import tokenizer_of
     from mrc_ds.system.hub import model_folder
 
     folder = scratch / shape
     if not folder.exists():
-        layers, width, heads = SHAPES[shape]
         tokenizer = tokenizer_of(model_folder("google-bert/bert-base-chinese"))
-        sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": heads}
-        BertModel(BertConfig(vocab_size=len(tokenizer), num_hidden_layers=layers, **sizes)).save_pretrained(folder)
+        AutoModel.from_config(SHAPES[shape].config(tokenizer)).save_pretrained(folder)
         tokenizer.save_pretrained(folder)
     return folder
 

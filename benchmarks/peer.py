@@ -20,6 +20,7 @@ from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.tokens import TextTokenizer
 from mrc_ds.data.windows import Window, Windower
+from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import Settings, WindowSettings
 from mrc_ds.system.memory import reuse_freed_tensors
@@ -41,8 +42,9 @@ class InOrder(transformers.Trainer):
         return torch.utils.data.SequentialSampler(self.train_dataset)
 
 
-def features(window: Window) -> dict[str, Any]:
-    return {"input_ids": window.ids.tolist(), "token_type_ids": window.types.tolist()}
+def features(window: Window, config: Any) -> dict[str, Any]:
+    types = {"token_type_ids": window.types.tolist()} if getattr(config, "type_vocab_size", 0) > 1 else {}
+    return {"input_ids": window.ids.tolist(), **types}
 
 
 def best_answers(
@@ -104,12 +106,14 @@ def main() -> None:
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(
         settings.model_name_or_path, attn_implementation="sdpa"
     )
-    clock, rows = Clock(), [features(w) | {"start_positions": w.start, "end_positions": w.end} for w in chosen]
+    clock = Clock()
+    rows = [features(w, model.config) | {"start_positions": w.start, "end_positions": w.end} for w in chosen]
     collator = transformers.DataCollatorWithPadding(tokenizer, pad_to_multiple_of=8)
     trainer = InOrder(model, arguments, data_collator=collator, train_dataset=rows, callbacks=[clock])
     if not GPU:
         reuse_freed_tensors()  # it helps the peers as it helps us
-    trainer.train()
+    with without_cudnn_attention(trainer.args.device):  # its plan for each new shape would flatter us
+        trainer.train()
     if job["deepspeed"] and not trainer.is_deepspeed_enabled:
         raise SystemExit("The Trainer did not use DeepSpeed on this device.")
     memory = peak_memory()
@@ -118,7 +122,8 @@ def main() -> None:
     start = time.time()
     examples = read_files(list(settings.validation_file.values()), Use.VALIDATE).examples[: settings.max_eval_samples]
     windows = list(windower.cut(examples))
-    starts, ends = trainer.predict([features(window) for window in windows]).predictions
+    with without_cudnn_attention(trainer.args.device):
+        starts, ends = trainer.predict([features(window, model.config) for window in windows]).predictions
     Scorer("cmrc").metrics(examples, best_answers(examples, windows, starts, ends))
     steps = list(clock.times)
     result = {

@@ -25,11 +25,11 @@ PEERS = {
 }
 OURS: dict[str, dict[str, Any]] = {
     **{head: {"head": head} for head in ("span", "esp", "xlrc", "esp+xlrc")},
+    "span-padded": {"head": "span", "packed_encoder": False},
     "esp-compiled": {"head": "esp", "torch_compile": True},
     "esp-graphs": {"head": "esp", "cuda_graphs": True},
     "esp-compiled-graphs": {"head": "esp", "torch_compile": True, "cuda_graphs": True},
 }
-BATCHES = {"tiny": 8, "small": 8, "base": 24, "large": 64}
 STEPS_IN_AN_INTERVAL, WARM_UP_INTERVALS = (20, 3) if GPU else (1, 2)
 _PEAK_TFLOPS = {"H100 PCIe": 756, "H100": 989, "H200": 989, "A100": 312, "V100": 125}  # dense fp16
 
@@ -52,17 +52,16 @@ def run(options: Options) -> tuple[str, Any]:
     peak, tables, results = options.peak_tflops or peak_tflops(), [], {}
     for shape in options.shapes:
         results[shape] = found = _measure(shape, options, peak)
-        tables.append(f"{shape} encoder, batch {BATCHES[shape]}; peak {peak:.3g} TFLOPS\n{_table(found)}")
+        tables.append(f"{shape} encoder, batch {SHAPES[shape].batch}; peak {peak:.3g} TFLOPS\n{_table(found)}")
     return "\n\n".join(tables), results
 
 
 def _measure(shape: str, options: Options, peak: float) -> dict[str, Any]:
-    encoder, batch, every = random_encoder(shape, options.scratch), BATCHES[shape], STEPS_IN_AN_INTERVAL
+    encoder, batch, every = random_encoder(shape, options.scratch), SHAPES[shape].batch, STEPS_IN_AN_INTERVAL
     windower = Windower(TextTokenizer.of(tokenizer_of(encoder)), WindowSettings())
     lengths = np.array([window.tokens for window in windower.cut(read_files([options.train], Use.TRAIN).examples)])
     order = TrainingOrder(lengths, batch_size=batch, per_pass=None, ranks=1, seed=42)
-    layers, width, _ = SHAPES[shape]
-    flops = layers * lengths.astype(float) * (72 * width**2 + 12 * width * lengths)  # the encoder's, both directions
+    flops = SHAPES[shape].flops(lengths)
 
     results = {}
     for name in options.contenders:
