@@ -21,14 +21,15 @@ setup(
     include_package_data=False,
     entry_points={"console_scripts": ["mrc-ds = mrc_ds.cli:main"]},
     install_requires=[
-        "torch>=2.11",
-        "deepspeed>=0.20.3,<0.21",  # checkpoints and a few private attributes tie us to its minor version
+        # We use a few private names of the first four, so each has an upper bound.
+        "torch>=2.11,<2.15",
+        "deepspeed>=0.20.3,<0.21",
+        "wandb>=0.32,<0.33",
+        "datasets>=4,<6",
         "transformers>=5.17,<6",
-        "datasets>=4",
-        "wandb>=0.22",
-        "wandb-workspaces>=0.4.14",
+        "wandb-workspaces>=0.4.14,<0.5",
         "sentencepiece",
-        "fire>=0.7",
+        "fire>=0.7,<0.8",
         "chardet>=7.7",
         "cuda-core>=1; sys_platform == 'linux'",  # a CUDA build of torch brings NVRTC and the bindings
         "huggingface-hub",
@@ -37,8 +38,11 @@ setup(
         "ninja",
         "nltk>=3.9",
         "numpy",
+        "openpyxl>=3.1",
         "plotly>=6",
+        "pooch>=1.8",
         "protobuf",
+        "psutil",
         "pyarrow",
         "pyyaml",
         "sacremoses",  # for Marian
@@ -52,7 +56,7 @@ setup(
     ],
     extras_require={
         "dev": [
-            *("accelerate", "build", "import-linter", "mypy", "playwright", "psutil", "pytest", "pytest-xdist"),
+            *("accelerate", "build", "import-linter", "mypy", "pandas", "playwright", "pytest", "pytest-xdist"),
             *("ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
         ],
     },

@@ -16,6 +16,11 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import write_text
 
 
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<title>mrc-ds report" in file.read(4096)
+
+
 def write_report(
     folders: Sequence[Path], output: Path, questions: Sequence[str] | None, model: Path | None, trust_remote_code: bool
 ) -> None:

@@ -9,12 +9,15 @@ from dataclasses import replace
 from mrc_ds.chain.preparing import data_files
 from mrc_ds.chain.recipe import SUPERSEDED, Recipe, Stage
 from mrc_ds.modeling.loading import ModelFolder, empty_encoder
+from mrc_ds.runs.chains import ChainFolder
+from mrc_ds.runs.ownership import has_version
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
+from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints import Checkpoints
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.fingerprint import differences, fingerprint
-from mrc_ds.training.planning import resolve, spec_for
+from mrc_ds.training.planning import check_run_folder, resolve, spec_for
 from mrc_ds.training.sets import read_sets
 
 log = logging.getLogger(__name__)
@@ -37,7 +40,16 @@ def check_settings(recipe: Recipe) -> None:
     """Needs no data and no model."""
     for stage in recipe.stages:
         with naming(stage):
-            load_zero(resolve(stage.settings))
+            load_zero(resolve(stage.settings), begun=stage.run.has_begun())
+
+
+def check_outputs(recipe: Recipe) -> None:
+    """No stage may replace a user's file, or what any stage reads."""
+    inputs = [recipe.path, *(path for stage in recipe.stages for path in stage.settings.paths())]
+    Guard(inputs, recipe.stages[0].settings.overwrite).check([ChainFolder(recipe.folder).index], has_version)
+    for stage in recipe.stages:
+        with naming(stage):
+            check_run_folder(stage.settings, further_inputs=[*inputs, recipe.stages[0].settings.model_name_or_path])
 
 
 def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -111,11 +111,9 @@ def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, Step]]:
 
 
 def data_files(settings: Settings) -> list[Path]:
-    named = [settings.validation_file]
-    if reads_translations(settings):
-        named += [settings.train_translations, settings.validation_translations, settings.test_translations]
-    paths = [*settings.train_file, *filter(None, [settings.test_file]), *(p for files in named for p in files.values())]
-    return [Path(path).absolute() for path in paths]
+    if not reads_translations(settings):
+        settings = replace(settings, train_translations={}, validation_translations={}, test_translations={})
+    return [Path(path).absolute() for path in settings.paths()]
 
 
 def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:

@@ -131,8 +131,8 @@ def _read(path: Path, users_head: bool, seen: tuple[Path, ...] = ()) -> dict[str
 
 def _former_defaults(folder: Path, stages: Iterable[str]) -> dict[str, Any]:
     """A chain that an earlier release began goes on with that release's defaults, in the stages still to come too."""
-    begun = filter(None, (RunFolder(folder / stage).read_status() for stage in stages))
-    return {name: value for status in begun for name, value in FORMERLY.items() if name not in status.fingerprint}
+    begun = filter(None, (RunFolder(folder / stage).stored_choices() for stage in stages))
+    return {name: value for stored in begun for name, value in FORMERLY.items() if name not in stored}
 
 
 def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> Recipe:

@@ -6,18 +6,27 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from mrc_ds.chain.checking import check_inputs, check_settings, first_changed, is_finished, naming, settle_changes
+from mrc_ds.chain.checking import (
+    check_inputs,
+    check_outputs,
+    check_settings,
+    first_changed,
+    is_finished,
+    naming,
+    settle_changes,
+)
 from mrc_ds.chain.preparing import plan_preparation
 from mrc_ds.chain.recipe import Recipe, Stage
 from mrc_ds.data.reading import open_dataset
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.tables import table
-from mrc_ds.system import ranks, signals
+from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
 from mrc_ds.training import backend
 from mrc_ds.training.fit import fit
 from mrc_ds.training.planning import resolve
+from mrc_ds.training.resuming import repair_status
 from mrc_ds.training.tracking import ChainPlace
 
 log = logging.getLogger(__name__)
@@ -65,20 +74,20 @@ def run_chain(recipe: Recipe, flags: Mapping[str, object], *, only: str | None =
             "SLURM_JOB_ID" in os.environ
         )
         log.warning("This recipe is made for GPUs and there is none, so it may take weeks. %s", how)
-    with signals.deferred():
-        ranks.join(max(stage.settings.ddp_timeout for stage in recipe.stages))
-        with ranks.held_by_main(folder.lock):
-            _prepare(
-                recipe, chosen, shlex.join(["mrc-ds", "chain", str(recipe.path), *as_flags(flags), "--fetch"]), rerun
-            )
-            ranks.on_main(lambda: folder.write(recipe.path.stem, [stage.name for stage in recipe.stages]))
-            for stage in chosen:
-                _run_stage(recipe, stage)
+    ranks.join(max(stage.settings.ddp_timeout for stage in recipe.stages))
+    ranks.on_main(lambda: check_outputs(recipe))
+    with ranks.held_by_main(folder.lock):
+        _prepare(recipe, chosen, shlex.join(["mrc-ds", "chain", str(recipe.path), *as_flags(flags), "--fetch"]), rerun)
+        ranks.on_main(lambda: folder.write(recipe.path.stem, [stage.name for stage in recipe.stages]))
+        for stage in chosen:
+            _run_stage(recipe, stage)
     return folder.status_table()
 
 
 def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun: bool) -> None:
     """What can fail quickly comes before what takes long. A stage's own job also prepares for the later ones."""
+    for stage in recipe.stages:
+        ranks.on_main(partial(repair_status, stage.run))
     onward = recipe.stages[recipe.stages.index(chosen[0]) :]
     for earlier in recipe.stages[: -len(onward)]:
         if not ranks.on_main(partial(is_finished, earlier)):
@@ -103,7 +112,6 @@ def _run_stage(recipe: Recipe, stage: Stage) -> None:
     if ranks.on_main(lambda: is_finished(stage)):
         log.info("The stage %s is finished, and is skipped.", stage.name)
         return
-    signals.stop_if_asked()
     before = recipe.stages[: recipe.stages.index(stage)]
     statuses = ranks.on_main(lambda: [earlier.run.read_status() for earlier in before])
     done = list(filter(None, statuses))

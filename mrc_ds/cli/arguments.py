@@ -12,7 +12,7 @@ from mrc_ds.system.values import convert, options_of
 
 _BOOLEAN_WORDS = ("true", "false", "yes", "no", "1", "0", "on", "off", "none")
 _FREE_TEXT = ("question", "context", "sbatch")  # whose values may look like flags
-_NO_VALUE = "\0"  # no shell can pass this
+NO_VALUE = "\0"  # no shell can pass this
 
 
 def split(words: list[str], switches: Container[str]) -> tuple[list[str], dict[str, str]]:
@@ -29,7 +29,7 @@ def split(words: list[str], switches: Container[str]) -> tuple[list[str], dict[s
         if not equals and key in switches:
             value = rest.pop() if rest and rest[-1].lower() in _BOOLEAN_WORDS else "true"
         elif not equals:
-            value = rest.pop() if rest and (key in _FREE_TEXT or not rest[-1].startswith("--")) else _NO_VALUE
+            value = rest.pop() if rest and (key in _FREE_TEXT or not rest[-1].startswith("--")) else NO_VALUE
         flags[stage + dot + key] = value
     return positional, flags
 
@@ -49,11 +49,11 @@ def bind(
             raise UserError("\n".join(f"`mrc-ds {command.__name__}` has no flag --{n}.{near[n]}" for n in unknown))
     elif names_users_head(flags) or "config" in flags or any(map(os.path.exists, positional)):
         # A user's head, which a file may name, has flags of its own. The command checks them.
-        flags |= {name: "true" for name in others if flags[name] == _NO_VALUE and _key(name) not in FIELDS}
+        flags |= {name: "true" for name in others if flags[name] == NO_VALUE and _key(name) not in FIELDS}
     else:  # a chain also takes --STAGE.KEY
         check_names(others if command.__name__ == "train" else map(_key, others), also_near=named)
     for name, value in flags.items():
-        if value == _NO_VALUE:
+        if value == NO_VALUE:
             raise UserError(f"--{name} needs a value.")
 
     values: list[Any] = []

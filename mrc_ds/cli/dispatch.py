@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Callable
 
 import fire
 
@@ -17,17 +18,22 @@ from mrc_ds.settings.flags import help_text
 from mrc_ds.system import ranks
 from mrc_ds.system.cache import place_caches
 from mrc_ds.system.errors import Failure, Interrupted, UserError, suggest
-from mrc_ds.system.logs import show_logs
+from mrc_ds.system.logs import printable, show_logs
 
 
 def main(argv: list[str] | None = None) -> None:
+    run_program(dispatch, argv)
+
+
+def run_program(program: Callable[[list[str]], None], argv: list[str] | None) -> None:
+    """With our logs and caches, and with each failure as a message and an exit status."""
     for stream in (sys.stdout, sys.stderr):  # a compute node's locale is often not UTF-8
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     place_caches()
     show_logs()
     try:
-        _dispatch(_without_local_rank(sys.argv[1:] if argv is None else argv))
+        program(_without_local_rank(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
@@ -46,7 +52,8 @@ def _exit(failure: Failure) -> None:
         # srun terminates the others once one rank has exited, and their status would hide why they stopped.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if ranks.is_main() or type(failure) is Failure:
-        print(f"{'mrc-ds' if isinstance(failure, Interrupted) else 'error'}: {failure}", file=sys.stderr, flush=True)
+        label = "mrc-ds" if isinstance(failure, Interrupted) else "error"
+        print(f"{label}: {printable(str(failure))}", file=sys.stderr, flush=True)
     else:
         ranks.let_main_speak()
     sys.exit(failure.status)
@@ -63,7 +70,7 @@ def _without_local_rank(words: list[str]) -> list[str]:
     return kept
 
 
-def _dispatch(words: list[str]) -> None:
+def dispatch(words: list[str]) -> None:
     name, *rest = words or ["--help"]
     if name == "--version":
         print(__version__)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from mrc_ds.settings.schema import Group
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.logs import printable
 
 C = TypeVar("C", bound=Callable[..., None])
 G = TypeVar("G", bound=Group)
@@ -28,7 +29,7 @@ def command(*groups: type[Group]) -> Callable[[C], C]:
 
 def show(result: Any) -> None:
     if ranks.is_main():
-        print(result if isinstance(result, str) else json.dumps(result, ensure_ascii=False), flush=True)
+        print(printable(result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)), flush=True)
 
 
 def take(flags: dict[str, str], group: type[G]) -> G:

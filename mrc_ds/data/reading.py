@@ -57,7 +57,8 @@ class Reading:
     def write(self, path: Path) -> None:
         """In the format that the path's suffix names. Skipped records go to a file beside it."""
         write_examples(path, self.examples)
-        write_skipped(path.with_name(f"{path.name}.skipped.jsonl"), [record._asdict() for record in self.bad])
+        if self.bad:
+            write_json_lines(path.with_name(f"{path.name}.skipped.jsonl"), (record._asdict() for record in self.bad))
 
 
 def write_skipped(path: Path, records: list[dict[str, Any]]) -> None:

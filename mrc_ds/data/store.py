@@ -1,15 +1,18 @@
 """Windows in an Arrow file, which `datasets` maps into memory and every rank shares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 from datasets.arrow_writer import ArrowWriter
 
-from mrc_ds.data.windows import Source, Window
+from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.windows import Source, Window, Windower
 
 _WINDOWS_AT_ONCE = 1000
 _INTEGERS, _TYPES = pa.list_(pa.int32()), pa.list_(pa.int8())
@@ -34,6 +37,27 @@ def write_windows(path: Path, windows: Iterable[Window]) -> None:
                 columns[f"source_{name}"] = [[getattr(source, name) for source in window.sources] for window in chunk]
             writer.write_table(pa.table(columns, schema=_SCHEMA))
         writer.finalize()
+
+
+def write_evaluation(examples: list[Example], windower: Windower, carries: bool, folder: Path) -> dict[str, Any]:
+    write_windows(folder / "windows.arrow", windower.cut(examples, answer_translations=carries))
+    return {}
+
+
+def write_training(examples: list[Example], windower: Windower, answers_only: bool, folder: Path) -> dict[str, Any]:
+    spans = np.array([example.kind is Kind.SPAN for example in examples])
+    held, count = np.zeros(len(examples), dtype=bool), 0
+
+    def windows() -> Iterator[Window]:
+        nonlocal count
+        for window in windower.cut(examples):
+            held[window.example] |= window.kind == Kind.SPAN
+            if not answers_only or window.kind == Kind.SPAN or not spans[window.example]:
+                count += 1
+                yield replace(window, char_starts=window.char_starts[:0], char_ends=window.char_ends[:0])
+
+    write_windows(folder / "train.arrow", windows())
+    return {"windows": count, "answers_in_no_window": np.flatnonzero(spans & ~held).tolist()}
 
 
 class WindowStore:

@@ -50,7 +50,7 @@ def tokenizer_of(folder: Path, trust_remote_code: bool = False, do_lower_case: b
 
     Unless told, a trained reader keeps its casing, and any other model lower-cases if its vocabulary needs it.
     """
-    tokenizer, config = _load(folder, trust_remote_code), read_config(folder)
+    tokenizer, config = load_tokenizer(folder, trust_remote_code), read_config(folder)
     if do_lower_case is None and "mrc_ds" in config:
         do_lower_case = "A" not in TextTokenizer.saved_in(folder).backend.normalizer.normalize_str("A")
     elif do_lower_case is None:
@@ -65,14 +65,14 @@ def tokenizer_of(folder: Path, trust_remote_code: bool = False, do_lower_case: b
     backend = tokenizer.backend_tokenizer
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         # Left unset, strip_accents follows lower-casing, and パン would become ハン.
-        return _load(folder, trust_remote_code, do_lower_case=do_lower_case, strip_accents=False)
+        return load_tokenizer(folder, trust_remote_code, do_lower_case=do_lower_case, strip_accents=False)
     if not do_lower_case:
         raise UserError(f"--do_lower_case false: the tokenizer of {folder} always lower-cases.")
     backend.normalizer = normalizers.Sequence([*filter(None, [backend.normalizer]), normalizers.Lowercase()])
     return tokenizer
 
 
-def _load(folder: Path, trust_remote_code: bool, **options: Any) -> Any:
+def load_tokenizer(folder: Path, trust_remote_code: bool, **options: Any) -> Any:
     from transformers import AutoTokenizer
 
     try:

@@ -9,7 +9,7 @@ import yaml
 
 from mrc_ds.settings.flags import SETTINGS_FORMAT, read_settings_file
 from mrc_ds.settings.groups import Settings
-from mrc_ds.system.errors import check_format
+from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import (
     json_line,
     locked,
@@ -19,7 +19,8 @@ from mrc_ds.system.files import (
     write_json_lines,
     write_text,
 )
-from mrc_ds.system.values import UNNAMED
+from mrc_ds.system.outputs import starts_with
+from mrc_ds.system.values import UNNAMED, read_yaml
 
 RUN_FORMAT = 1
 
@@ -35,6 +36,9 @@ class ResultFolder:
         self.questions = path / "questions.jsonl"
         self.metrics = path / "metrics.json"
         self.skipped = path / "skipped.jsonl"
+
+    def result_files(self) -> list[Path]:
+        return [self.logits, self.questions, self.nbest, self.predictions, self.metrics, self.skipped]
 
     def read_metrics(self) -> dict[str, Any]:
         return read_stored_json(self.metrics) if self.metrics.exists() else {}
@@ -64,6 +68,11 @@ class RunFolder(ResultFolder):
         self.model = path / "model"
         self.lock_file = path / ".lock"
 
+    def own_paths(self) -> list[Path]:
+        """All that a run writes at its top, with the status last."""
+        records = self.log, self.evaluations, self.settings, self.status
+        return [*self.result_files(), self.path / "eval", self.model, self.checkpoints, *records]
+
     def further(self, name: str) -> ResultFolder:
         return ResultFolder(self.path / "eval" / name)
 
@@ -77,11 +86,26 @@ class RunFolder(ResultFolder):
         return locked(self.lock_file, busy=f"Another job is writing to {self.path}. Wait, or choose another folder.")
 
     def read_status(self) -> Status | None:
-        if not self.status.exists():
+        """None if there is none, or if it is damaged or someone else's."""
+        try:
+            stored = read_stored_json(self.status)
+        except UserError:
             return None
-        stored = read_stored_json(self.status)
+        if not isinstance(stored, dict) or "format_version" not in stored:
+            return None
         check_format(stored.get("format_version"), RUN_FORMAT, self.status)
         return Status(**stored)
+
+    def stored_choices(self) -> dict[str, Any]:
+        """The settings that the run began with, as it stored them. Empty if there is no run."""
+        if status := self.read_status():
+            return status.fingerprint
+        return read_yaml(self.settings) if self.has_begun() else {}
+
+    def has_begun(self) -> bool:
+        """A run writes its status before all else. If a crash has damaged that, run.yaml speaks for it."""
+        has_settings = self.settings.is_file() and starts_with(self.settings, "format_version: ")
+        return (self.status.exists() and has_settings) or self.read_status() is not None
 
     def write_status(self, status: Status) -> None:
         write_json(self.status, asdict(status))
@@ -90,7 +114,11 @@ class RunFolder(ResultFolder):
         return read_settings_file(self.settings)
 
     def write_settings(self, settings: Settings) -> None:
-        values = {"format_version": SETTINGS_FORMAT, **settings.values()}
+        values = {
+            "format_version": SETTINGS_FORMAT,
+            **settings.values(),
+            "overwrite": False,
+        }  # leave to replace is not handed on
         write_text(self.settings, yaml.safe_dump(values, allow_unicode=True, sort_keys=False))
 
     def last_logged_step(self) -> int:

@@ -29,8 +29,8 @@ _INSTEAD = {
     "overwrite_output_dir": "A run is never overwritten. Choose another --output_dir, or delete the folder.",
     "resume_from_checkpoint": "Run the same command again, and it resumes.",
     "pad_to_max_length": "Nothing is padded: leave it out.",
-    "eval_strategy": "Use --eval_steps.",
-    "evaluation_strategy": "Use --eval_steps.",
+    "eval_strategy": "Use --eval_steps or --eval_epochs.",
+    "evaluation_strategy": "Use --eval_steps or --eval_epochs.",
     "save_strategy": "Use --save_steps or --save_minutes.",
     "report_to": "W&B is always used. Set WANDB_MODE=disabled to turn it off.",
     "tokenizer_name": "The tokenizer comes from --model_name_or_path.",
@@ -54,6 +54,8 @@ def check_names(names: Iterable[str], origin: str | None = None, also_near: Iter
             faults.append(f"{subject} belongs to run_qa.py and is not used here. {_INSTEAD[name]}")
         elif name not in FIELDS and name not in SHORTHANDS:
             faults.append(f"{subject} is not a setting.{suggest(name, known, prefix)}")
+    if any("run_qa.py" in fault for fault in faults) and not origin:
+        faults.append("`python -m mrc_ds.run_qa` takes that script's command line as it is.")
     if faults:
         raise UserError("\n".join(faults))
 

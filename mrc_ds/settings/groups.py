@@ -1,10 +1,11 @@
 """Every setting with its type, default and help line: the one source of flags, YAML keys and docs."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from mrc_ds.settings.head import HEAD_GROUPS, HeadSettings
-from mrc_ds.settings.schema import Group, setting
+from mrc_ds.settings.schema import Group, map_paths, setting
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
@@ -39,7 +40,9 @@ class DataSettings(Group):
     validation_file: dict[str, str] = setting(
         {}, "One file, or several as name=path,name=path. The first is the main one.", path=True
     )
-    test_file: str | None = setting(None, "A file to predict after training. It needs no answers.", path=True)
+    test_file: str | dict[str, str] | None = setting(
+        None, "A file to predict after training, or several as name=path,name=path. They need no answers.", path=True
+    )
     dataset_name: str | None = setting(None, "A data set for the datasets library, in place of --train_file.")
     dataset_config_name: str | None = setting(None, "The configuration of --dataset_name.")
     train_translations: dict[str, str] = setting({}, "Translations, as en=a.json,ja=b.json.", path=True)
@@ -62,6 +65,17 @@ class DataSettings(Group):
         super().__post_init__()
         for name in ("train_translations", "validation_translations", "test_translations"):
             require_languages(getattr(self, name), f"--{name}")
+
+    @property
+    def test_files(self) -> dict[str, str]:
+        return {"test": self.test_file} if isinstance(self.test_file, str) else self.test_file or {}
+
+    def paths(self) -> list[str]:
+        """Of all the data files and translations."""
+        found: list[str] = []
+        for name in DATA_FILES:
+            map_paths(getattr(self, name), found.append)
+        return found
 
     def reading(self) -> dict[str, Any]:
         """The options of `read_files`."""
@@ -118,6 +132,7 @@ class TrainingSettings(Group):
     adam_epsilon: float | None = setting(None, "Default: the DeepSpeed file's, else 1e-8.", above=0)
     weight_decay: float = setting(0.0, "AdamW's decay, of matrices only.", at_least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 turns that off.", at_least=0)
+    can_abstain: bool | None = setting(None, "Let the model give no answer. Default: if the training data does.")
     seed: int = setting(42, "Fixes new weights, data order, dropout and the held-out articles.", at_least=0)
     precision: Precision | None = setting(None, "Also --fp16 and --bf16. Default: fp16 on a GPU, fp32 on a CPU.")
     deepspeed: str = setting(
@@ -141,16 +156,39 @@ class OutputSettings(Group):
     """Output"""
 
     output_dir: str = setting("", "The run's folder. The same command resumes the run in it.", path=True, free=True)
+    overwrite: bool = setting(False, "Replace files there that mrc-ds did not write. Never an input.", free=True)
     save_steps: int | None = setting(None, "Save a checkpoint every so many steps.", at_least=1, free=True)
+    save_epochs: int | None = setting(None, "Save a checkpoint every so many epochs.", at_least=1, free=True)
     save_minutes: float = setting(30.0, "Save a checkpoint after so many minutes without one.", above=0, free=True)
     save_total_limit: int = setting(2, "Checkpoints to keep, besides the best one.", at_least=1, free=True)
     keep_checkpoints: bool = setting(False, "Keep the checkpoints after the run has finished.", free=True)
-    load_best_model_at_end: bool = setting(False, "Keep the model with the best validation F1, not the last.")
-    eval_steps: int | None = setting(
-        None, "Validate every so many steps. Default: each epoch if the best model is kept.", at_least=1, free=True
+    load_best_model_at_end: bool = setting(False, "Keep the model with the best validation score, not the last.")
+    metric_for_best_model: str = setting(
+        "f1", "f1 or exact_match of the main validation set, or SET_f1 of another. eval_ may stand in front."
     )
+    early_stopping_patience: int | None = setting(
+        None, "Stop after so many validations in a row without a better score.", at_least=1, free=True
+    )
+    eval_steps: int | None = setting(
+        None, "Validate every so many steps. Default: each epoch if the best score is tracked.", at_least=1, free=True
+    )
+    eval_epochs: int | None = setting(None, "The same in epochs.", at_least=1, free=True)
     logging_steps: int = setting(10, "Log every so many steps.", at_least=1, free=True)
     run_name: str | None = setting(None, "The name in W&B. Default: that of the run's folder.", free=True)
+
+    @property
+    def tracks_best(self) -> bool:
+        return self.load_best_model_at_end or self.early_stopping_patience is not None
+
+    @property
+    def validates_in_training(self) -> bool:
+        return bool(self.eval_steps or self.eval_epochs or self.tracks_best)
+
+    def deciding_score(self) -> tuple[str | None, str]:
+        """The name of the validation set, or None for the main one, and of its score."""
+        if found := re.fullmatch(r"(?:eval_)?(?:(.+?)_)??(f1|exact_match|exact)", self.metric_for_best_model):
+            return found[1], "f1" if found[2] == "f1" else "exact_match"
+        raise UserError(f"--metric_for_best_model must end in f1 or exact_match, not {self.metric_for_best_model!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +206,7 @@ class AnswerSettings(Group):
     )
     xlrc_carry_weight: float = setting(32.0, "What a span gains by agreeing with the translations.", at_least=0)
     xlrc_carry_floor: float = setting(
-        0.38, "A translation that is less like its passage than this does not vote.", at_least=0, at_most=1
+        0.26, "A translation that is less like its passage than this does not vote.", at_least=0, at_most=1
     )
 
 
@@ -209,6 +247,8 @@ class Settings(
     def check_complete(self) -> None:
         """Refuses settings that are each valid but do not make a run together."""
         validates = self.validation_file or self.validation_fraction or self.dataset_name
+        deciding = self.deciding_score()[0]
+        twice = [name for name in self.test_files if name in (self.validation_file or [UNNAMED])]
         faults = {
             "--model_name_or_path is required.": not self.model_name_or_path,
             "--output_dir is required.": not self.output_dir,
@@ -217,16 +257,16 @@ class Settings(
             "Pass --validation_file or --validation_fraction, not both.": (
                 self.validation_file and self.validation_fraction
             ),
-            "--eval_steps and --load_best_model_at_end need --validation_file or --validation_fraction.": (
-                (self.eval_steps or self.load_best_model_at_end) and not validates
+            "Validating in training, keeping the best model and stopping early need --validation_file or "
+            "--validation_fraction.": self.validates_in_training and not validates,
+            f"--metric_for_best_model names the set {deciding}, which --validation_file does not.": (
+                deciding and deciding not in (self.validation_file or [UNNAMED])
             ),
             "--validation_translations needs --validation_file. Held-out articles use --train_translations.": (
                 self.validation_translations and not (self.validation_file or self.dataset_name)
             ),
             "--test_translations needs --test_file.": self.test_translations and not self.test_file,
-            "--validation_file: the name test belongs to --test_file. Choose another.": (
-                self.test_file and "test" in self.validation_file
-            ),
+            f"--validation_file: the name {', '.join(twice)} belongs to --test_file. Choose another.": twice,
         }
         for message, found in faults.items():
             if found:

@@ -99,7 +99,7 @@ def read_journal(path: Path) -> list[Any]:
 def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
     """Holds an OS lock, which ends with this process. Waits for it, or fails at once with the message `busy`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+") as file:
+    with path.open("a+", errors="replace") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
         except OSError as error:
@@ -109,8 +109,10 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
             log.warning("The file system of %s has no locks, so nothing stops a second job from writing there.", path)
-        file.truncate(0)
-        print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
+        file.seek(0)
+        if "process ".startswith(file.read(8)):  # else the file is someone else's, and only its lock is used
+            file.truncate(0)
+            print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
         yield
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,11 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30
 
 
+def printable(text: str) -> str:
+    """Users' text must not drive a terminal, so control characters are shown as JSON would write them."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 class _Handler(logging.Handler):
     """Writes above any progress bar."""
 
@@ -21,7 +27,7 @@ class _Handler(logging.Handler):
 
         if ranks.is_main():
             label = "warning: " if record.levelno >= logging.WARNING else ""
-            tqdm.write(f"[{time.strftime('%H:%M:%S')}] {label}{record.getMessage()}", file=sys.stderr)
+            tqdm.write(f"[{time.strftime('%H:%M:%S')}] {label}{printable(record.getMessage())}", file=sys.stderr)
 
 
 def show_logs() -> None:

@@ -36,6 +36,9 @@ def convert(value: Any, kind: Any, name: str) -> Any:
             return None
         if origin in (tuple, dict):
             return origin()
+    if dict[str, str] in options[1:]:  # one path, or several with names
+        named = _named_paths(value, name)
+        return named[UNNAMED] if list(named) == [UNNAMED] else named
     if origin is tuple:
         return tuple(convert(item, get_args(kind)[0], name) for item in _items(value, name))
     if origin is dict:

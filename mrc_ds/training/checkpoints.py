@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from argparse import Namespace
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,15 @@ class TrainingState:
     skipped_in_a_row: int = 0
     evaluated_step: int = 0
     best_step: int | None = None
-    best_f1: float | None = None
+    best_score: float | None = None
+
+    def stored(self) -> dict[str, Any]:
+        """The format calls the best score `best_f1`, whichever metric it is."""
+        return {"best_f1" if name == "best_score" else name: value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "TrainingState":
+        return cls(**{"best_score" if name == "best_f1" else name: value for name, value in stored.items()})
 
 
 @dataclass
@@ -48,10 +56,10 @@ class Checkpoint:
         stored = read_stored_json(path / _STATE)
         if not isinstance(stored, dict) or stored.pop("digest", None) != value_digest(stored):
             raise UserError(f"{path / _STATE} has changed since it was written.")
-        return cls(path, TrainingState(**stored["state"]), stored["ranks"], stored["files"])
+        return cls(path, TrainingState.from_stored(stored["state"]), stored["ranks"], stored["files"])
 
     def write(self) -> None:
-        stored = {"format_version": CHECKPOINT_FORMAT, "state": asdict(self.state), "ranks": self.ranks}
+        stored = {"format_version": CHECKPOINT_FORMAT, "state": self.state.stored(), "ranks": self.ranks}
         stored["files"] = self.files
         write_json(self.path / _STATE, stored | {"digest": value_digest(stored)})
 
@@ -61,7 +69,7 @@ def _my_share(names: list[str]) -> list[str]:
 
 
 class Checkpoints:
-    """All ranks must call each method together."""
+    """All ranks must call each method together, unless it says otherwise."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -73,6 +81,14 @@ class Checkpoints:
         """Newest first."""
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.folder.glob("step-*"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def remove_all(self) -> None:
+        """On one rank. What a user has put into the folder stays."""
+        for path in self.folder.glob("*"):
+            if re.fullmatch(r"(damaged-)?step-\d+|\.(.*\.)?partial", path.name):
+                remove(path)
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def newest(self) -> Checkpoint | None:
         """The newest whole checkpoint. Damaged ones are set aside, with a warning."""
@@ -119,7 +135,7 @@ class Checkpoints:
                 saved = Checkpoint.read(final)
                 Checkpoint(final, state, saved.ranks, saved.files).write()
 
-            ranks.on_main(update)
+            ranks.on_main(update, may_take_long=False)
             return
         written = aside / final.name
         ranks.on_main(lambda: remove(aside))
@@ -151,7 +167,7 @@ class Checkpoints:
                     self.path(step).rename(aside / str(step))  # so that a kill leaves no half-deleted checkpoint
             remove(aside)
 
-        ranks.on_main(publish)
+        ranks.on_main(publish, may_take_long=False)
         log.info("Saved %s.", final)
 
     def load(self, engine: Engine, checkpoint: Checkpoint) -> None:

@@ -1,5 +1,6 @@
 """Completes a DeepSpeed JSON file from the settings, which own the batch size, learning rate and precision."""
 
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.text import read_text
 from mrc_ds.system.values import json_object
 
+log = logging.getLogger(__name__)
+
 _OWNERS = {
     "train_batch_size": "batch_size",
     "train_micro_batch_size_per_gpu": "per_device_train_batch_size",
@@ -17,6 +20,7 @@ _OWNERS = {
     "optimizer.params.lr": "learning_rate",
     "optimizer.params.weight_decay": "weight_decay",
 }
+_SCHEDULES = {"WarmupLR": "constant_with_warmup", "WarmupDecayLR": "linear", "WarmupCosineLR": "cosine"}
 
 
 class Zero(NamedTuple):
@@ -49,8 +53,8 @@ def config_path(name: str) -> Path:
     raise UserError(f"--deepspeed {name} is neither a file nor one of {', '.join(known)}.{suggest(path.stem, known)}")
 
 
-def load_zero(settings: TrainingSettings) -> Zero:
-    """`settings.precision` must have been resolved."""
+def load_zero(settings: TrainingSettings, *, begun: bool = False) -> Zero:
+    """`settings.precision` must have been resolved. `begun` says that the run has trained already."""
     path = config_path(settings.deepspeed)
     config = _without_auto(json_object(read_text(path), str(path)))
     sections = ("fp16", "bf16", "optimizer", "scheduler", "zero_optimization")
@@ -68,8 +72,7 @@ def load_zero(settings: TrainingSettings) -> Zero:
         enabled = settings.precision == precision
         if config.setdefault(precision, {}).setdefault("enabled", enabled) != enabled:
             raise UserError(f'{path} sets {precision}.enabled, but --precision is {settings.precision}. Write "auto".')
-    if config.pop("scheduler", {}).get("params"):
-        raise UserError(f"{path} sets a schedule. Remove it, and use --lr_scheduler_type and --warmup_ratio.")
+    _check_schedule(config.pop("scheduler", {}), settings, path, begun)
     optimizer = config.pop("optimizer", {})
     if optimizer.get("type", "AdamW").lower() not in ("adam", "adamw"):
         raise UserError(f"{path} names the optimizer {optimizer['type']}, but mrc-ds trains with AdamW. Remove it.")
@@ -83,7 +86,34 @@ def load_zero(settings: TrainingSettings) -> Zero:
         # At stage 0 DeepSpeed divides fp16 gradients by a loss scale that it never applied, and it has no way to
         # read the fp32 weights of either half precision. Stage 1 computes the same step.
         zero["stage"] = 1
-    return Zero(config, {key: value for key, value in optimizer.get("params", {}).items() if key in ("betas", "eps")})
+    return Zero(config, _adam(optimizer.get("params", {}), settings, path))
+
+
+def _check_schedule(scheduler: dict[str, Any], settings: TrainingSettings, path: Path, begun: bool) -> None:
+    if scheduler.get("params"):
+        raise UserError(f"{path} sets a schedule. Remove it, and use --lr_scheduler_type and --warmup_ratio.")
+    named, ours = scheduler.get("type"), settings.lr_scheduler_type
+    if named is None or _SCHEDULES.get(named) == ours:
+        return
+    clash = f"{path} names the scheduler {named}, but --lr_scheduler_type is {ours}."
+    if not begun:
+        cure = f"Pass --lr_scheduler_type {_SCHEDULES[named]}, or remove it." if named in _SCHEDULES else "Remove it."
+        raise UserError(f"{clash} {cure}")
+    log.warning("%s The run began with %s, and goes on so.", clash, ours)  # the first release let this pass
+
+
+def _adam(params: dict[str, Any], settings: TrainingSettings, path: Path) -> dict[str, Any]:
+    """The betas and eps that the file or the settings give."""
+    adam = {key: value for key, value in params.items() if key in ("betas", "eps")}
+    theirs = [*adam.get("betas", (None, None)), adam.get("eps")]
+    ours = {name: getattr(settings, name) for name in ("adam_beta1", "adam_beta2", "adam_epsilon")}
+    for (name, own), value in zip(ours.items(), theirs, strict=False):
+        if None not in (own, value) and own != value:
+            raise UserError(f'{path} sets Adam\'s {name[5:]} to {value}, but --{name} is {own}. Write "auto" there.')
+    *betas, eps = ours.values()
+    if betas != [None, None] and "betas" not in adam:
+        adam["betas"] = [usual if beta is None else beta for beta, usual in zip(betas, (0.9, 0.999), strict=True)]
+    return adam if eps is None else adam | {"eps": eps}
 
 
 def _without_auto(value: Any) -> Any:

@@ -8,6 +8,7 @@ from mrc_ds.data.reading import open_dataset
 from mrc_ds.settings.flags import FIELDS, FORMERLY
 from mrc_ds.settings.groups import DATA_FILES, Settings
 from mrc_ds.settings.schema import map_paths
+from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.text import read_text, require_file
 from mrc_ds.training.ds_config import config_path
@@ -22,11 +23,20 @@ def content(path: str) -> str:
     return f"content {file_digest(Path(path))[:16]}"
 
 
+def _data_files(settings: Settings) -> dict[str, Any]:
+    ignored = [] if reads_translations(settings) else [name for name in DATA_FILES if name.endswith("_translations")]
+    return {name: {} if name in ignored else map_paths(getattr(settings, name), content) for name in DATA_FILES}
+
+
+def require_same_files(settings: Settings, stored: dict[str, Any]) -> None:
+    """After the files have been read, so that the fingerprint is that of what the run trains on."""
+    if changed := differences(stored, json.loads(json.dumps(_data_files(settings)))):
+        raise UserError(f"A file changed while the run was starting. {changed[0]}. Run the same command again.")
+
+
 def fingerprint(settings: Settings) -> dict[str, Any]:
     values = {name: value for name, value in settings.values().items() if name not in _FREE}
-    for name in DATA_FILES:
-        ignored = name.endswith("_translations") and not reads_translations(settings)
-        values[name] = {} if ignored else map_paths(values[name], content)
+    values |= _data_files(settings)
     if settings.dataset_name:
         splits = open_dataset(settings.dataset_name, settings.dataset_config_name)
         values["dataset_name"] = f"content {value_digest({k: split._fingerprint for k, split in splits.items()})[:16]}"

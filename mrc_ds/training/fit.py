@@ -4,82 +4,75 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mrc_ds.runs.folder import RunFolder, Status
 from mrc_ds.settings.groups import Settings
-from mrc_ds.system import ranks, signals
-from mrc_ds.system.errors import Interrupted, UserError, first_line
-from mrc_ds.system.files import remove
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import Interrupted, first_line
 from mrc_ds.system.logs import show_logs
 from mrc_ds.training.checkpoints import Checkpoints, TrainingState
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.faults import explained
+from mrc_ds.training.final_model import FinalModel, trained_state
 from mrc_ds.training.fingerprint import differences, fingerprint
-from mrc_ds.training.planning import resolve, warn_of_waste
+from mrc_ds.training.planning import check_run_folder, resolve, warn_of_new_head, warn_of_waste
+from mrc_ds.training.resuming import refuse_changes, repair_status
 from mrc_ds.training.tracking import ChainPlace
 from mrc_ds.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def fit(settings: Settings, *, chain: ChainPlace | None = None) -> dict[str, Any]:
+def fit(
+    settings: Settings,
+    *,
+    chain: ChainPlace | None = None,
+    config_file: str | None = None,
+    head_is_default: bool = False,
+) -> dict[str, Any]:
     """Trains a reader into `settings.output_dir`, and returns the main validation set's metrics.
 
-    Under a launcher, every rank calls this and gets the same result.
+    Under a launcher, every rank calls this and gets the same result. The last two arguments say where the settings
+    came from, so that this file is not replaced, and a head that nobody chose is warned of.
     """
     show_logs()
     settings = resolve(settings)
-    zero = load_zero(settings)
     run = RunFolder(Path(settings.output_dir))
-    with signals.deferred(), explained():
+    zero = load_zero(settings, begun=run.has_begun())
+    with ExitStack() as job, explained():
         ranks.join(settings.ddp_timeout)
         current = ranks.on_main(lambda: fingerprint(settings))
+        ranks.on_main(lambda: check_run_folder(settings, config_file))
         with ranks.held_by_main(run.lock):
-            status = ranks.on_main(lambda: _status_of(run))
+            status = ranks.on_main(lambda: repair_status(run))
             if status and status.state == "finished":
-                _refuse_changes(run, status.fingerprint, current)
+                refuse_changes(run, status.fingerprint, current, finished=status)
                 log.info("The run in %s is finished.", run.path)
                 return run.read_metrics()
-            checkpoint = Checkpoints(run.checkpoints).newest()
-            if checkpoint:
-                _refuse_changes(run, checkpoint.state.fingerprint, current)
-                state = checkpoint.state
+            trained = ranks.on_main(lambda: trained_state(run, status.wandb_id or "") if status else None)
+            checkpoint = None if trained else Checkpoints(run.checkpoints).newest()
+            if state := trained or (checkpoint and checkpoint.state):
+                refuse_changes(run, state.fingerprint, current)
             else:  # nothing to lose, so changed settings simply start the run again
                 same_run = status and not differences(status.fingerprint, current) and status.wandb_id
                 state = TrainingState(current, same_run or _new_wandb_id(chain))
             warn_of_waste(settings)
-            trainer = Trainer(settings, zero, run, state)
+            trainer = Trainer(settings, zero, run, state, resumes=bool(trained or checkpoint))
+            if head_is_default and not checkpoint:
+                warn_of_new_head(settings, trainer.start)
             with _recorded(run, state, trainer.total_steps):
-                trainer.train(checkpoint, chain)
+                trainer.train(checkpoint, trained is not None, chain, job)
+            ranks.on_main(FinalModel(run, state).forget)
             if not settings.keep_checkpoints:
-                ranks.on_main(lambda: remove(run.checkpoints))
+                ranks.on_main(Checkpoints(run.checkpoints).remove_all)
             return ranks.on_main(run.read_metrics)
 
 
 def _new_wandb_id(chain: ChainPlace | None) -> str:
     return (not chain and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(6)  # a sweep's agent sets it
-
-
-def _status_of(run: RunFolder) -> Status | None:
-    status = run.read_status()
-    if status is None and not run.settings.exists():
-        ours = (run.model, run.checkpoints, run.predictions, run.metrics, run.log)
-        if taken := [path.name for path in ours if path.exists()]:
-            raise UserError(
-                f"{run.path} is not a run's folder, yet has {', '.join(taken)}. Choose another --output_dir."
-            )
-    return status
-
-
-def _refuse_changes(run: RunFolder, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changed := differences(before, now):
-        raise UserError(
-            f"{run.path} holds a run with other data or settings:\n  " + "\n  ".join(changed) + "\n"
-            f"To go on with it, pass --config {run.settings}. To start another, choose another --output_dir."
-        )
 
 
 @contextmanager
@@ -89,7 +82,7 @@ def _recorded(run: RunFolder, state: TrainingState, total_steps: int) -> Iterato
     def write(word: Any, cause: str | None = None) -> None:
         run.write_status(Status(word, state.fingerprint, state.step, total_steps, state.wandb_id, cause))
 
-    ranks.on_main(lambda: write("running"))
+    ranks.on_main(lambda: write("running"), may_take_long=False)
     try:
         with explained():
             yield
@@ -101,4 +94,4 @@ def _recorded(run: RunFolder, state: TrainingState, total_steps: int) -> Iterato
         if isinstance(error, Interrupted):
             ranks.gather(None)  # a launcher kills the other ranks as soon as one exits
         raise
-    ranks.on_main(lambda: write("finished"))
+    ranks.on_main(lambda: write("finished"), may_take_long=False)

@@ -7,18 +7,19 @@ from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.detect import CORPUS_FORMAT
+from mrc_ds.data.listing import texts_digest
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.translations import join_translations
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import locked, read_stored_json, remove, value_digest, write_json
+from mrc_ds.system.files import locked, read_stored_json, value_digest, write_json
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.translation.journal import read_journals, work_through
+from mrc_ds.translation.journal import discard, read_journals, work_through
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
-MIN_CONFIDENCE = 0.4
+MIN_CONFIDENCE = 0.3
 _NAME = "translation"  # stands where a language would
 
 
@@ -62,9 +63,7 @@ def align_files(
 
         def finish() -> dict[str, Any]:
             found = _write(output, examples, read_journals(journals), record)
-            remove(journals)
-            if not any(parts.iterdir()):
-                parts.rmdir()
+            discard(journals)
             return found
 
         counts = ranks.on_main(finish)
@@ -102,6 +101,7 @@ def _write(output: Path, examples: Sequence[Example], labels: dict[str, Any], re
         question, context = example.translations[_NAME]
         answers = [{"text": text, "answer_start": start} for text, start in references]
         row = {"id": example.id, "question": question, "answers": answers, "is_impossible": not answers}
+        row["original"] = texts_digest(example.question, example.context)  # by which pairing is checked
         passages.setdefault((example.article, context), []).append(row | {"label_confidence": round(confidence, 4)})
     if not counts["kept"]:
         raise UserError(

@@ -22,13 +22,11 @@ def provenance(examples: Sequence[Example], model: str, source: str, target: str
 
 
 def is_written(path: Path, record: Mapping[str, Any]) -> bool:
-    """Whether this very corpus is there already. A file that is no corpus is never replaced."""
-    if not path.exists():
-        return False
+    """Whether this very corpus is there already."""
     try:
         return bool(read_stored_json(path)["translation"] == record)
     except (UserError, KeyError, TypeError):
-        raise UserError(f"{path} exists, and `mrc-ds translate` did not write it. Choose another --output.") from None
+        return False
 
 
 def write_corpus(path: Path, examples: Sequence[Example], done: Mapping[str, str], record: Mapping[str, Any]) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from mrc_ds.data.examples import Example
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import locked, remove, value_digest
+from mrc_ds.system.files import locked, value_digest
 from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.translation.corpus import distinct_texts, is_written, provenance, write_corpus
-from mrc_ds.translation.journal import read_journals, work_through
+from mrc_ds.translation.journal import discard, read_journals, work_through
 from mrc_ds.translation.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def translate_examples(
             write_corpus(
                 output, examples, {text: translator.joined(pieces, done) for text, pieces in split.items()}, record
             )
-            remove(parts)
+            discard(journals)
 
         ranks.on_main(finish)
     log.info("Wrote %s.", output)

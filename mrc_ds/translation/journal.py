@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure
-from mrc_ds.system.files import json_line, read_journal
+from mrc_ds.system.files import json_line, read_journal, remove
 from mrc_ds.system.logs import progress
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,13 @@ log = logging.getLogger(__name__)
 def read_journals(folder: Path) -> dict[str, Any]:
     rows = (row for path in sorted(folder.glob("*.jsonl")) for row in read_journal(path))
     return {key: result for row in rows for key, result in row.items()}
+
+
+def discard(folder: Path) -> None:
+    """Deletes the journals, and the folder around them if nothing else is in it."""
+    remove(folder)
+    with suppress(OSError):
+        folder.parent.rmdir()
 
 
 def work_through(

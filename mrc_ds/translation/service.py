@@ -11,7 +11,7 @@ from mrc_ds.data.examples import Example
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import write_text
 from mrc_ds.system.text import read_text
-from mrc_ds.translation.corpus import distinct_texts, is_written, provenance, write_corpus
+from mrc_ds.translation.corpus import distinct_texts, provenance, write_corpus
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,6 @@ def import_texts(examples: Sequence[Example], path: Path, output: Path, source: 
     _check_shift(path, texts, numbered)
     lines = list(numbered.values())
     record = provenance(examples, model, source, target)
-    is_written(output, record)
     write_corpus(output, examples, dict(zip(texts, lines, strict=True)), record)
     log.info("Wrote %s.", output)
 

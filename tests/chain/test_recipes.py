@@ -131,3 +131,19 @@ def test_a_table_runs_over_seeds_and_stands_beside_the_published_figures(tiny, t
     assert rows["cmrc_bert_span", "ilf"][2].startswith(f"{sum(scores) / 2:.2f} ±")
     assert rows["cmrc_bert_span", "ilf"][3] == "-"
     assert cli(*command, "--table") == printed
+
+
+def test_dropped_stages_are_named_and_a_hyphenated_stage_takes_flags(tmp_path, cli, caplog):
+    stage = f"{{name: my-stage, train_file: {SAMPLE}/train.zh.json}}"
+    (tmp_path / "r.yaml").write_text(f"extends: demo_chain\nstages: [{{name: english}}, {stage}]")
+    for spelling in ("my-stage", "my_stage"):
+        assert "| 77 " in cli("chain", tmp_path / "r.yaml", "--dry_run", f"--{spelling}.batch_size", 77)
+    assert "drops japanese, chinese of the recipe that it extends. To keep one, add {name: japanese}" in caplog.text
+
+
+def test_the_papers_recipes_pin_its_form_and_no_others_do():
+    for name in RECIPES:
+        forms = {stage.settings.xlrc_form for stage in load_recipe(name, None, {}).stages}
+        assert forms == {
+            "published" if name.startswith("xlrc/") or name in ("xlrc_chain", "xlrc_chain_4") else "stable"
+        }

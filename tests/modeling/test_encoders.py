@@ -3,10 +3,12 @@ import pytest
 import torch
 from transformers import AutoModel
 
+from mrc_ds import Settings, fit
 from mrc_ds.data.batches import pack
 from mrc_ds.modeling.saving import named_weights
 from mrc_ds.system.hub import model_folder
-from tests.support.models import model_from, random_window
+from tests.support.files import SAMPLE, logged, quick_settings
+from tests.support.models import MODERNBERT, model_from, random_window
 
 PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "modernbert"]
 PADDED = ["albert", "deberta-v2", "xlm-roberta-xl"]
@@ -68,3 +70,52 @@ def test_spe_starts_at_zero_and_enters_before_the_norm(encoders, kind):
     types = {"token_type_ids": batch.types[None]} if getattr(reference.config, "type_vocab_size", 0) else {}
     wanted = reference(inputs_embeds=embedded[None], **types).last_hidden_state[0]
     torch.testing.assert_close(model.encoder(batch, model.added_embeddings(batch)).hidden, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_real_modernbert_equals_transformers_in_outputs_and_gradients():
+    rng, folder = np.random.default_rng(0), model_folder(MODERNBERT)
+    windows = [
+        random_window(rng, length) for length in (9, 140)
+    ]  # the second is longer than the local attention's reach
+    model, reference = model_from(folder, fused=True), AutoModel.from_pretrained(folder)
+    found, wanted = model.encoder(pack(windows)).hidden, reference_states(reference, windows)
+    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)
+    direction = torch.randn_like(found)
+    for states in (found, wanted):
+        (states * direction).sum().backward()
+    ours = named_weights(model, lambda parameter: parameter.grad)
+    for name, parameter in reference.named_parameters():
+        assert (ours[name] - parameter.grad).norm() < 1e-3 * parameter.grad.norm(), name
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("packed", "length"), [(True, 8192), (False, 3000)])
+def test_rotary_positions_stay_exact_far_into_a_window_in_half_precision(encoders, packed, length):
+    folder, windows = encoders("modernbert", initializer_range=0.3), [random_window(np.random.default_rng(0), length)]
+    model = (
+        model_from(folder, packed=packed).eval().bfloat16().float()
+    )  # the weights are rounded, the angles must not be
+    wanted = reference_states(AutoModel.from_pretrained(folder, dtype=torch.bfloat16).float(), windows)
+    torch.testing.assert_close(model.encoder(pack(windows)).hidden, wanted, atol=2e-3, rtol=2e-3)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", ["bert", "modernbert"])
+def test_the_middle_layer_is_that_of_transformers(encoders, kind):
+    window, folder = random_window(np.random.default_rng(0), 17), encoders(kind, num_hidden_layers=12)
+    types = {"token_type_ids": torch.tensor(window.types).long()[None]} if kind == "bert" else {}
+    output = AutoModel.from_pretrained(folder)(
+        torch.tensor(window.ids).long()[None], **types, output_hidden_states=True
+    )
+    for packed in (True, False):
+        encoder = model_from(folder, packed=packed).eval().encoder
+        for found in (encoder.middle(pack([window])), encoder(pack([window]), None, True).middle):
+            torch.testing.assert_close(found, output.hidden_states[8][0], atol=1e-4, rtol=1e-4)
+
+
+def test_packed_modernbert_trains_as_the_padded_one_with_both_heads(encoders, tmp_path):
+    files = {"train_file": SAMPLE / "train.en.json", "train_translations": f"ja={SAMPLE}/train.ja.json"}
+    common = files | {"head": "esp+xlrc", "validation_file": None, "max_steps": 4, "gradient_checkpointing": True}
+    for name, changes in (("padded", {"packed_encoder": False}), ("packed", {"deepspeed": "zero3"})):
+        fit(Settings(**quick_settings(encoders("modernbert"), tmp_path / name, **common, **changes)))
+    assert logged(tmp_path / "packed") == pytest.approx(logged(tmp_path / "padded"), abs=1e-4)

@@ -13,7 +13,7 @@ from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Windower
 from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.hub import model_folder
-from tests.support.files import SAMPLE, XLRC, quick_settings, read_json, read_lines, weights_bytes
+from tests.support.files import SAMPLE, XLRC, quick_settings, read_json, read_lines, weights_bytes, write_lines
 from tests.support.models import gradients, model_from, random_window, randomised
 
 
@@ -148,3 +148,41 @@ def test_saa_is_finite_in_fp16_on_real_multilingual_bert():
     assert (hidden @ hidden.T).max() > 100  # exp of this is far beyond fp16
     wanted = model.head(hidden, batch).logits
     torch.testing.assert_close(model.head.half()(hidden.half(), batch).logits.float(), wanted, atol=2e-2, rtol=2e-2)
+
+
+def test_the_stable_form_has_the_same_forward_pass_and_learns_only_through_the_values(tiny):
+    batch = pack([random_window(np.random.default_rng(0), 11, ("en",))], ("en",))
+    stable = model_from(tiny, "xlrc", languages=("en",)).head.double()
+    published = model_from(tiny, "xlrc", languages=("en",), xlrc_form="published").head.double()
+    assert not stable.xlrc.blocks["from_en"].weight.any()
+    assert published.xlrc.blocks["from_en"].weight.any()
+    published.load_state_dict(randomised(stable).state_dict())
+    hidden = (0.25 * torch.randn(batch.windows.rows, 32).double()).requires_grad_()
+    found = stable(hidden, batch).logits
+    torch.testing.assert_close(found, published(hidden, batch).logits)
+
+    target, source = hidden[:11], hidden[11:]
+    with torch.no_grad():
+        weights = ((target @ target.T).softmax(1) @ (target @ source.T) @ (source @ source.T).softmax(1).T).softmax(1)
+    xlrc = stable.xlrc
+    wanted = stable.span(target) + xlrc.span(xlrc.norm(target + xlrc.blocks["from_en"](weights @ source) + xlrc.bias))
+    tensors = [hidden, *stable.parameters()]
+    torch.testing.assert_close(gradients(found.sin().sum(), tensors), gradients(wanted.sin().sum(), tensors))
+
+
+def test_xlrc_learns_what_only_the_translation_tells(tiny, tmp_path):
+    """Every question is the same, and its passage is four characters. The translation names the right one."""
+    rng, rows = np.random.default_rng(0), []
+    for number in range(460):
+        characters = rng.choice(list("山水火木金土"), 4, replace=False).tolist()
+        rows.append({"id": number, "question": "？", "context": "".join(characters), "answer": rng.choice(characters)})
+    hints = [{"id": row["id"], "question": "？", "context": row["answer"] * 4} for row in rows]
+    translations = f"en={write_lines(tmp_path / 'hints.jsonl', hints)}"
+    files = {"train_file": write_lines(tmp_path / "train.jsonl", rows[:400]), "train_translations": translations}
+    held_out = write_lines(tmp_path / "dev.jsonl", rows[400:])
+    files |= {"validation_file": held_out, "validation_translations": translations}
+    training = {"max_steps": 200, "batch_size": 16, "dropout": 0, "source_dropout": 0, "logging_steps": 100}
+    settings = quick_settings(tiny, tmp_path / "run", head="xlrc", max_answer_length=1, **files, **training)
+    assert fit(Settings(**settings))["exact_match"] >= 90
+    unaided = Reader.from_pretrained(tmp_path / "run/model").answer("？", [row["context"] for row in rows[400:]])
+    assert sum(answer.text == row["answer"] for answer, row in zip(unaided, rows[400:], strict=True)) < 30

@@ -63,6 +63,19 @@ def kill_after(seconds):
     timer.start()
 
 
+def kill_in_phase(phase, call, seconds):
+    """So many seconds after that phase has begun for the `call`-th time."""
+    from mrc_ds.training import trainer
+
+    begins = {
+        "preparation": (trainer, "load_sets"),
+        "steps": (Engine, "step"),
+        "checkpoint": (Engine, "save"),
+        "final save": (Engine, "weights"),
+    }
+    _before_call(*begins[phase], call, lambda *_: kill_after(seconds))
+
+
 def disk_fills_at_save(number):
     """The kernel then refuses to let any file grow past a megabyte, as it would on a full disk."""
     _before_call(Engine, "save", number, lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20)))
@@ -86,9 +99,9 @@ def poison(first, last):
 
 def report_shards(path):
     """Records the most parameter elements that this rank holds while it loads, and the number in the model."""
-    from mrc_ds.training import trainer
+    from mrc_ds.training import assembly
 
-    sharding, held = trainer.sharding, {"placed": 0, "peak": 0, "total": 0}
+    sharding, held = assembly.sharding, {"placed": 0, "peak": 0, "total": 0}
 
     def watched(*args):
         shard = sharding(*args)
@@ -103,7 +116,7 @@ def report_shards(path):
 
         return place
 
-    trainer.sharding = watched
+    assembly.sharding = watched
 
 
 def copy(source, target):

@@ -43,7 +43,7 @@ def run_jobs(folder, jobs):
     port, *ports = free_ports(len(jobs) + 1)
     plan = [{**spec, "name": name, "port": own} for (name, spec), own in zip(jobs.items(), ports, strict=True)]
     (folder / "jobs.json").write_text(json.dumps(plan, default=str))
-    done = launch(2, "--module", "tests.support.driver", folder, port=port)
+    done = launch(2, "--module", "tests.support.driver", folder, port=port, timeout=1500 + 30 * len(jobs))
     assert done.returncode == 0, done.stderr[-3000:]
     outcomes = {}
     for name, spec in jobs.items():

@@ -58,6 +58,13 @@ def runs(tiny, encoders, tmp_path_factory):
     for stage in (2, 3):
         jobs[f"xlrc{stage}"] = job(settings(f"xlrc{stage}", **xlrc, deepspeed=f"zero{stage}"))
     jobs["xlrc"] = job(settings("xlrc", **xlrc), ranks=1)
+    carry = xlrc | {"xlrc_carry": True, "max_steps": 3}
+    jobs["carry"] = job(settings("carry", **carry), ranks=1)
+    for stage in (1, 2, 3):
+        jobs[f"carry{stage}"] = job(settings(f"carry{stage}", **carry, deepspeed=f"zero{stage}"))
+    aligned = "align", SAMPLE / "dev.en.json", SAMPLE / "dev.en.json", "--model", tiny, "--batch_size=2", "--output"
+    for count in (1, 2):
+        jobs[f"align{count}"] = job({}, ranks=count) | {"words": [*aligned, root / f"aligned-{count}.json"]}
     jobs["lone"] = job(settings("lone", batch_size=1), ranks=1)
     jobs["lone3"] = job(settings("lone3", batch_size=1, deepspeed="zero3"))
     jobs["xl"] = job(settings("xl", xl, **large), ranks=1)
@@ -116,13 +123,21 @@ def test_two_ranks_equal_one_on_an_odd_batch(runs, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "reference"), [("xlrc2", "xlrc"), ("xlrc3", "xlrc"), ("lone3", "lone"), ("xl3", "xl")]
+    ("name", "reference"),
+    [("xlrc2", "xlrc"), ("xlrc3", "xlrc"), ("lone3", "lone"), ("xl3", "xl"), *((f"carry{n}", "carry") for n in "123")],
 )
 def test_partial_translations_idle_ranks_and_padded_encoders_agree_too(runs, name, reference):
     root, outcomes, _ = runs
     assert_finished(outcomes[name])
     assert_finished(outcomes[reference])
     assert_same_training(root / name, root / reference)
+
+
+def test_aligning_on_two_ranks_writes_the_file_that_one_does(runs):
+    root, outcomes, _ = runs
+    assert_finished(outcomes["align2"])
+    assert read_json(root / "aligned-2.json") == read_json(root / "aligned-1.json")
+    assert read_json(root / "aligned-2.json")["alignment"]["counts"]["kept"] == 16
 
 
 def test_coverage_and_idle_ranks_are_reported(runs):

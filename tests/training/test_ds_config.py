@@ -27,7 +27,11 @@ def test_a_file_written_for_the_transformers_trainer_works(tmp_path):
     optimizer = {"type": "AdamW", "params": {"lr": "auto", "betas": [0.9, 0.98], "eps": "auto"}}
     scheduler = {"type": "WarmupLR", "params": {"warmup_max_lr": "auto"}}
     config = {"optimizer": optimizer, "scheduler": scheduler, "train_batch_size": 24, "fp16": {"enabled": "auto"}}
-    zero = load(tmp_path, config | {"zero_optimization": {"stage": 2, "reduce_bucket_size": "auto"}})
+    zero = load(
+        tmp_path,
+        config | {"zero_optimization": {"stage": 2, "reduce_bucket_size": "auto"}},
+        lr_scheduler_type="constant_with_warmup",
+    )
     assert zero.adam == {"betas": [0.9, 0.98]}
     assert zero.sized(3, 2)["train_batch_size"] == 6
     assert zero.config["fp16"] == {"enabled": True}
@@ -42,6 +46,8 @@ def test_a_file_written_for_the_transformers_trainer_works(tmp_path):
         ({"optimizer": {"type": "Lamb"}}, "trains with AdamW"),
         ({"bf16": {"enabled": True}}, "--precision is fp16"),
         ({"scheduler": {"params": {"warmup_num_steps": 5}}}, "--warmup_ratio"),
+        ({"scheduler": {"type": "WarmupLR", "params": {}}}, "Pass --lr_scheduler_type constant_with_warmup"),
+        ({"scheduler": {"type": "OneCycle"}}, "OneCycle, but --lr_scheduler_type is linear. Remove it"),
         ({"zero_optimization": {"stage": 4}}, "0, 1, 2 or 3"),
         ([], "must be a JSON object"),
     ],
@@ -49,3 +55,16 @@ def test_a_file_written_for_the_transformers_trainer_works(tmp_path):
 def test_a_value_that_disagrees_is_an_error(tmp_path, config, message):
     with pytest.raises(UserError, match=message):
         load(tmp_path, config)
+
+
+def test_a_run_that_began_under_an_ignored_scheduler_goes_on_with_a_warning(tmp_path, caplog):
+    (tmp_path / "ds.json").write_text('{"scheduler": {"type": "WarmupLR"}}')
+    load_zero(Settings(deepspeed=tmp_path / "ds.json", precision="fp32"), begun=True)
+    assert "began with linear, and goes on so" in caplog.text
+
+
+def test_adams_settings_come_from_the_flags_or_the_file_but_not_from_both(tmp_path):
+    config = {"optimizer": {"params": {"eps": 1e-6}}}
+    assert load(tmp_path, config, adam_beta2=0.98).adam == {"betas": [0.9, 0.98], "eps": 1e-6}
+    with pytest.raises(UserError, match="--adam_epsilon is 1e-07"):
+        load(tmp_path, config, adam_epsilon=1e-7)

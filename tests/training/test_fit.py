@@ -33,7 +33,7 @@ from tests.support.files import (
     weights_bytes,
     write_lines,
 )
-from tests.training.random_kills import kill_at_random
+from tests.training.random_kills import PHASES, kill_at_random
 
 BY_HEART = {"dropout": 0, "batch_size": 16, "learning_rate": 5e-3, "logging_steps": 50}
 
@@ -265,7 +265,8 @@ def test_a_finished_run_frees_its_model(tiny, tmp_path, monkeypatch, zero):
 
 
 @pytest.mark.full
-def test_twenty_random_kills(tiny, tmp_path):
-    rows = list(kill_at_random(tmp_path, tiny, 20))
+def test_random_kills(tmp_path):
+    rows = list(kill_at_random(tmp_path, 40))
     assert all(row["identical"] for row in rows)
-    assert any(row["resumed_after"] for row in rows)
+    for kinds in (["chain"], ["zero1", "zero2", "zero3"]):
+        assert {phase for row in rows if row["kind"] in kinds for phase in row["killed_in"]} == set(PHASES)

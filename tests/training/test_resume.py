@@ -57,11 +57,11 @@ def runs(tiny, tmp_path_factory):
     add("full", "faults", disk_fills_at_save=[2])
     add("faults")
 
-    half = {"precision": "fp16"}
+    half = {"precision": "fp16", "xlrc_carry": True}
     add("half", settings=half, allow_fp16=[], poison=[2, 2])
     add("half_kill", "half_killed", settings=half, allow_fp16=[], poison=[2, 2], signal_in_step=[5, SIGKILL])
     add("half_killed", settings=half, allow_fp16=[])
-    add("floor", settings=half | {"max_steps": 30}, allow_fp16=[], poison=[4, 99])
+    add("floor", settings={"precision": "fp16", "max_steps": 30}, allow_fp16=[], poison=[4, 99])
     add("diverged", settings={"max_steps": 60, "head": "span"}, poison=[4, 99])
 
     add("best", settings=BEST | {"keep_checkpoints": True})
@@ -147,6 +147,7 @@ def test_the_loss_scale_and_the_skipped_steps_resume(runs):
     for key in ("loss_scale", "skipped_steps", "learning_rate"):
         assert logged(root / "half_killed", key) == logged(root / "half", key)
     assert logged(root / "half", "loss_scale")[-1] < 2**14
+    assert logged(root / "half_killed", "loss_translation")[-1] > 0
 
 
 @pytest.mark.parametrize(("name", "cause"), [("floor", "loss scale is at its floor"), ("diverged", "not been finite")])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.groups import MetricSettings, OnBadRecord
+from mrc_ds.system.outputs import Guard
 
 
 @command(MetricSettings)
@@ -13,6 +14,7 @@ def evaluate(
     *,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
     **flags: str,
 ) -> None:
     """Score predictions as the official scorers do.
@@ -22,12 +24,13 @@ def evaluate(
         predictions: A JSON object from id to answer, or a folder with predictions.json.
         on_bad_record: error, or skip to go on with bad records, which still count.
         encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
     """
     from mrc_ds.data.reading import Use, read_files
     from mrc_ds.scoring import results
 
     metric = take(flags, MetricSettings)
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding).examples
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns).examples
     show(results.evaluate(examples, Path(predictions), metric))
 
 
@@ -42,6 +45,7 @@ def compare(
     seed: int = 0,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
     **flags: str,
 ) -> None:
     """Test whether predictions B are better than predictions A, as they are and decoded alike.
@@ -55,11 +59,12 @@ def compare(
         seed: The seed of the bootstrap.
         on_bad_record: error, or skip to go on with bad records, which still count.
         encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
     """
     from mrc_ds.analysis import comparison
     from mrc_ds.data.reading import Use, read_files
 
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding).examples
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns).examples
     found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
     show(found if json else comparison.as_text(found, examples))
 
@@ -86,6 +91,7 @@ def report(
     questions: tuple[str, ...] | None = None,
     model: str | None = None,
     trust_remote_code: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Write one self-contained HTML page about runs or a chain.
 
@@ -95,9 +101,14 @@ def report(
         questions: The ids of the questions to look into. The default is a fixed and a broken one, or else errors.
         model: The model that made a folder of predictions. A run has its own.
         trust_remote_code: Let the model's own Python code run.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
-    from mrc_ds.analysis.report import write_report
+    from mrc_ds.analysis.report import is_report, write_report
+    from mrc_ds.runs.chains import ChainFolder
 
+    folders = [ChainFolder(Path(run)) for run in runs]
+    read = [path for folder in folders for run in folder.runs() for path in (folder.index, *run.own_paths())]
+    Guard([*read, model], overwrite).check([Path(output)], is_report)
     write_report(
         [Path(run) for run in runs], Path(output), questions, Path(model) if model else None, trust_remote_code
     )

@@ -1,14 +1,19 @@
 """Commands for data."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from mrc_ds.cli.registry import command, refuse_to_replace, show, take
+from mrc_ds.cli.registry import command, show, take
+from mrc_ds.runs.ownership import is_corpus, is_skipped_list
 from mrc_ds.settings.groups import AnswerSettings, OnBadRecord, WindowSettings
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.outputs import Guard
 from mrc_ds.translation import aligning
+
+log = logging.getLogger(__name__)
 
 
 @command(WindowSettings)
@@ -21,6 +26,7 @@ def inspect(
     max_answer_length: int = AnswerSettings.max_answer_length,
     trust_remote_code: bool = False,
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
     **flags: str,
 ) -> None:
     """Show what a data set holds and what is wrong with it.
@@ -33,30 +39,43 @@ def inspect(
         max_answer_length: The most tokens in an answer.
         trust_remote_code: Let the tokenizer's own Python code run.
         encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
     """
     from mrc_ds.data import inspection
 
     windows, name = take(flags, WindowSettings), model_name_or_path or model
-    found = inspection.inspect_files(data, encoding, windows, name, trust_remote_code, max_answer_length)
+    found = inspection.inspect_files(data, encoding, windows, name, trust_remote_code, max_answer_length, columns)
     show(found if json else yaml.safe_dump(found, allow_unicode=True, sort_keys=False, width=200).rstrip())
 
 
 @command()
 def convert(
-    data: tuple[str, ...], *, output: str, on_bad_record: OnBadRecord = "error", encoding: str | None = None
+    data: tuple[str, ...],
+    *,
+    output: str,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Write data as it was read and mended, in JSON Lines.
+    """Write data as it was read and mended.
 
     Args:
         data: The file, or several with commas between.
-        output: The file to write.
+        output: The file to write. Its suffix chooses the format, such as .jsonl, .csv or .parquet.
         on_bad_record: error, or skip to move bad records to OUTPUT.skipped.jsonl.
         encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.reading import Use, read_files
 
-    refuse_to_replace(output, data)
-    read_files(data, Use.CONVERT, on_bad_record=on_bad_record, encoding=encoding).write(Path(output))
+    outputs = Path(output), Path(f"{output}.skipped.jsonl")
+    with Guard(data, overwrite).replacing(*outputs, is_ours=is_skipped_list) as aside:
+        reading = read_files(data, Use.CONVERT, on_bad_record=on_bad_record, encoding=encoding, columns=columns)
+        reading.write(aside)
+    if reading.bad:
+        log.warning("The %d bad records are listed in %s.", len(reading.bad), outputs[1])
 
 
 @command()
@@ -91,6 +110,8 @@ def translate(
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Build one side of a parallel corpus. The same command resumes it.
 
@@ -111,19 +132,23 @@ def translate(
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.reading import Use, read_files
     from mrc_ds.translation import service
 
-    refuse_to_replace(export_texts or output, data)
-    reading: Any = {"on_bad_record": on_bad_record, "encoding": encoding}
+    guard = Guard([*data, import_texts, model, align_model], overwrite)
+    reading: Any = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns}
     examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
     if export_texts:
-        service.export_texts(examples, Path(export_texts))
+        with guard.replacing(Path(export_texts)) as aside:
+            service.export_texts(examples, aside)
         return
     if not (source and target and output and (model or import_texts)):
         raise UserError("`mrc-ds translate` needs --source, --target, --output, and --model or --import_texts.")
     corpus = Path(f"{output}.unlabelled.json" if carry_answers else output)
+    guard.check([corpus, Path(output)], is_corpus)
     options: Any = {"batch_size": batch_size, "trust_remote_code": trust_remote_code}
     if carry_answers:
         read_files(data, Use.TRAIN, **reading)  # data without answers is refused before it is translated
@@ -152,6 +177,8 @@ def align(
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Label a translation with the answers of its original, by word alignment. The same command resumes it.
 
@@ -165,8 +192,15 @@ def align(
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the files. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
-    refuse_to_replace(output, [*labelled, translation])
+    Guard([*labelled, translation, model], overwrite).check([Path(output)], is_corpus)
     options: Any = {"model": model, "min_confidence": min_confidence, "batch_size": batch_size}
-    options |= {"trust_remote_code": trust_remote_code, "on_bad_record": on_bad_record, "encoding": encoding}
+    options |= {
+        "trust_remote_code": trust_remote_code,
+        "on_bad_record": on_bad_record,
+        "encoding": encoding,
+        "columns": columns,
+    }
     show(aligning.align_files(labelled, Path(translation), Path(output), **options))

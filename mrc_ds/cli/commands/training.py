@@ -1,10 +1,9 @@
 """Commands that train."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 from mrc_ds.cli.registry import command, show
-from mrc_ds.settings.flags import settings_from
+from mrc_ds.settings.flags import read_settings_file, settings_from
 from mrc_ds.settings.groups import GROUPS
 from mrc_ds.system import memory, ranks, signals
 
@@ -18,11 +17,12 @@ def train(*, config: str | None = None, **flags: str) -> None:
     """
     settings = settings_from(flags, config)
     settings.check_complete()
-    with signals.deferred():
+    with signals.ending_at_once():
         from mrc_ds.training.fit import fit
 
         memory.reuse_freed_tensors()
-        show(fit(settings))
+        given = flags | (read_settings_file(Path(config), users_head=True) if config else {})
+        show(fit(settings, config_file=config, head_is_default="head" not in given))
 
 
 @command(*GROUPS)
@@ -50,7 +50,7 @@ def chain(
         rerun: Train changed stages again, with those after them, and keep the old results.
         stage: Run only this stage.
         submit: Submit one Slurm job per stage, each waiting for the one before.
-        sbatch: Options for those jobs, such as "--partition=gpu --gpus-per-node=4".
+        sbatch: Options for those jobs, such as "--partition=gpu --gpus-per-node=4 --cpus-per-gpu=4".
     """
     from mrc_ds.chain.recipe import load_recipe
 
@@ -58,7 +58,7 @@ def chain(
         load_recipe(recipe, output_dir, flags),
         {**flags, **({"output_dir": output_dir} if output_dir else {})},
     )
-    with signals.deferred() if not (dry_run or fetch or submit) else nullcontext():
+    with signals.ending_at_once():
         from mrc_ds.chain import running, slurm
 
         if dry_run:
@@ -113,7 +113,7 @@ def reproduce(
         sbatch: Options for that array.
         task: Run only this one, counting from 0, as a task of the array does.
     """
-    with signals.deferred() if not (table or fetch or submit) else nullcontext():
+    with signals.ending_at_once():
         from mrc_ds.chain.experiments import Experiment
 
         experiment = Experiment.load(recipes, only, seeds, Path(output_dir), flags)
@@ -126,3 +126,21 @@ def reproduce(
                 memory.reuse_freed_tensors()
                 experiment.run(task)
             show(experiment.table() if ranks.is_main() else "")
+
+
+@command()
+def cache(*, prune: float | None = None, cache_dir: str | None = None) -> None:
+    """List the cached windows, or delete old ones.
+
+    Args:
+        prune: Delete those unused for so many days, and what killed jobs left. 0 deletes all.
+        cache_dir: The folder, if the runs were given one.
+    """
+    from mrc_ds.data import cache as windows
+    from mrc_ds.runs.tables import table
+
+    folder = windows.cache_folder(cache_dir)
+    listed = windows.entries(folder) if prune is None else windows.prune(windows.entries(folder), prune)
+    rows = [[entry.path.name, f"{entry.size / 2**20:.1f}", f"{entry.idle_days:.1f}"] for entry in listed]
+    total = f"{len(listed)} entries of {sum(entry.size for entry in listed) / 2**20:.1f} MiB in {folder}."
+    show(f"{table(['entry', 'MiB', 'days unused'], rows)}\n\n{'' if prune is None else 'Deleted '}{total}")
