@@ -53,7 +53,7 @@ def check_outputs(recipe: Recipe) -> None:
 
 
 def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
-    """Holds each stage against its encoder, and reads its files. Translations still to be made are left out."""
+    """Holds each stage against its encoder, and reads its files. Files still to be made are left out."""
     made = {str(stage.run.model) for stage in recipe.stages}
     start = spec = None
     for stage in recipe.stages:
@@ -74,7 +74,8 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
                     settings = replace(
                         settings, train_translations={}, validation_translations={}, test_translations={}
                     )
-                read_sets(settings)
+                if all(path.exists() for path in data_files(settings)):
+                    read_sets(settings)
 
 
 @contextmanager

@@ -33,15 +33,15 @@ def test_labels_reach_a_script_without_spaces(tmp_path, cli, monkeypatch, caplog
 
 def test_long_passages_every_kind_of_answer_and_a_wrong_translation(tmp_path, cli):
     en, ja = (read_files([SAMPLE / f"train.{language}.json"], Use.TRAIN).examples for language in ("en", "ja"))
-    long_en, long_ja = ("\n".join(dict.fromkeys(example.context for example in side[:48])) for side in (en, ja))
+    long_en, long_ja = ("\n".join(dict.fromkeys(example.context for example in side[:64])) for side in (en, ja))
     bridge = "The old bridge over the river was built by Wilhelmina Hartog in 1902."
     german = "Die alte Brücke über den Fluss wurde 1902 von Wilhelmina Hartog gebaut."
     cases = {
-        "long": (long_en, en[44].label.text, long_ja),
+        "long": (long_en, en[56].label.text, long_ja),
         "word": (bridge, "The old bridge", german),
         "yes": (bridge, "YES", german),
         "none": (bridge, "", german),
-        "wrong": (en[0].context, en[0].label.text, ja[60].context),
+        "wrong": (en[0].context, en[0].label.text, ja[72].context),
         "missing": (bridge, "1902", None),
     }
     original = [
@@ -56,10 +56,10 @@ def test_long_passages_every_kind_of_answer_and_a_wrong_translation(tmp_path, cl
     }
     found = {example.id: example.label for example in read_files([tmp_path / "c.json"], Use.TRAIN).examples}
     assert [found["word"], found["yes"], found["none"]] == [("Die alte Brücke", 0), ("YES", -1), None]
-    start = long_ja.index(ja[44].context) + ja[44].label.start
+    start = long_ja.index(ja[56].context) + ja[56].label.start
     assert start > 512
     assert found["long"].start == pytest.approx(start, abs=2)
-    assert found["long"].end == pytest.approx(start + len(ja[44].label.text), abs=2)
+    assert found["long"].end == pytest.approx(start + len(ja[56].label.text), abs=2)
     rows = [row for article in read_json(tmp_path / "c.json")["data"] for row in article["paragraphs"][0]["qas"]]
     assert all(0.3 <= row["label_confidence"] <= 1 for row in rows)
 
