@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mrc_ds.answering.pipelines import pipeline
     from mrc_ds.answering.reader import Reader
     from mrc_ds.scoring.decoding import Answer
     from mrc_ds.settings.groups import Settings
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from mrc_ds.training.fit import fit
 
 __version__ = "0.1.0"
-__all__ = ["Answer", "Reader", "Settings", "UserError", "fit"]
+__all__ = ["Answer", "Reader", "Settings", "UserError", "fit", "pipeline"]
 
 # Loaded on first use, so that `import mrc_ds` does not load torch.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "Settings": "settings.groups",
     "UserError": "system.errors",
     "fit": "training.fit",
+    "pipeline": "answering.pipelines",
 }
 
 

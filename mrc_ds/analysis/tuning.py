@@ -1,24 +1,36 @@
-"""Searches the scoring, μ, the answer length, the no-answer threshold and the weight of carried answers."""
+"""Searches the scoring, μ, the answer length, the no-answer threshold and the weight of carried answers.
 
+It then fits the confidence, and stores both with the model.
+"""
+
+import logging
+import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mrc_ds.analysis.calibrating import Outcomes, calibrate, with_wrong_passages
+from mrc_ds.answering.reader import Reader
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.runs.spec import ModelSpec, read_config
+from mrc_ds.runs.spec import Calibration, ModelSpec, read_config
 from mrc_ds.scoring.decoding import Decisions, choose_answers, find_candidates
 from mrc_ds.scoring.metrics import Score
-from mrc_ds.scoring.results import StoredResults, best_threshold, set_digest
+from mrc_ds.scoring.results import StoredResults, best_threshold, described, has_unanswerable, set_digest
 from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import written_aside
+from mrc_ds.system.hub import model_folder
+
+log = logging.getLogger(__name__)
 
 MUS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 LENGTHS = (15, 30, 64, 128)
 CARRY_WEIGHTS = (0, 2, 4, 8, 16, 32, 64)
+CALIBRATION_QUESTIONS = 1000
 
 
 def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
@@ -55,6 +67,7 @@ def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator
         yield from weighed
         base = best_of(weighed)
     scorings = [own, ("raw", base.ilf_mu), *((scoring, mu) for scoring in ("linear", "ilf") for mu in MUS)]
+    scorings += [("expected", mu) for mu in (0, *MUS)]
     for length in dict.fromkeys((base.max_answer_length, *lengths)):
         yield from trials(replace(base, max_answer_length=length), scorings)
 
@@ -64,29 +77,102 @@ def best_of(trials: Iterable[tuple[AnswerSettings, Score]]) -> AnswerSettings:
     return max(trials, key=lambda trial: round(sum(trial[1]), 9))[0]
 
 
-def tune_run(path: Path, on: str | None, model: Path | None, *, store: bool) -> dict[str, Any]:
-    """Chooses by EM + F1 on one set, and scores the run's other sets with that choice."""
+def tune_run(
+    path: Path,
+    on: str | None,
+    model: str | Path | None,
+    *,
+    store: bool,
+    output: Path | None = None,
+    calibration_questions: int = CALIBRATION_QUESTIONS,
+    trust_remote_code: bool = False,
+) -> dict[str, Any]:
+    """Chooses by EM + F1 on one set, and scores the run's other sets with that choice.
+
+    It is stored in `model`, or in a copy of it at `output`.
+    """
     run = RunFolder(path)
-    model = model or run.model
-    if store and not model.is_dir():
-        raise UserError(f"{model} does not exist. Name the model with --model, or pass --dry_run.")
-    folders = {name: folder for name, folder in run.result_folders().items() if folder.metrics.exists()}
-    on = on or next(iter(run.result_folders()))
+    name = str(model or run.model)
+    if calibration_questions < 0:
+        raise UserError(f"--calibration_questions must be at least 0, not {calibration_questions}.")
+    if store:
+        _check_place(name, output)
+    folders = {key: folder for key, folder in run.result_folders().items() if folder.metrics.exists()}
+    on = on or next(iter(folders or run.result_folders()))
     if on not in folders:
         raise UserError(f"{path} has no scored set {on}. It has: {', '.join(folders) or 'none'}.")
-    sets = {name: StoredResults.open(folder.path) for name, folder in folders.items()}
-    chosen = best_of(search(sets[on]))
-    digest = set_digest(sets[on].examples)
+    sets = {key: StoredResults.open(folder.path) for key, folder in folders.items()}
+    abstains = sets[on].logits.abstains or has_unanswerable(sets[on].examples)
+    sets = {key: saved._replace(logits=replace(saved.logits, abstains=abstains)) for key, saved in sets.items()}
+    chosen, digest = best_of(search(sets[on])), set_digest(sets[on].examples)
+    calibration, confidence = sets[on].calibration, None
+    if calibration_questions and (fitted := _fit(name, sets[on], chosen, calibration_questions, trust_remote_code)):
+        calibration, confidence = fitted
     if store:
-        spec = ModelSpec.read(model)
-        if spec is None:
-            raise UserError(f"{model} was not written by mrc-ds, so it has no place for settings. Pass --dry_run.")
-        replace(spec, answers=chosen, tuned_on=digest).write(model, read_config(model))
+        changes = {"answers": chosen, "abstains": abstains, "tuned_on": digest}
+        _store(name, output, changes | ({"calibration": calibration} if confidence else {}), trust_remote_code)
 
     def figures(saved: StoredResults) -> dict[str, Any]:
-        both = {"before": saved.metrics, "after": saved.judged(chosen).metrics}
+        both = {"before": saved.metrics, "after": saved._replace(calibration=calibration).judged(chosen).metrics}
         scores = {when: {key: metrics[key] for key in Score._fields} for when, metrics in both.items()}
         return scores | {"tuned_on_this_set": set_digest(saved.examples) == digest}
 
-    scored = {name: figures(saved) for name, saved in sets.items()}
-    return {"answers": asdict(chosen), "stored_in": str(model) if store else None, "sets": scored}
+    return described(chosen, abstains) | {
+        "confidence": confidence,
+        "stored_in": str(output or name) if store else None,
+        "sets": {key: figures(saved) for key, saved in sets.items()},
+    }
+
+
+def _fit(
+    model: str, saved: StoredResults, chosen: AnswerSettings, most: int, trust_remote_code: bool
+) -> tuple[Calibration, dict[str, Any]] | None:
+    """The saved logits serve the right passages, and the model reads the wrong ones. None if that cannot be done."""
+    wrong = with_wrong_passages(saved.examples, most)
+    try:
+        if not wrong:
+            raise UserError("No question has a wrong passage to go with it. Tune on a set with more passages.")
+        carries = saved.logits.votes is not None
+        reader = Reader.from_pretrained(model, trust_remote_code=trust_remote_code, xlrc_carry=carries)
+    except UserError as error:
+        log.warning("The confidence stays as it was. %s", error)
+        return None
+    logits = reader.logits(list(wrong.values()))
+    assert logits is not None
+    own = Outcomes.of(saved.logits, saved.examples, chosen, saved.scorer)
+    others = Outcomes.of(logits, list(wrong.values()), chosen, saved.scorer)
+    return calibrate(own, others, list(wrong), reader.spec.calibration)
+
+
+def _check_place(model: str, output: Path | None) -> None:
+    if output:
+        from mrc_ds.modeling.export import require_empty
+
+        require_empty(output)
+        read_config(model_folder(model))
+    elif not Path(model).is_dir():
+        raise UserError(f"{model} does not exist. Name a folder with --model, or pass --output_dir or --dry_run.")
+    elif ModelSpec.read(Path(model)) is None:
+        raise UserError(f"{model} was not written by mrc-ds, so it has no place for settings. Pass --output_dir.")
+
+
+def _store(model: str, output: Path | None, changes: dict[str, Any], trust_remote_code: bool) -> None:
+    source = model_folder(model)
+    spec = ModelSpec.read(source)
+    if spec and not output:
+        replace(spec, **changes).write(source, read_config(source))
+    elif spec and output:
+        files = [file for file in source.iterdir() if file.is_file()]
+        with written_aside(output) as aside:
+            aside.mkdir()
+            for file in files:
+                shutil.copyfile(file, aside / file.name)
+            replace(spec, **changes).write(aside, read_config(source))
+    elif output:  # a transformers model becomes one of ours
+        from mrc_ds.modeling.loading import ModelFolder
+        from mrc_ds.modeling.saving import named_weights, save_model
+
+        reader = Reader.from_pretrained(model, device="cpu", trust_remote_code=trust_remote_code)
+        folder = ModelFolder.open(source, trust_remote_code)
+        spec = replace(reader.spec, **changes)
+        save_model(output, named_weights(reader.model), spec, folder, folder.tokenizer(), model)

@@ -1,33 +1,33 @@
-"""`Reader`: loads a trained model and answers questions. It needs no DeepSpeed."""
+"""`Reader`: loads a trained model and answers questions. It needs no DeepSpeed, and for ONNX no torch."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any, overload
-
-import torch
+from typing import TYPE_CHECKING, Any, overload
 
 from mrc_ds.data.examples import Example, Translation
 from mrc_ds.data.mending import check_length, whole_characters
 from mrc_ds.data.tokens import TextTokenizer
-from mrc_ds.data.windows import Windower
-from mrc_ds.modeling.inference import WindowList, read_logits
-from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model, empty_encoder
-from mrc_ds.modeling.model import Model
-from mrc_ds.modeling.trust import check_head_code
+from mrc_ds.data.windows import Window, Windower
+from mrc_ds.modeling.onnx_model import OnnxModel, is_exported
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import ModelSpec
-from mrc_ds.scoring.decoding import Answer, decode
+from mrc_ds.scoring.confidence import confident_answers
+from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
-from mrc_ds.settings.head import HeadSettings
 from mrc_ds.system import ranks
-from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.system.values import UNNAMED, convert
-from mrc_ds.translation.translator import Translator
+
+if TYPE_CHECKING:
+    import torch
+
+    from mrc_ds.modeling.model import Model
+    from mrc_ds.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,15 @@ Translations = Mapping[str, Sequence[str] | Mapping[str, str]]  # a language's q
 
 
 class Reader:
-    def __init__(self, model: Model, tokenizer: TextTokenizer, batch_size: int = 32) -> None:
-        self.model, self.spec, self.batch_size = model.eval(), model.spec, batch_size
-        self.device = next(model.parameters()).device
+    def __init__(self, model: "Model | OnnxModel", tokenizer: TextTokenizer, batch_size: int = 32) -> None:
+        self.model: Any = model
+        self.spec, self.batch_size = model.spec, batch_size
+        self.uses_torch = not isinstance(model, OnnxModel)
+        self.device: Any
+        if isinstance(model, OnnxModel):
+            self.device, self.max_length = "cpu", model.max_length
+        else:
+            self.device, self.max_length = next(model.eval().parameters()).device, model.encoder.max_length
         self.windower = Windower(tokenizer, self.spec.windows)
         self._translators: dict[tuple[str, str, str], Translator] = {}
         self._warned = False
@@ -48,33 +54,36 @@ class Reader:
         name: str | Path,
         *,
         revision: str | None = None,
-        device: str | torch.device | None = None,
+        device: "str | torch.device | None" = None,
         precision: Precision | None = None,
         batch_size: int = 32,
         trust_remote_code: bool = False,
         packed_encoder: bool = True,
         **settings: Any,
     ) -> "Reader":
-        """Loads a run's `model/`, or a transformers question-answering model, from a folder or the Hub.
+        """Loads a run's `model/`, an ONNX export or a transformers question-answering model, from a folder or the Hub.
 
         `settings` overrides the model's window and answer settings, such as `scoring` or `max_seq_length`.
         """
-        folder = ModelFolder.open(model_folder(str(name), revision), trust_remote_code)
-        spec = _overridden(folder.spec or _spec_of_transformers_model(folder), settings)
-        if folder.spec is None and "null_score_diff_threshold" in settings:
-            spec = replace(spec, abstains=True)  # nothing else says that it was trained to
-        if not trust_remote_code:
-            check_head_code(spec.head.head, folder.path, from_hub=not Path(name).is_dir())
         if batch_size < 1:
             raise UserError(f"The batch size must be at least 1, not {batch_size}.")
-        model, transfer = build_model(folder, spec, packed=packed_encoder)
-        if transfer.added:
-            raise UserError(f"{name} is not a trained reader: it lacks {min(transfer.added)}. Train it first.")
-        where = torch.device(device or ranks.device())
-        half = "bf16" if spec.precision == "bf16" and has_bf16(where) else "fp16"
-        precision = convert(precision or (half if where.type == "cuda" else "fp32"), Precision, "precision")
-        tokenizer = TextTokenizer.saved_in(folder.path) if folder.spec else TextTokenizer.of(folder.tokenizer())
-        return cls(model.to(where, DTYPES[str(precision)]), tokenizer, batch_size)
+        path = model_folder(str(name), revision)
+        if is_exported(path) and (spec := ModelSpec.read(path)):
+            if str(device or "cpu") != "cpu" or precision not in (None, "fp32"):
+                raise UserError(f"{name} runs on the CPU as it was exported. Leave out the device and the precision.")
+            return cls(OnnxModel(path, _overridden(spec, settings)), TextTokenizer.saved_in(path), batch_size)
+        from mrc_ds.modeling.opening import open_trained
+
+        model, tokenizer = open_trained(
+            str(name),
+            path,
+            lambda spec: _overridden(spec, settings),
+            device=device,
+            precision=precision,
+            trust_remote_code=trust_remote_code,
+            packed=packed_encoder,
+        )
+        return cls(model, tokenizer, batch_size)
 
     @overload
     def answer(self, question: str, context: str, *, top_k: None = None, **translating: Any) -> Answer: ...
@@ -98,16 +107,55 @@ class Reader:
         XLRC and `xlrc_carry` use `translations`, as `{"en": (question, context)}` for each question. Those that are
         missing are made with `translation_model` (one, or one per language) from the language `translate_from`.
         """
-        if top_k is not None and top_k < 1:
-            raise UserError(f"top_k must be at least 1, not {top_k}.")
-        examples = _examples(question, context, translations)
-        if not examples:
-            return []
-        logits = self.logits(self.translated(examples, translation_model, translate_from))
-        assert logits is not None
-        ranked = decode(logits, [example.context for example in examples], self.spec.answers, top_k).answers
+        check_top_k(1 if top_k is None else top_k)
+        examples = examples_of(question, context, translations)
+        ranked = self._decoded(self.translated(examples, translation_model, translate_from), top_k)
         found = [answers[:top_k] if top_k else answers[0] for answers in ranked]
         return found[0] if isinstance(question, str) and isinstance(context, str) else found
+
+    @overload
+    def answer_from(self, question: str, passages: Any, top_k: int = 3, **translating: Any) -> list[Answer]: ...
+    @overload
+    def answer_from(self, question: Any, passages: Any, top_k: int = 3, **translating: Any) -> Any: ...
+
+    def answer_from(  # type: ignore[misc]
+        self,
+        question: str | Sequence[str],
+        passages: Sequence[str] | Sequence[Sequence[str]],
+        top_k: int = 3,
+        *,
+        translations: Sequence[Any] | None = None,
+        translation_model: str | Mapping[str, str] | None = None,
+        translate_from: str | None = None,
+    ) -> Any:
+        """At most `top_k` distinct answers from all the passages, the most confident first; [] if it abstains.
+
+        Given a list of questions and a list of passages for each, a list of those. `translations` is shaped like
+        `passages`; see `answer`.
+        """
+        check_top_k(top_k)
+        if isinstance(question, str):
+            groups = [examples_of(question, passages, translations)]
+        else:
+            rows = _rows(question, passages, translations)
+            if any(isinstance(own, str) for _, own, _ in rows):
+                raise UserError("Several questions need a list of passages for each.")
+            groups = [examples_of(*row) for row in rows]
+        # In an order of their own, so that the caller's cannot reach the batches, and through them the rounding.
+        orders = [sorted(enumerate(group), key=lambda item: item[1].context) for group in groups]
+        examples = [example for order in orders for _, example in order]
+        examples = self.translated(examples, translation_model, translate_from)
+        decoded = iter(self._decoded(examples, top_k * SPANS_PER_ANSWER))
+        read = [[(number, example.context, next(decoded)) for number, example in order] for order in orders]
+        found = [rank_across(own, top_k, self.spec.answers.min_confidence) for own in read]
+        return found[0] if isinstance(question, str) else found
+
+    def _decoded(self, examples: list[Example], at_least: int | None) -> list[list[Answer]]:
+        if not examples:
+            return []
+        logits = self.logits(examples)
+        assert logits is not None
+        return confident_answers(logits, examples, self.spec.answers, self.spec.calibration, at_least).answers
 
     def translated(
         self, examples: list[Example], models: str | Mapping[str, str] | None, translate_from: str | None
@@ -125,6 +173,8 @@ class Reader:
             lacking = [example for example in examples if language not in example.translations]
             key = model, str(translate_from), language
             if lacking and key not in self._translators:
+                from mrc_ds.translation.translator import Translator
+
                 self._translators[key] = Translator(*key, device=self.device)
             texts = [text for example in lacking for text in (example.question, example.context)]
             done = self._translators[key].translate(texts) if lacking else {}
@@ -151,10 +201,19 @@ class Reader:
                 log.warning(
                     "This model was trained with translations (%s) and has none, so accuracy may drop.", languages
                 )
+        windows = list(self.windower.cut(examples, answer_translations=self.spec.answers.xlrc_carry))
+        return self.read(windows, [example.id for example in examples], together=together)
+
+    def read(self, windows: list[Window], ids: list[str], *, together: bool = False) -> Logits | None:
+        """The same for windows that are already cut."""
+        if isinstance(self.model, OnnxModel):  # it runs in one process
+            return self.model.read(windows, ids) if ranks.is_main() or not together else None
+        from mrc_ds.modeling.inference import WindowList, read_logits
+
         return read_logits(
             self.model,
-            WindowList(list(self.windower.cut(examples, answer_translations=self.spec.answers.xlrc_carry))),
-            [example.id for example in examples],
+            WindowList(windows),
+            ids,
             device=self.device,
             batch_size=self.batch_size,
             filler=self.windower.filler() if together else None,
@@ -171,10 +230,9 @@ class Reader:
             raise UserError(f"This model reads translations in {', '.join(self.spec.languages)}, not in {unknown[0]}.")
 
 
-def _spec_of_transformers_model(folder: ModelFolder) -> ModelSpec:
-    spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=16), AnswerSettings(scoring="raw"))
-    longest = empty_encoder(folder, spec)[0].max_length
-    return replace(spec, windows=WindowSettings(max_seq_length=min(longest or 512, 512)))
+def check_top_k(top_k: int) -> None:
+    if top_k < 1:
+        raise UserError(f"top_k must be at least 1, not {top_k}.")
 
 
 def _overridden(spec: ModelSpec, settings: Mapping[str, Any]) -> ModelSpec:
@@ -188,10 +246,12 @@ def _overridden(spec: ModelSpec, settings: Mapping[str, Any]) -> ModelSpec:
     if "scoring" in answers and answers["scoring"] is None:
         del answers["scoring"]
     changed = AnswerSettings(**asdict(spec.answers) | answers)
-    return replace(spec, windows=WindowSettings(**asdict(spec.windows) | windows), answers=changed)
+    abstains = spec.abstains or "null_score_diff_threshold" in answers  # a threshold is never taken and ignored
+    return replace(spec, windows=WindowSettings(**asdict(spec.windows) | windows), answers=changed, abstains=abstains)
 
 
-def _examples(question: Any, context: Any, translations: Any) -> list[Example]:
+def _rows(question: Any, context: Any, translations: Any) -> list[tuple[Any, ...]]:
+    """Lists go side by side, and a single value serves every row."""
     columns = [question, context, translations]
     single = [isinstance(column, str | Mapping) or column is None for column in columns]
     if not all(one or hasattr(column, "__len__") for column, one in zip(columns, single, strict=True)):
@@ -203,9 +263,13 @@ def _examples(question: Any, context: Any, translations: Any) -> list[Example]:
     if translations and single[2] and count > 1:
         raise UserError("Several questions need a list of translations, one for each.")
     rows = zip(*([column] * count if one else column for column, one in zip(columns, single, strict=True)), strict=True)
+    return list(rows)
+
+
+def examples_of(question: Any, context: Any, translations: Any = None) -> list[Example]:
     return [
         Example(str(number), *_pair((asked, read)), translations={k: _pair(v) for k, v in (others or {}).items()})
-        for number, (asked, read, others) in enumerate(rows)
+        for number, (asked, read, others) in enumerate(_rows(question, context, translations))
     ]
 
 

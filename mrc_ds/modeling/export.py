@@ -17,16 +17,20 @@ from mrc_ds.system.files import written_aside
 log = logging.getLogger(__name__)
 
 
+def require_empty(output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UserError(f"{output} is not empty. Choose another --output_dir.")
+
+
 def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
     source = ModelFolder.open(folder, trust_remote_code)
     spec = source.spec
     if spec is None:
-        raise UserError(f"{folder} was not written by mrc-ds, so there is nothing to convert.")
+        raise UserError(f"{folder} is a transformers model already. For ONNX, pass --format onnx.")
     if spec.head.head != "span" or spec.yes_no:
         needs = "a yes / no classifier" if spec.head.head == "span" else f"the {spec.head.head} head"
-        raise UserError(f"{folder} has {needs}, which transformers cannot run. Use it through mrc_ds.Reader.")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} is not empty. Choose another --output_dir.")
+        raise UserError(f"{folder} has {needs}, which transformers cannot run. Pass --format onnx.")
+    require_empty(output)
     try:
         source.config.num_labels = 2
         target = AutoModelForQuestionAnswering.from_config(

@@ -17,6 +17,7 @@ from mrc_ds.data.windows import Window
 from mrc_ds.modeling.carrying import Passage, Vote, gather_votes, vote
 from mrc_ds.modeling.loading import DTYPES
 from mrc_ds.modeling.model import Model, ModelOutput
+from mrc_ds.modeling.rows import Row, joined
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.runs.logits import SPANS_THAT_VOTE, Logits
 from mrc_ds.runs.spec import ModelSpec
@@ -49,18 +50,6 @@ class WindowList:
         return [self._windows[index] for index in indices]
 
 
-class _Row(NamedTuple):
-    """What is kept of one window."""
-
-    question: int
-    passage_rows: slice
-    spans: np.ndarray
-    char_starts: np.ndarray
-    char_ends: np.ndarray
-    null: float
-    kinds: np.ndarray
-
-
 @torch.no_grad()
 def read_logits(
     model: Model,
@@ -86,7 +75,7 @@ def read_logits(
         taken = windows.take(indices)
         return taken, model.pack(taken or [filler]).pinned(device)  # type: ignore[list-item]
 
-    rows: dict[int, _Row] = {}
+    rows: dict[int, Row] = {}
     votes: dict[int, list[Vote]] = {}
     waiting: list[_Pass] = []  # fetched as late as can be, so that the GPU never waits for us
     with (
@@ -108,13 +97,13 @@ def read_logits(
         rows |= more_rows
         votes |= more_votes
     ordered = [rows[index] for index in sorted(rows)]
-    if not all(np.isfinite(row.null) and np.isfinite(row.spans).all() for row in ordered):
+    if not all(row.is_finite() for row in ordered):
         used = next(name for name, dtype in DTYPES.items() if dtype == next(model.parameters()).dtype)
         wider = " or ".join(other_precisions(device, used))
         raise Failure(f"The model's logits are not finite. {f'Try --precision {wider}.' if wider else _DIVERGED}")
     if rank:
         return None
-    logits = _joined(ordered, ids, spec.abstains)
+    logits = joined(ordered, ids, spec.abstains)
     if not spec.answers.xlrc_carry:
         return logits
     places = [(row.question, row.passage_rows) for row in ordered]
@@ -137,16 +126,15 @@ class _Pass(NamedTuple):
     middle: Tensor | None
 
 
-def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, _Row], votes: dict[int, list[Vote]]) -> None:
+def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, Row], votes: dict[int, list[Vote]]) -> None:
     """Empties `waiting`, which holds whole questions, into the target windows' `rows` and the questions' `votes`."""
-    texts: dict[int, dict[str, list[tuple[Window, Tensor, _Row]]]] = {}  # by question and language
+    texts: dict[int, dict[str, list[tuple[Window, Tensor, Row]]]] = {}  # by question and language
     for indices, windows, logits, kinds, middle in waiting:
         spans = logits.float().cpu().numpy()
         kind_rows = np.zeros((len(windows), 0), np.float32) if kinds is None else kinds.float().cpu().numpy()
         bounds = pairwise(np.cumsum([0, *(len(window.ids) for window in windows)]))
         for index, window, (first, last), kind in zip(indices, windows, bounds, kind_rows, strict=False):
-            own = spans[first:last][window.passage], window.char_starts, window.char_ends, spans[first].sum(), kind
-            row = _Row(window.example, window.passage_rows, *own)
+            row = Row.of(window, spans[first:last], kind)
             if not window.language:
                 rows[index] = row
             if middle is not None:
@@ -158,21 +146,6 @@ def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, _Row], votes: 
         target, *translations = (list(zip(*parts, strict=True)) for parts in by_language.values())
         passage = Passage.of(*target[:2])
         for windows_of_source, states, own_rows in translations:
-            alone = _joined([row._replace(question=0) for row in own_rows], [""], spec.abstains)
+            alone = joined([row._replace(question=0) for row in own_rows], [""], spec.abstains)
             (answers,) = decode(alone, [""], spec.answers, SPANS_THAT_VOTE).answers  # only their offsets are used
             votes[question].append(vote(passage, Passage.of(windows_of_source, states), answers))
-
-
-def _joined(rows: Sequence[_Row], ids: list[str], abstains: bool) -> Logits:
-    question, _, spans, char_starts, char_ends, null, kinds = zip(*rows, strict=True)
-    return Logits(
-        ids=ids,
-        abstains=abstains,
-        window_question=np.array(question, dtype=np.int32),
-        window_offsets=np.cumsum([0, *map(len, spans)]),
-        spans=np.concatenate(spans),
-        char_starts=np.concatenate(char_starts),
-        char_ends=np.concatenate(char_ends),
-        null=np.array(null),
-        kinds=np.stack(kinds),
-    )

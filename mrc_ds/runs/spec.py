@@ -1,6 +1,7 @@
 """A model folder's `config.json`: the encoder's own configuration, with ours under `mrc_ds`."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,24 @@ from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
 MODEL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The log odds that a passage's best span is right: `bias`, plus each weight times what it is named for.
+
+    The defaults are rounded from a fit for distilbert-base-cased-distilled-squad, on SQuAD's passages outside XQuAD.
+    """
+
+    bias: float = -3.6
+    score: float = 0.15  # the best start + end logit
+    lead: float = 0.02  # that, less the logits of no answer
+    log_share: float = 1.4  # the log of the best span's share in the softmax over the passage's spans
+    overlap: float = 4.2  # the share of the question's words that stand near it
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, astuple(self))):
+            raise TypeError("the weights of a calibration must be finite numbers")
 
 
 @dataclass(frozen=True)
@@ -25,6 +44,7 @@ class ModelSpec:
     yes_no: bool = False
     precision: str = "fp32"  # in which it was trained
     tuned_on: str | None = None  # the digest of the questions on which `answers` was chosen
+    calibration: Calibration | None = None  # if `tune` has fitted one
 
     @classmethod
     def read(cls, folder: Path) -> "ModelSpec | None":
@@ -38,12 +58,16 @@ class ModelSpec:
             groups = {"head": HeadSettings, "windows": WindowSettings, "answers": AnswerSettings}
             stored["head"] = FORMERLY | stored["head"]
             parts = {name: group(**stored[name]) for name, group in groups.items()}
+            if stored.get("calibration"):
+                parts["calibration"] = Calibration(**stored["calibration"])
             return cls(**{**stored, **parts, "languages": tuple(stored["languages"])})
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / 'config.json'} is damaged: {error!r}.") from None
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
         ours = asdict(self) | {"head": self.head.values()}
+        if self.calibration is None:
+            del ours["calibration"]
         write_json(folder / "config.json", {**encoder_config, "format_version": MODEL_FORMAT, "mrc_ds": ours})
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Answer:
     end: int
     score: float
     probability: float  # a softmax over the candidates kept; for a yes or no, the classifier's
+    confidence: float = 0.0  # the chance that it is right, comparable across passages; 0 for no answer
+    passage: int = 0  # which of several passages it comes from
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
 class Candidates(NamedTuple):
@@ -95,7 +100,7 @@ def _window_spans(logits: Logits, windows: np.ndarray, settings: AnswerSettings)
 
 def span_scores(candidates: Candidates, settings: AnswerSettings) -> np.ndarray:
     distance, scores = candidates.distance, candidates.raw + candidates.carried
-    if settings.scoring == "linear":
+    if settings.scoring in ("linear", "expected"):
         return scores - settings.ilf_mu * distance
     if settings.scoring == "ilf":
         question = candidates.question
@@ -105,11 +110,23 @@ def span_scores(candidates: Candidates, settings: AnswerSettings) -> np.ndarray:
     return scores
 
 
+def by_expected_score(start: np.ndarray, end: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Orders spans by their expected EM + F1, if one of them is right, with the softmax of `scores` as its chance.
+
+    F1 counts the characters that two spans share, so it serves every script.
+    """
+    chances = np.exp(scores - scores.max())
+    shared = np.maximum(np.minimum(end, end[:, None]) - np.maximum(start, start[:, None]), 0)
+    f1 = 2 * shared / np.maximum(end - start + (end - start)[:, None], 1)
+    return np.argsort(-(chances + f1 @ chances), kind="stable")
+
+
 class Decisions(NamedTuple):
     """What decides each question, apart from the choice among its spans."""
 
     null: np.ndarray  # the lowest null score over its windows
     null_lead: np.ndarray  # that, less the best raw span score; -inf if the model never abstains
+    best: np.ndarray  # its best raw span score; -inf if it has no span
     kinds: np.ndarray  # [questions, 4]: the classifier's mean probabilities; all SPAN if there is none
 
     @classmethod
@@ -123,7 +140,10 @@ class Decisions(NamedTuple):
             odds = np.exp(logits.kinds - logits.kinds.max(axis=1, keepdims=True))
             np.add.at(kinds, logits.window_question, odds / odds.sum(axis=1, keepdims=True))
             kinds /= kinds.sum(axis=1, keepdims=True)
-        return cls(null, null - best if logits.abstains else np.full(count, -np.inf), kinds)
+        return cls(null, null - best if logits.abstains else np.full(count, -np.inf), best, kinds)
+
+    def abstaining(self) -> "Decisions":
+        return self._replace(null_lead=self.null - self.best)
 
     def always_answering(self) -> "Decisions":
         return self._replace(null_lead=np.full(len(self.null), -np.inf))
@@ -143,7 +163,10 @@ class Decoded(NamedTuple):
 
 
 def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings, at_least: int | None = None) -> Decoded:
-    """Keeps `n_best_size` spans for each question, or more if `at_least` asks for them."""
+    """Keeps `n_best_size` spans for each question, or more if `at_least` asks for them.
+
+    Their confidence is left to `confidence.py`.
+    """
     candidates = find_candidates(logits, settings)
     decisions = Decisions.of(logits, candidates)
     keep = max(settings.n_best_size, at_least or 0)
@@ -159,7 +182,11 @@ def choose_answers(
     answers = []
     for question, context in enumerate(contexts):
         first, last = bounds[question : question + 2]
-        best = first + np.argsort(-scores[first:last], kind="stable")[:keep]
+        best = first + np.argsort(-scores[first:last], kind="stable")
+        if settings.scoring == "expected" and len(best):
+            few = best[: settings.n_best_size]
+            best[: len(few)] = few[by_expected_score(candidates.start[few], candidates.end[few], scores[few])]
+        best = best[:keep]
         ranked = list(zip(candidates.start[best].tolist(), candidates.end[best].tolist(), strict=True))
         values = scores[best].tolist()
         if not ranked:
@@ -170,7 +197,7 @@ def choose_answers(
             place = 0 if margin > 0 else sum(value >= values[0] + margin for value in values)
             ranked.insert(place, (NOWHERE, NOWHERE))
             values.insert(place, values[0] + margin)
-        odds = np.exp(np.array(values) - values[0])
+        odds = np.exp(np.array(values) - max(values))
         found = [
             Answer(context[start:end], start, end, value, probability)
             for (start, end), value, probability in zip(ranked, values, (odds / odds.sum()).tolist(), strict=True)

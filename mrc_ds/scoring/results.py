@@ -13,7 +13,9 @@ from mrc_ds.data.formats.records import Fields
 from mrc_ds.data.mending import identifier
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
-from mrc_ds.scoring.decoding import Decoded, decode
+from mrc_ds.runs.spec import Calibration
+from mrc_ds.scoring.confidence import confident_answers
+from mrc_ds.scoring.decoding import Decoded
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings
 from mrc_ds.system.errors import UserError
@@ -37,7 +39,7 @@ class Results(NamedTuple):
         write_json_lines(
             folder.nbest,
             (
-                {"id": example.id, "candidates": [vars(answer) for answer in answers]}
+                {"id": example.id, "candidates": [answer.to_dict() for answer in answers]}
                 for example, answers in zip(self.examples, self.decoded.answers, strict=True)
             ),
         )
@@ -49,10 +51,15 @@ class Results(NamedTuple):
 
 
 def judge(
-    examples: Sequence[Example], logits: Logits, answers: AnswerSettings, scorer: Scorer, tuned_on: str | None = None
+    examples: Sequence[Example],
+    logits: Logits,
+    answers: AnswerSettings,
+    scorer: Scorer,
+    tuned_on: str | None = None,
+    calibration: Calibration | None = None,
 ) -> Results:
     """`tuned_on` is the `set_digest` of the questions on which `answers` was chosen, if it was."""
-    decoded = decode(logits, [example.context for example in examples], answers)
+    decoded = confident_answers(logits, examples, answers, calibration)
     predictions = {example.id: found[0].text for example, found in zip(examples, decoded.answers, strict=True)}
     labelled = [example for example in examples if example.references is not None]
     if not labelled:
@@ -60,19 +67,31 @@ def judge(
     metrics = scorer.metrics(examples, predictions)
     if len(labelled) < len(examples):
         metrics["unlabelled"] = len(examples) - len(labelled)
-    if logits.abstains:
+    if logits.abstains or has_unanswerable(examples):
         spans = [next((answer.text for answer in found if answer.text), "") for found in decoded.answers]
         answering = np.array([scorer.score(*pair) for pair in zip(examples, spans, strict=True)])
         abstaining = np.array([scorer.score(example, "") for example in examples])
-        metrics["best_threshold"] = best_threshold(decoded.decisions.leads(), answering, abstaining) | {
+        metrics["best_threshold"] = best_threshold(decoded.decisions.abstaining().leads(), answering, abstaining) | {
             "tuned_on_this_set": True
         }
     if logits.votes and answers.xlrc_carry:
         metrics["carried"] = logits.votes.counts(answers.xlrc_carry_floor)
     if tuned_on == set_digest(examples):
         metrics["tuned_on_this_set"] = True
-    metrics |= {"answers": asdict(answers), "format_version": RESULTS_FORMAT}
+    if calibration:
+        metrics["calibration"] = asdict(calibration)
+    metrics |= {**described(answers, logits.abstains), "format_version": RESULTS_FORMAT}
     return Results(examples, logits, decoded, predictions, metrics)
+
+
+def has_unanswerable(examples: Sequence[Example]) -> bool:
+    return any(example.references == () for example in examples)
+
+
+def described(answers: AnswerSettings, abstains: bool) -> dict[str, Any]:
+    """The settings as they acted: a model that does not abstain has no threshold."""
+    unused = () if abstains else ("null_score_diff_threshold",)
+    return {"abstains": abstains, "answers": {name: v for name, v in asdict(answers).items() if name not in unused}}
 
 
 def best_threshold(leads: np.ndarray, answering: np.ndarray, abstaining: np.ndarray) -> dict[str, Any]:
@@ -101,6 +120,7 @@ class StoredResults(NamedTuple):
     answers: AnswerSettings
     scorer: Scorer
     metrics: dict[str, Any]
+    calibration: Calibration | None = None
 
     @classmethod
     def open(cls, path: Path) -> "StoredResults":
@@ -112,10 +132,11 @@ class StoredResults(NamedTuple):
         if [example.id for example in examples] != logits.ids:
             raise UserError(f"{folder.questions} does not match {folder.logits}. Run `mrc-ds predict` again.")
         scorer = Scorer(metrics["metric"], metrics.get("language"))
-        return cls(examples, logits, AnswerSettings(**metrics["answers"]), scorer, metrics)
+        calibration = Calibration(**metrics["calibration"]) if "calibration" in metrics else None
+        return cls(examples, logits, AnswerSettings(**metrics["answers"]), scorer, metrics, calibration)
 
     def judged(self, answers: AnswerSettings | None = None) -> Results:
-        return judge(self.examples, self.logits, answers or self.answers, self.scorer)
+        return judge(self.examples, self.logits, answers or self.answers, self.scorer, None, self.calibration)
 
 
 def read_predictions(path: Path, examples: Sequence[Example]) -> dict[str, str]:

@@ -1,11 +1,19 @@
 import json
 import shutil
+from dataclasses import astuple
 
+import numpy as np
 import pytest
 
 from mrc_ds import Reader
+from mrc_ds.analysis.calibrating import calibration_error, fit, with_wrong_passages
 from mrc_ds.analysis.tuning import search
+from mrc_ds.data.examples import Example, Reference
+from mrc_ds.runs.spec import Calibration
+from mrc_ds.scoring.confidence import chances
 from mrc_ds.scoring.results import StoredResults
+from mrc_ds.settings.groups import AnswerSettings
+from tests.support.answering import SQUAD_MODEL, xquad
 from tests.support.files import SAMPLE, read_json, write_lines
 
 
@@ -17,7 +25,7 @@ def test_the_search_scores_each_choice_as_decoding_would(trained, tmp_path):
     for run in (trained(), trained(train_file=f"{SAMPLE}/train.zh.json,{none}", validation_file=none)):
         saved = StoredResults.open(run)
         trials = list(search(saved, (3,)))
-        assert len(trials) == 2 * 17
+        assert len(trials) == 2 * 26
         for settings, score in trials:
             metrics = saved.judged(settings).metrics
             assert list(score) == pytest.approx([metrics["exact_match"], metrics["f1"]])
@@ -33,7 +41,10 @@ def test_the_choice_is_stored_and_marked_where_it_was_tuned(trained, tmp_path, c
 
     found = json.loads(cli("tune", run, "--on", "tuning"))
     assert sum(found["sets"]["tuning"]["after"].values()) > sum(found["sets"]["tuning"]["before"].values())
-    assert vars(Reader.from_pretrained(run / "model").spec.answers) == found["answers"]
+    spec = Reader.from_pretrained(run / "model").spec
+    assert spec.answers == AnswerSettings(**found["answers"])
+    assert spec.calibration not in (None, Calibration())
+    assert found["confidence"]["questions"] == read_json(run / "eval/tuning/metrics.json")["total"]
     for name, language in (("dev", "zh"), ("tuning", "ja")):
         metrics = json.loads(
             cli("predict", run / "model", SAMPLE / f"dev.{language}.json", "--output_dir", tmp_path / name)
@@ -41,3 +52,43 @@ def test_the_choice_is_stored_and_marked_where_it_was_tuned(trained, tmp_path, c
         assert metrics["f1"] == pytest.approx(found["sets"][name]["after"]["f1"])
         assert metrics.get("tuned_on_this_set", False) == found["sets"][name]["tuned_on_this_set"] == (name == "tuning")
     assert "It has: dev, tuning" in cli("tune", run, "--on", "test", status=2)
+
+
+def test_the_fit_finds_the_weights_that_made_the_outcomes():
+    rng, true = np.random.default_rng(0), Calibration(-1.0, 0.3, -0.1, 0.8, 2.0)
+    rows = np.column_stack([np.ones(20000), rng.normal(0, 1, (20000, 4)) * [5, 5, 1, 0.5]])
+    right = rng.random(20000) < 1 / (1 + np.exp(-rows @ astuple(true)))
+    found = fit(rows, right)
+    assert astuple(found) == pytest.approx(astuple(true), abs=0.1)
+    assert calibration_error(chances(rows, found), right) < 0.02 < 0.1 < calibration_error(chances(rows, None), right)
+    assert calibration_error(np.array([0.05, 0.91, 0.99, 1]), np.array([0, 1, 0, 1])) == pytest.approx(0.95 / 4)
+
+
+def test_a_wrong_passage_never_holds_the_answer():
+    examples = [
+        Example(str(n), "?", f"{n % 3} and {n}th", (Reference(f"{n % 3} and", 0),), str(n // 5)) for n in range(40)
+    ]
+    wrong = with_wrong_passages(examples, 30)
+    assert len(wrong) == 30
+    assert not any(examples[place].references[0].text in example.context for place, example in wrong.items())
+    assert with_wrong_passages(examples[:1], 30) == {}
+
+
+def test_a_transformers_model_says_that_it_does_not_abstain_and_is_tuned_to(tmp_path, cli, caplog):
+    asked = sorted(xquad("en")[::20], key=lambda example: len(example.context))[:6]
+    rows = [{"question": e.question, "context": e.context, "answer": e.references[0].text} for e in asked[:3]]
+    rows += [{"question": e.question, "context": asked[0].context, "answer": ""} for e in asked[3:]]
+    data, out, tuned = write_lines(tmp_path / "data.jsonl", rows), tmp_path / "out", tmp_path / "tuned"
+    before = json.loads(cli("predict", SQUAD_MODEL, data, "--output_dir", out))
+    assert not before["abstains"]
+    assert "null_score_diff_threshold" not in before["answers"]
+    assert "never abstains" in caplog.text
+    assert before["best_threshold"]["f1"] > before["f1"] + 30
+
+    assert "--output_dir" in cli("tune", out, "--model", SQUAD_MODEL, status=2)
+    found = json.loads(cli("tune", out, "--model", SQUAD_MODEL, "--output_dir", tuned))
+    after = json.loads(cli("predict", tuned, data, "--output_dir", out))
+    assert after["abstains"]
+    assert after["f1"] == found["sets"]["validation"]["after"]["f1"] >= before["best_threshold"]["f1"] - 1e-9
+    assert StoredResults.open(out).calibration == Reader.from_pretrained(tuned).spec.calibration is not None
+    assert "not empty" in cli("tune", out, "--model", tuned, "--output_dir", tmp_path, status=2)

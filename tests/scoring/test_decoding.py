@@ -5,6 +5,7 @@ import pytest
 
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.runs.logits import Logits
+from mrc_ds.scoring.confidence import confident_answers
 from mrc_ds.scoring.decoding import Answer, decode
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score, Scorer
@@ -78,6 +79,39 @@ def test_decoding_equals_its_definition(scoring, n_best, longest):
         empty = min(window[3] for window in own) - best_raw > -0.5
         assert abstaining[question][0].text == ("" if empty else answers[0].text)
     assert 0 < sum(not answers[0].text for answers in abstaining) < 30
+
+
+def test_expected_scoring_takes_the_span_with_the_best_expected_em_and_f1():
+    logits, scorer = logits_of(random_windows(3)), Scorer("cmrc")
+    linear, expected = (
+        decode(logits, [CONTEXT] * 30, AnswerSettings(scoring=scoring, n_best_size=8)).answers
+        for scoring in ("linear", "expected")
+    )
+
+    def gain(answer, truths):
+        examples = [Example("q", "?", CONTEXT, (Reference(truth.text, truth.start),)) for truth in truths]
+        return sum(t.probability * sum(scorer.score(e, answer.text)) for t, e in zip(truths, examples, strict=True))
+
+    for plain, found in zip(linear, expected, strict=True):
+        assert [answer.text for answer in found] == [a.text for a in sorted(plain, key=lambda a: -gain(a, plain))]
+        assert {a.text: a.score for a in found} == {a.text: a.score for a in plain}
+    assert any(plain[0].text != found[0].text for plain, found in zip(linear, expected, strict=True))
+    more = decode(logits, [CONTEXT] * 30, AnswerSettings(scoring="expected", n_best_size=8), at_least=30).answers
+    assert [found[0].text for found in more] == [found[0].text for found in expected]
+
+
+def test_a_minimum_confidence_puts_no_answer_first_and_keeps_the_rest():
+    logits, examples = logits_of(random_windows(4)), [Example(str(n), CONTEXT[:4], CONTEXT) for n in range(30)]
+    plain = confident_answers(logits, examples, AnswerSettings(), None).answers
+    least = float(np.median([answers[0].confidence for answers in plain]))
+    careful = confident_answers(logits, examples, AnswerSettings(min_confidence=least), None).answers
+    longer = confident_answers(logits, examples, AnswerSettings(), None, at_least=50).answers
+    for answers, found, more in zip(plain, careful, longer, strict=True):
+        confidences = [answer.confidence for answer in answers]
+        assert confidences == sorted(confidences, reverse=True) == [a.confidence for a in more[: len(answers)]]
+        assert 0 < confidences[-1] < confidences[0] < 1
+        assert found[confidences[0] < least :] == answers
+    assert [(found[0].start, found[0].confidence) for found in careful if not found[0].text] == [(-1, 0)] * 15
 
 
 def test_questions_with_no_candidate_still_get_an_answer():

@@ -70,18 +70,39 @@ def compare(
 
 
 @command()
-def tune(run: str, *, on: str | None = None, model: str | None = None, dry_run: bool = False) -> None:
-    """Search the decoding settings on saved logits, and store the best with the model.
+def tune(
+    run: str,
+    *,
+    on: str | None = None,
+    model: str | None = None,
+    output_dir: str | None = None,
+    calibration_questions: int = 1000,
+    dry_run: bool = False,
+    trust_remote_code: bool = False,
+) -> None:
+    """Search the decoding settings on saved logits, fit the confidence, and store both with the model.
 
     Args:
         run: A finished run, or a folder that `mrc-ds predict` wrote.
         on: The name of the validation set to tune on. The default is the main one.
-        model: The model folder to store the choice in. The default is the run's.
+        model: The model that made the predictions. The default is the run's.
+        output_dir: A new folder for a tuned copy of the model, which then stays as it is. A Hub model needs one.
+        calibration_questions: The most questions that the model reads with a wrong passage. 0 fits no confidence.
         dry_run: Store nothing.
+        trust_remote_code: Let the model's own Python code run.
     """
     from mrc_ds.analysis.tuning import tune_run
 
-    show(tune_run(Path(run), on, Path(model) if model else None, store=not dry_run))
+    found = tune_run(
+        Path(run),
+        on,
+        model,
+        store=not dry_run,
+        output=Path(output_dir) if output_dir else None,
+        calibration_questions=calibration_questions,
+        trust_remote_code=trust_remote_code,
+    )
+    show(found)
 
 
 @command()

@@ -1,12 +1,31 @@
 """Commands for a trained model."""
 
+import json
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
-from mrc_ds.system import memory
-from mrc_ds.system.values import json_object
+from mrc_ds.system import memory, ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.extras import require_extra
+from mrc_ds.system.text import read_text
+from mrc_ds.system.values import convert, json_object
+
+if TYPE_CHECKING:
+    from mrc_ds.answering.reader import Reader
+
+
+def _reader(model: str, flags: dict[str, str], **loading: Any) -> "Reader":
+    settings = checked_layer(flags)
+    from mrc_ds.answering.reader import Reader
+
+    reader = Reader.from_pretrained(model, **loading, **settings)
+    if reader.uses_torch:
+        memory.reuse_freed_tensors()
+    return reader
 
 
 @command(WindowSettings, AnswerSettings, MetricSettings)
@@ -15,6 +34,7 @@ def predict(
     data: tuple[str, ...],
     *,
     output_dir: str,
+    several_passages: bool = False,
     translations: dict[str, str] | None = None,
     translation_model: dict[str, str] | None = None,
     translate_from: str | None = None,
@@ -32,9 +52,10 @@ def predict(
     The window and answer settings below default to those stored with the model.
 
     Args:
-        model: A run's model/, a transformers question-answering model, or the Hub name of either.
-        data: The questions.
-        output_dir: Where the predictions go.
+        model: A run's model/, an ONNX export, or a transformers question-answering model; a folder or a Hub name.
+        data: The questions. Files with commas between are one set; a=x.json,b=y.json are sets that are scored apart.
+        output_dir: Where the predictions go. Those of a named set go in eval/NAME.
+        several_passages: Each question has a list of passages, or a row for each, and gets one ranking over them.
         translations: For XLRC or --xlrc_carry, as en=a.json,ja=b.json.
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the questions, for the translation model.
@@ -47,24 +68,32 @@ def predict(
         encoding: The text encoding of the files. The default is to detect it.
     """
     metric = take(flags, MetricSettings)
-    settings = checked_layer(flags)
-    from mrc_ds.answering import predicting
-    from mrc_ds.answering.reader import Reader
+    checked_layer(flags)
+    from mrc_ds.answering import predicting, retrieved
 
-    options = {"on_bad_record": on_bad_record, "encoding": encoding}
-    examples, skipped = predicting.read_questions(data, translations or {}, max_eval_samples, **options)
-    predicting.check_output(Path(output_dir))
-    reader = Reader.from_pretrained(
-        model,
-        revision=model_revision,
-        precision=precision,
-        batch_size=per_device_eval_batch_size,
-        trust_remote_code=trust_remote_code,
-        **settings,
-    )
-    memory.reuse_freed_tensors()
-    examples = reader.translated(examples, translation_model, translate_from)
-    show(predicting.predict(reader, examples, skipped, Path(output_dir), metric))
+    files, output = predicting.named_sets(data), Path(output_dir)
+    if several_passages:
+        if translations or on_bad_record != "error" or ranks.size() > 1:
+            raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
+        predicting.check_limit(max_eval_samples)
+        pooled = {name: retrieved.read_retrieved(own, encoding)[:max_eval_samples] for name, own in files.items()}
+    else:
+        options = {"on_bad_record": on_bad_record, "encoding": encoding}
+        sets = predicting.read_sets(files, translations or {}, max_eval_samples, **options)
+    predicting.check_output(output)
+    loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
+    reader = _reader(model, flags, trust_remote_code=trust_remote_code, **loading)
+    found = {}
+    for name in files:
+        folder = predicting.folder_of(name, output)
+        if several_passages:
+            translating = {"translation_model": translation_model, "translate_from": translate_from}
+            found[name] = retrieved.predict_retrieved(reader, pooled[name], folder, metric, **translating)
+        else:
+            examples, skipped = sets[name]
+            examples = reader.translated(examples, translation_model, translate_from)
+            found[name] = predicting.predict(reader, examples, skipped, folder, metric)
+    show(found.get("", found))
 
 
 @command(WindowSettings, AnswerSettings)
@@ -72,7 +101,8 @@ def ask(
     model: str,
     *,
     question: str,
-    context: str,
+    context: str = cast(str, None),  # as `str | None`, it would take the passage "none" for no passage
+    passages: str | None = None,
     top_k: int | None = None,
     translations: str | None = None,
     translation_model: dict[str, str] | None = None,
@@ -80,39 +110,133 @@ def ask(
     trust_remote_code: bool = False,
     **flags: str,
 ) -> None:
-    """Answer one question.
+    """Answer one question, from one passage or several.
 
     The window and answer settings below default to those stored with the model.
 
     Args:
-        model: A run's model/, a transformers question-answering model, or the Hub name of either.
+        model: A run's model/, an ONNX export, or a transformers question-answering model; a folder or a Hub name.
         question: The question.
         context: The passage.
-        top_k: Print a list of the best so many answers.
+        passages: In its place, a JSON list of texts, or text files as a.txt,b.txt. Prints the best distinct answers.
+        top_k: Print a list of the best so many answers. With --passages, the default is 3.
         translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the question, for the translation model.
         trust_remote_code: Let the model's own Python code run.
     """
+    if (context is None) == (passages is None):
+        raise UserError("`mrc-ds ask` needs --context or --passages, and not both. See `mrc-ds ask --help`.")
+    if passages is not None and translations:
+        raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
     given = json_object(translations or "{}", "--translations")
-    from mrc_ds.answering.reader import Reader
+    texts = None if passages is None else _passages(passages)
+    reader = _reader(model, flags, trust_remote_code=trust_remote_code)
+    translating = {"translation_model": translation_model, "translate_from": translate_from}
+    if texts is not None:
+        answers = reader.answer_from(question, texts, 3 if top_k is None else top_k, **translating)
+    else:
+        answers = reader.answer(question, context, top_k=top_k or 1, translations=given, **translating)
+    show([answer.to_dict() for answer in answers] if top_k or texts is not None else answers[0].to_dict())
 
-    reader = Reader.from_pretrained(model, trust_remote_code=trust_remote_code, **checked_layer(flags))
-    translating = {"translations": given, "translation_model": translation_model, "translate_from": translate_from}
-    answers = [vars(answer) for answer in reader.answer(question, context, top_k=top_k or 1, **translating)]
-    show(answers if top_k else answers[0])
+
+def _passages(given: str) -> list[str]:
+    if not given.lstrip().startswith("[") or os.path.isfile(given):
+        return [read_text(Path(path)) for path in convert(given, tuple[str, ...], "--passages")]
+    try:
+        texts: list[str] = json.loads(given)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"--passages is not valid JSON: {error}.") from None
+    return texts
 
 
-@command()
-def export(model: str, *, output_dir: str, trust_remote_code: bool = False) -> None:
-    """Write a span model for AutoModelForQuestionAnswering.
+@command(MetricSettings)
+def export(
+    model: str,
+    *,
+    output_dir: str,
+    format: Literal["transformers", "onnx"] = "transformers",
+    int8: bool = False,
+    data: tuple[str, ...] = (),
+    max_eval_samples: int | None = None,
+    trust_remote_code: bool = False,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    **flags: str,
+) -> None:
+    """Write a model for ONNX Runtime, or a span model for AutoModelForQuestionAnswering.
 
     Args:
-        model: A run's model/.
+        model: A run's model/. For ONNX, also a transformers question-answering model.
         output_dir: A new or empty folder.
+        format: transformers or onnx.
+        int8: Give the ONNX model's linear layers 8-bit weights, which is faster on a CPU.
+        data: Questions with answers, on which the ONNX model's change in EM and F1 is printed.
+        max_eval_samples: Use only the first so many of them.
+        trust_remote_code: Let the model's own Python code run.
+        on_bad_record: error, or skip to go on with bad records, which still count.
+        encoding: The text encoding of the data. The default is to detect it.
+    """
+    metric, output = take(flags, MetricSettings), Path(output_dir)
+    if format == "transformers":
+        if int8 or data:
+            raise UserError("--int8 and --data are for ONNX. Pass --format onnx.")
+        from mrc_ds.modeling import export as plain
+        from mrc_ds.system.hub import model_folder
+
+        plain.export(model_folder(model), output, trust_remote_code)
+        return
+    require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    from mrc_ds.answering import exporting, predicting
+    from mrc_ds.data.reading import Use, read_files
+
+    predicting.check_limit(max_eval_samples)
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding).examples[:max_eval_samples]
+    show(
+        exporting.export_onnx(
+            model, output, int8=int8, examples=examples, metric=metric, trust_remote_code=trust_remote_code
+        )
+    )
+
+
+@command(WindowSettings, AnswerSettings)
+def serve(
+    model: str,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    max_body_bytes: int = 1_000_000,
+    max_passages: int = 100,
+    max_queue: int = 64,
+    per_device_eval_batch_size: int = 32,
+    precision: Precision | None = None,
+    model_revision: str | None = None,
+    trust_remote_code: bool = False,
+    **flags: str,
+) -> None:
+    """Answer over HTTP, with a page to try it on. Prints its address once the model is loaded.
+
+    If MRC_SERVE_TOKEN is set, requests need it as their bearer token.
+    The window and answer settings below default to those stored with the model.
+
+    Args:
+        model: A run's model/, an ONNX export, or a transformers question-answering model; a folder or a Hub name.
+        host: The address to listen on. 0.0.0.0 lets other machines in.
+        port: 0 takes a free one.
+        max_body_bytes: A larger request gets the status 413.
+        max_passages: A request with more gets the status 422.
+        max_queue: While so many requests wait, a further one gets the status 503.
+        per_device_eval_batch_size: Windows in one pass.
+        precision: fp16, bf16 or fp32. The default is half precision on a GPU.
+        model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
     """
-    from mrc_ds.modeling import export as exporting
-    from mrc_ds.system.hub import model_folder
+    require_extra("serve", "fastapi", "uvicorn")
+    from mrc_ds.answering import server
 
-    exporting.export(model_folder(model), Path(output_dir), trust_remote_code)
+    limits = server.Limits(max_body_bytes, max_passages, max_queue)
+    loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
+    with server.listen(host, port) as listener:
+        reader = _reader(model, flags, trust_remote_code=trust_remote_code, **loading)
+        show(server.address_of(listener))
+        server.serve(reader, listener, limits, os.environ.get(server.TOKEN_VARIABLE, "").strip() or None)

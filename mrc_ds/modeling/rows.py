@@ -1,0 +1,43 @@
+"""What is kept of a model's output for one window, and those rows joined as `Logits`. It needs no torch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mrc_ds.data.windows import Window
+from mrc_ds.runs.logits import Logits
+
+
+class Row(NamedTuple):
+    question: int
+    passage_rows: slice
+    spans: np.ndarray
+    char_starts: np.ndarray
+    char_ends: np.ndarray
+    null: float
+    kinds: np.ndarray
+
+    @classmethod
+    def of(cls, window: Window, spans: np.ndarray, kinds: np.ndarray) -> "Row":
+        """`spans` has the start and end logits of all the window's tokens."""
+        passage = spans[window.passage], window.char_starts, window.char_ends
+        return cls(window.example, window.passage_rows, *passage, spans[0].sum(), kinds)
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.null) and np.isfinite(self.spans).all())
+
+
+def joined(rows: Sequence[Row], ids: list[str], abstains: bool) -> Logits:
+    question, _, spans, char_starts, char_ends, null, kinds = zip(*rows, strict=True)
+    return Logits(
+        ids=ids,
+        abstains=abstains,
+        window_question=np.array(question, dtype=np.int32),
+        window_offsets=np.cumsum([0, *map(len, spans)]),
+        spans=np.concatenate(spans),
+        char_starts=np.concatenate(char_starts),
+        char_ends=np.concatenate(char_ends),
+        null=np.array(null),
+        kinds=np.stack(kinds),
+    )

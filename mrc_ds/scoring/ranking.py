@@ -1,0 +1,50 @@
+"""One ranking of distinct answers over several passages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mrc_ds.data.examples import NOWHERE
+from mrc_ds.data.words import is_word_boundary
+from mrc_ds.scoring.decoding import Answer
+
+SPANS_PER_ANSWER = 50  # to decode for each answer that is wanted, as most are variants of a better one
+_LONGEST_WORD = 200  # characters; a longer run of letters is no word
+
+
+def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span, widened so that it neither begins nor ends inside a word."""
+    starts, ends = range(start, start - _LONGEST_WORD, -1), range(end, end + _LONGEST_WORD)
+    return (
+        next((at for at in starts if is_word_boundary(text, at)), start),
+        next((at for at in ends if is_word_boundary(text, at)), end),
+    )
+
+
+def rank_across(passages: Sequence[tuple[int, str, list[Answer]]], top_k: int, min_confidence: float) -> list[Answer]:
+    """`passages` has each one's number, text and decoded answers. Among equals, the earlier wins.
+
+    A passage gives only the answers that it ranks above no answer.
+    """
+    offered = []
+    for number, text, answers in passages:
+        for answer in answers:
+            if not answer.text:
+                break
+            if answer.confidence >= min_confidence:
+                offered.append((number, text, answer))
+    kept: list[Answer] = []
+    seen: set[str] = set()  # the answers' texts
+    taken: dict[str, list[tuple[int, int]]] = {}  # by passage: the spans that are kept, or that repeat a kept text
+    for number, text, answer in sorted(offered, key=lambda item: -item[2].confidence):
+        if answer.start != NOWHERE:
+            start, end = whole_words(text, answer.start, answer.end)
+            if any(start < last and first < end for first, last in taken.setdefault(text, [])):
+                continue
+            taken[text].append((start, end))
+            answer = replace(answer, text=text[start:end], start=start, end=end)
+        if (plain := " ".join(answer.text.casefold().split())) not in seen:
+            seen.add(plain)
+            kept.append(replace(answer, passage=number))
+        if len(kept) == top_k:
+            break
+    return kept
