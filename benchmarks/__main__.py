@@ -3,23 +3,37 @@
 import argparse
 import platform
 import tempfile
-from importlib import import_module
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from benchmarks.common import GPU, ROOT, SHAPES, Options
-from benchmarks.training import OURS, PEERS
+from benchmarks import growth
+from mrc_ds.proving import kernels, large, speed
+from mrc_ds.proving.speed import HEADS, OURS, PEERS
+from mrc_ds.proving.workloads import GPU, MODEL, SHAPES, Options, local_model
 from mrc_ds.system.files import write_json
 from mrc_ds.system.logs import show_logs
 
+Suite = Callable[[Options], tuple[str, Any]]  # gives a table, and every measurement
 SUITES = ("training", "kernels", "growth", "large")
 
 
+def training(given: argparse.Namespace, options: Options) -> tuple[str, Any]:
+    peak, tables, results = given.peak_tflops or speed.peak_tflops(), [], {}
+    for shape in given.shapes:
+        results[shape] = found = {name: speed.measure(shape, name, options) for name in given.contenders}
+        tables.append(f"{shape} encoder, batch {SHAPES[shape].batch}; peak {peak:.3g} TFLOPS")
+        tables.append(speed.figures_table(found, peak) + "\n")
+    return "\n".join(tables), results
+
+
 def main() -> None:
-    data = ROOT.parent / "shared/data/cmrc2018"
-    contenders = [*PEERS, *(OURS if GPU else ("span", "esp", "xlrc", "esp+xlrc"))]
+    data = Path(__file__).resolve().parents[2] / "shared/data/cmrc2018"
+    contenders = [*PEERS, *(OURS if GPU else HEADS)]
     parser = argparse.ArgumentParser("python -m benchmarks", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("suites", nargs="*", default=SUITES[:3], help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--train", type=Path, default=data / "train.json.gz", help="CMRC 2018 train")
@@ -32,24 +46,24 @@ def main() -> None:
     parser.add_argument("--questions", type=int, default=None if GPU else 16, help="dev questions to predict")
     parser.add_argument("--peak_tflops", type=float, help="the device's peak, if it is not a known card")
     parser.add_argument("--output", type=Path, help="also write every measurement to this JSON file")
-    given = vars(parser.parse_args())
-    suites, output = given.pop("suites"), given.pop("output")
-    if not set(suites) <= set(SUITES):
+    given = parser.parse_args()
+    if not set(given.suites) <= set(SUITES):
         parser.error(f"the suites are {', '.join(SUITES)}")
-    if not (given["train"].exists() and given["dev"].exists()):
+    if not (given.train.exists() and given.dev.exists()):
         parser.error("pass --train and --dev; `mrc-ds download cmrc2018` fetches them")
-    given |= {name: given[name].resolve() for name in ("train", "dev")}
+    suites: list[Suite] = [partial(training, given), kernels.run, growth.run, large.run]
 
     show_logs()
     device = torch.cuda.get_device_name() if GPU else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
     print(device, *(f"{name} {version(name)}" for name in ("torch", "transformers", "deepspeed")), sep="; ")
     results = {}
     with tempfile.TemporaryDirectory(prefix="mrc-benchmarks-") as scratch:
-        for suite in suites:
-            text, results[suite] = import_module(f"benchmarks.{suite}").run(Options(scratch=Path(scratch), **given))
+        places = local_model(MODEL), given.train.resolve(), given.dev.resolve(), Path(scratch), Path(scratch)
+        for suite in given.suites:
+            text, results[suite] = suites[SUITES.index(suite)](Options(*places, given.intervals, given.questions))
             print(f"\n## {suite}\n{text}", flush=True)
-            if output:
-                write_json(output, {"device": device, **results})
+            if given.output:
+                write_json(given.output, {"device": device, **results})
 
 
 if __name__ == "__main__":

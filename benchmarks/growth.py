@@ -7,8 +7,8 @@ from typing import Any
 
 import psutil
 
-from benchmarks.common import Options, child_job, in_child, random_encoder
 from mrc_ds.data.reading import Use, read_files
+from mrc_ds.proving.workloads import Options, child_job, in_child, random_encoder
 from mrc_ds.runs.tables import table
 from mrc_ds.system.files import write_json_lines
 
@@ -20,9 +20,9 @@ def run(options: Options) -> tuple[str, Any]:
         # Each copy's passages differ, or they would be tokenized only once.
         copies = (replace(e, id=f"{e.id}-{n}", context=f"{e.context}{n}") for n in range(times) for e in examples)
         write_json_lines(data, (example.to_row() for example in copies))
-        settings = {"model_name_or_path": random_encoder("tiny", options.scratch), "train_file": data, "max_steps": 5}
+        settings = {"model_name_or_path": random_encoder("tiny", options), "train_file": data, "max_steps": 5}
         settings |= {"output_dir": options.scratch / f"growth-{times}", "cache_dir": options.scratch / "growth-cache"}
-        results[times] = in_child("growth", {"settings": settings, "questions": times * len(examples)})
+        results[times] = in_child("benchmarks.growth", {"settings": settings, "questions": times * len(examples)})
     keys = ["questions", "prepare_seconds", "training_gib", "peak_gib"]
     rows = [
         [f"{n} ×", *(f"{found[key]:.6g}" for key in keys)] if "error" not in found else [found["error"]]

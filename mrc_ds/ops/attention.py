@@ -1,7 +1,9 @@
 """Attention within each run of a packed batch: torch's fused variable-length kernels, and their twin."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, Literal
 
 import torch
@@ -10,19 +12,53 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mrc_ds.data.batches import Ragged
+from mrc_ds.ops import switches
 from mrc_ds.ops.dropout import keep_mask
+from mrc_ds.system.errors import first_line
 
-Backend = Literal["flash", "efficient", "twin"]
+log = logging.getLogger(__name__)
+
+Backend = Literal["flash", "efficient", "padded", "twin"]
 _QUERIES_AT_ONCE = 128  # in the twin's local attention
+_LONGEST_MASK = 2048  # tokens. The padded form of local attention holds a mask of this squared for each run
 
 
 def backend_for(device: torch.device, dtype: torch.dtype, head_width: int) -> Backend:
-    if device.type != "cuda" or dtype == torch.float64:
+    wanted, kernel = switches.current().attention, kernel_for(device, dtype, head_width)
+    if kernel is None or wanted == "twin":
         return "twin"
+    return kernel if wanted == "fused" and not why_not_fused(device, dtype, head_width) else "padded"
+
+
+def kernel_for(device: torch.device, dtype: torch.dtype, head_width: int) -> Backend | None:
+    if device.type != "cuda" or dtype == torch.float64:
+        return None
     modern = torch.cuda.get_device_properties(device).major >= 8
     if dtype == torch.bfloat16 and not modern:
-        return "twin"
+        return None
     return "flash" if modern and dtype != torch.float32 and head_width <= 192 else "efficient"
+
+
+@cache
+def why_not_fused(device: torch.device, dtype: torch.dtype, head_width: int) -> str | None:
+    """Holds the kernel's forward pass to the twin, on first use. None if it is fit to use."""
+    kernel = kernel_for(device, dtype, head_width)
+    if kernel is None:
+        return "no fused kernel suits this device"
+    runs = Ragged.of([5, 130, 1, 64])
+    runs = runs._replace(offsets=runs.offsets.to(device))
+    values = torch.randn(3, runs.rows, 2, head_width, generator=torch.Generator().manual_seed(0))
+    query, key, value = values.to(device, dtype)
+    try:
+        for reach in (None, 16) if kernel == "flash" else (None,):
+            found = _fused(kernel, query, key, value, runs, runs, head_width**-0.5, 0.0, reach)
+            wanted = attention_twin(query, key, value, runs, runs, scale=head_width**-0.5, reach=reach)
+            torch.testing.assert_close(found, wanted, atol=5e-2, rtol=5e-2)
+    except (AssertionError, RuntimeError, TypeError) as error:  # these operators are torch's own, and may change
+        reason = f"{type(error).__name__}: {first_line(error)}"
+        log.warning("The %s attention kernel cannot be used (%s). The padded form runs instead.", kernel, reason)
+        return reason
+    return None
 
 
 def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]:
@@ -48,10 +84,25 @@ def attention(
     With `reach`, the runs are the same on both sides, and a token reads only those at most so far from it.
     """
     backend = backend_for(query.device, query.dtype, query.shape[2])
-    if backend == "twin":
+    pads = backend == "padded" or (backend == "efficient" and (dropout or reach is not None))
+    if backend == "twin" or (pads and reach is not None and keys.longest > _LONGEST_MASK):
         return attention_twin(query, key, value, queries, keys, scale=scale, dropout=dropout, reach=reach)
-    if backend == "efficient" and (dropout or reach is not None):
+    if pads:
         return _padded(query, key, value, queries, keys, scale, dropout, reach)
+    return _fused(backend, query, key, value, queries, keys, scale, dropout, reach)
+
+
+def _fused(
+    backend: Backend,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Ragged,
+    keys: Ragged,
+    scale: float,
+    dropout: float,
+    reach: int | None,
+) -> Tensor:
     width = query.shape[2]
     if width % 8:  # both kernels load 16 bytes at a time
         query, key, value = (functional.pad(part, (0, -width % 8)) for part in (query, key, value))
@@ -85,9 +136,10 @@ def _padded(
     dropout: float,
     reach: int | None = None,
 ) -> Tensor:
-    """For what the efficient kernel cannot do when it is given offsets.
+    """Stock attention on padded runs: the plain form on a GPU, which unlike the twin never waits for the device.
 
-    It has no local attention on both sides, and it draws other dropout masks backward than forward.
+    It also does what the efficient kernel cannot when it is given offsets. That has no local attention on both sides,
+    and draws other dropout masks backward than forward.
     """
     seen = keys.pad(key.new_ones(keys.rows, dtype=torch.bool))[:, None, None]  # [runs, 1, 1, keys]
     if reach is not None:  # a padding query may read padding, so that no row of the mask is empty

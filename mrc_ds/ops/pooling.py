@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mrc_ds.ops import nvrtc
+from mrc_ds.ops import nvrtc, switches
 from mrc_ds.system.errors import first_line
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def why_no_kernels(device: torch.device) -> str | None:
 
 
 def _has_kernel(tensor: Tensor) -> bool:
-    return tensor.dtype in nvrtc.C_TYPES and why_no_kernels(tensor.device) is None
+    return switches.current().kernels and tensor.dtype in nvrtc.C_TYPES and why_no_kernels(tensor.device) is None
 
 
 @torch.library.custom_op("mrc_ds::segment_mean", mutates_args=())

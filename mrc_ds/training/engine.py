@@ -1,10 +1,11 @@
 """A reader under DeepSpeed: one optimizer step at a time, with the same result on any number of ranks."""
 
 import copy
+import logging
 import math
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from torch import Tensor, nn
 from transformers import get_scheduler
 
 from mrc_ds.data.batches import Batch
+from mrc_ds.data.buckets import Ladder
 from mrc_ds.modeling.fusing import ALIGNMENT, Fused
 from mrc_ds.modeling.loading import DTYPES
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.saving import named_weights
+from mrc_ds.ops import switches
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import memory, ranks
@@ -24,6 +27,11 @@ from mrc_ds.system.devices import other_precisions
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.training import backend
 from mrc_ds.training.ds_config import Zero
+from mrc_ds.training.feeding import Pass
+from mrc_ds.training.graphs import Replaying, Replays
+from mrc_ds.training.speedups import SELF_CHECKING, FastPath, switches_for
+
+log = logging.getLogger(__name__)
 
 Losses = dict[str, Tensor]
 
@@ -69,8 +77,21 @@ def parameter_groups(model: Model, settings: TrainingSettings) -> list[dict[str,
 
 
 class Engine:
-    def __init__(self, model: Model, zero: Zero, settings: TrainingSettings, *, steps: int, passes: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        zero: Zero,
+        settings: TrainingSettings,
+        *,
+        steps: int,
+        passes: int,
+        paths: Collection[FastPath] = SELF_CHECKING,
+    ) -> None:
         self.model, self.zero, self.device = model, zero, ranks.device()
+        self._switches, self._compiled = switches_for(paths), "compile" in paths
+        self._module = Replaying(model) if "graphs" in paths else model
+        if self._compiled:
+            model.encoder.compile_layers()
         self.skipped_steps = 0
         self.step_applied = True
         self._grad_norm: Any = None
@@ -96,22 +117,42 @@ class Engine:
             self._schedule = get_scheduler(settings.lr_scheduler_type, optimizer, warmup, steps)
             try:
                 self._engine, *_ = deepspeed.initialize(
-                    model=model, optimizer=optimizer, config=zero.sized(passes, ranks.size())
+                    model=self._module, optimizer=optimizer, config=zero.sized(passes, ranks.size())
                 )
             except ValueError as error:
                 raise UserError(f"DeepSpeed refuses {settings.deepspeed}: {' '.join(str(error).split())}") from None
 
-    def step(self, batches: Sequence[Batch], windows: int) -> Losses:
+    def capture(self, ladder: Ladder) -> bool:
+        """Captures the graphs. False if that fails on any rank: steps must then be given plain batches."""
+        assert isinstance(self._module, Replaying)
+        self._engine.train()
+        fault = None
+        try:
+            with switches.using(self._switches), without_cudnn_attention(self.device):
+                self._module.replays = Replays(self.model, ladder)
+        except RuntimeError as error:  # such as too little memory beside DeepSpeed's, which a trial can only estimate
+            fault = first_line(error)
+        if faults := list(filter(None, ranks.gather(fault))):
+            log.warning("CUDA graphs are off, as they could not be captured: %s", faults[0])
+            self._module.replays = None
+        return not faults
+
+    def step(self, batches: Sequence[Pass], windows: int) -> Losses:
         """Trains on this rank's passes of a global batch. Returns this rank's part of each mean loss."""
         engine, totals = self._engine, Losses()
         if not self.model.training:
             engine.train()
+        # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
+        share = ranks.size() / windows
         for number, batch in enumerate(batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batches))
-            with without_cudnn_attention(self.device):  # the backward pass may recompute the forward one
-                losses = engine(batch.to(self.device)).losses
-                # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
-                engine.backward(losses["loss"] * (ranks.size() / windows), scale_wrt_gas=False)
+            # These cover the backward pass too, as it may recompute the forward one.
+            with switches.using(self._switches), without_cudnn_attention(self.device):
+                if isinstance(batch, Batch):
+                    losses = engine(batch.to(self.device)).losses
+                else:
+                    losses = engine(batch, scale=share * self.loss_scale).losses
+                engine.backward(losses["loss"] * share, scale_wrt_gas=False)
             totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}
             if number < len(batches):
                 engine.step()  # between boundaries this only counts the pass
@@ -169,7 +210,10 @@ class Engine:
     def predict(self, batch: Batch, with_middle: bool = False) -> ModelOutput:
         if self.model.training:
             self._engine.eval()
-        output: ModelOutput = self._engine(batch, with_middle)
+        # Evaluation would compile the layers once more, which it is too short to repay.
+        uncompiled = torch.compiler.set_stance("force_eager") if self._compiled else nullcontext()
+        with switches.using(self._switches), uncompiled:
+            output: ModelOutput = self._engine(batch, with_middle)
         return output
 
     def weights(self) -> dict[str, Tensor]:
@@ -207,5 +251,7 @@ class Engine:
     def close(self) -> None:
         """Frees the memory, for the next stage of a chain."""
         self._engine.destroy()
+        if isinstance(self._module, Replaying):
+            self._module.replays = None
         vars(self).clear()
         memory.release()

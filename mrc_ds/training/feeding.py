@@ -4,35 +4,40 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from mrc_ds.data.batches import Batch
+from mrc_ds.data.buckets import Piece
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
 from mrc_ds.data.store import WindowStore
 from mrc_ds.data.windows import Window
 from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import ranks
 
+Pass = Batch | list[Piece]  # the pieces are for CUDA graphs
+
 
 class Step(NamedTuple):
     number: int  # from 1
-    batches: list[Batch]  # this rank's passes
+    batches: list[Pass]  # this rank's passes
     windows: int  # over all ranks
     tokens: int  # this rank's
+
+
+def passes_of(
+    store: WindowStore, order: TrainingOrder, step: int, rank: int, settings: TrainingSettings
+) -> list[list[Window]]:
+    chance, epoch = settings.source_dropout, order.epoch(step)
+    shares = map(store.take, order.shares(step, rank))
+    return [[hide_sources(window, chance, settings.seed, epoch) for window in share] for share in shares]
 
 
 def feed(
     store: WindowStore,
     order: TrainingOrder,
     steps: range,
-    pack: Callable[[list[Window]], Batch],
+    pack: Callable[[list[Window]], Pass],
     settings: TrainingSettings,
 ) -> Iterator[Step]:
     def load(step: int) -> Step:
-        passes = [
-            [
-                hide_sources(window, settings.source_dropout, settings.seed, order.epoch(step))
-                for window in store.take(share)
-            ]
-            for share in order.shares(step, ranks.rank())
-        ]
+        passes = passes_of(store, order, step, ranks.rank(), settings)
         batches = [pack(windows) for windows in passes]
         return Step(step, batches, len(order.windows(step)), sum(window.tokens for part in passes for window in part))
 

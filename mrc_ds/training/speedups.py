@@ -1,21 +1,60 @@
-"""Gradient checkpointing, compiling and CUDA graphs, applied to a plain model from outside."""
+"""The fast paths of a training step: what stands in the way of each, and how it is applied to a plain model."""
 
-import logging
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Literal
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from mrc_ds.data.batches import Batch
+from mrc_ds.data.buckets import Ladder
+from mrc_ds.data.windows import Window
 from mrc_ds.modeling.fusing import Fused
-from mrc_ds.modeling.model import Model, ModelOutput
-from mrc_ds.settings.groups import Settings
-from mrc_ds.system import ranks
+from mrc_ds.modeling.loading import persistent_buffers
+from mrc_ds.modeling.model import Model
+from mrc_ds.ops.switches import Switches
 from mrc_ds.training.ds_config import Zero
-from mrc_ds.training.planning import reads_translations
 
-log = logging.getLogger(__name__)
+FastPath = Literal["attention", "kernels", "graphs", "compile"]
+# In the order of a trial, which tries each on top of those that have passed. Compiling cannot be undone.
+NAMES: dict[FastPath, str] = {
+    "attention": "fused attention",
+    "kernels": "pooling kernels",
+    "graphs": "CUDA graphs",
+    "compile": "compiled layers",
+}
+# These cost no time to set up, and check themselves on first use. So they are used where there has been no trial.
+SELF_CHECKING: tuple[FastPath, ...] = ("attention", "kernels")
+
+
+def is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def obstacles(model: Model, zero: Zero, device: torch.device, checkpointing: bool) -> dict[FastPath, str]:
+    """Why a path cannot be taken, for those that cannot."""
+    head, packed = model.head_class, model.encoder.packed
+    on_gpu = {"there is no GPU": not is_gpu(device)}
+    in_place = {
+        "ZeRO-3 and offload move the weights": zero.stage == 3 or zero.offloads,
+        "the encoder is not packed": not packed,
+    }
+    found: dict[FastPath, dict[str, bool]] = {
+        "attention": {**on_gpu, "nothing calls it": not (packed or head.reads_segments or head.reads_translations)},
+        "kernels": {**on_gpu, "the head reads no segments": not head.reads_segments},
+        "graphs": {
+            **in_place,
+            **on_gpu,
+            "the head's shapes are not fixed": not head.has_fixed_shapes,
+            "the model has buffers, which filler windows might change": bool(persistent_buffers(model)),
+            "gradient checkpointing is on": checkpointing,
+        },
+        "compile": in_place,
+    }
+    reasons = {path: [reason for reason, holds in tests.items() if holds] for path, tests in found.items()}
+    return {path: own[0] for path, own in reasons.items() if own}
+
+
+def switches_for(paths: Collection[FastPath]) -> Switches:
+    return Switches("fused" if "attention" in paths else "padded", "kernels" in paths)
 
 
 def checkpoint_layers(model: Model) -> None:
@@ -25,62 +64,8 @@ def checkpoint_layers(model: Model) -> None:
     model.encoder.checkpoint_layers()
 
 
-def _why_not_compiled(model: Model, zero: Zero) -> str | None:
-    if zero.stage == 3 or zero.offloads:
-        return "ZeRO-3 and offload move the weights"
-    return None if model.encoder.packed else "the encoder is not packed"
-
-
-def compile_layers(model: Model, zero: Zero) -> None:
-    if reason := _why_not_compiled(model, zero):
-        log.warning("--torch_compile is off, as %s.", reason)
-        return
-    model.encoder.compile_layers()
-
-
-def can_replay(model: Model, zero: Zero, settings: Settings, passes: int) -> bool:
-    obstacles = {
-        "there is no GPU": ranks.device().type != "cuda",
-        "the shapes are not fixed": not model.head_class.has_fixed_shapes or reads_translations(settings),
-        "a step has several passes, and each replay overwrites the gradients": passes > 1,
-        "gradient checkpointing is on": settings.gradient_checkpointing,
-    }
-    reason = _why_not_compiled(model, zero) or next((reason for reason, found in obstacles.items() if found), None)
-    if reason:
-        log.warning("--cuda_graphs is off, as %s.", reason)
-    return not reason
-
-
-class OneShape(nn.Module):
-    """The model for batches of one shape, taking only tensors and giving only tensors, as a graph must."""
-
-    def __init__(self, model: Model, batch: Batch) -> None:
-        super().__init__()
-        self.model = model
-        self.leaves, self.structure = tree_flatten(batch)
-
-    def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
-        given = iter(tensors)
-        leaves = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
-        losses: dict[str, Tensor] = Model.forward(self.model, tree_unflatten(leaves, self.structure)).losses
-        return losses
-
-
-def replay_graphs(model: Model) -> None:
-    """Training then replays one pair of CUDA graphs per bucket, captured when the bucket is first met.
-
-    The graphs share their memory, which is safe as each pair is replayed whole before the next.
-    """
-    pool, graphs = torch.cuda.graph_pool_handle(), dict[tuple[int, int], Any]()
-
-    def forward(batch: Batch, with_middle: bool = False) -> ModelOutput:
-        if not model.training:
-            return Model.forward(model, batch, with_middle)
-        tensors = tuple(leaf for leaf in tree_flatten(batch)[0] if isinstance(leaf, Tensor))
-        bucket = batch.windows.rows, batch.segments.rows
-        if bucket not in graphs:
-            inputs = tuple(tensor.clone() for tensor in tensors)
-            graphs[bucket] = torch.cuda.make_graphed_callables(OneShape(model, batch), inputs, pool=pool)
-        return ModelOutput(torch.empty(0), None, graphs[bucket](*tensors), {})  # a step needs only the losses
-
-    model.forward = forward  # type: ignore[method-assign]
+def ladder_for(model: Model, sample: Sequence[Sequence[Window]], most_tokens: int) -> Ladder:
+    """`most_tokens` is the most that any training window has, together with its translations."""
+    windows, languages = model.spec.windows, len(model.spec.languages)
+    longest = min(max(windows.max_seq_length, windows.max_source_length or 0), most_tokens)
+    return Ladder.plan(sample, model.pack, languages=languages, longest=longest, max_segments=windows.max_segments)

@@ -6,7 +6,6 @@ import torch
 from torch.nn import functional
 
 from mrc_ds.data.batches import pack
-from mrc_ds.data.buckets import pack_to_bucket
 from tests.support.models import gradients, model_from, random_window, randomised
 
 
@@ -69,16 +68,3 @@ def test_the_kind_classifier_reads_cls_and_adds_its_loss(tiny):
     )
     losses = model(batch).losses
     torch.testing.assert_close(losses["loss"], losses["loss_span"] + wanted)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_padding_to_a_bucket_changes_no_loss_and_no_gradient(tiny, seed):
-    rng = np.random.default_rng(seed)
-    windows = [random_window(rng, int(length)) for length in rng.integers(3, 65, seed % 4 + 1)]
-    model = model_from(tiny, "esp", fused=True).double()
-    padded, parameters = pack_to_bucket(windows, per_pass=4, max_length=64), list(model.parameters())
-    assert (padded.windows.runs, padded.windows.rows % 64, padded.windows.longest) == (5, 0, 64)
-    assert padded.segments.rows % (padded.windows.rows // 8) == 0
-    found, wanted = model(padded).losses["loss"], model(pack(windows)).losses["loss"]
-    torch.testing.assert_close(found, wanted)
-    torch.testing.assert_close(gradients(found, parameters), gradients(wanted, parameters))

@@ -1,22 +1,14 @@
+from functools import cache
+from itertools import product
+
 import pytest
 import torch
 
-from mrc_ds.data.batches import Ragged
 from mrc_ds.ops import attention as module
+from mrc_ds.ops import checks
 from mrc_ds.ops.attention import attention, attention_twin
+from mrc_ds.ops.checks import QUERIES, attention_inputs
 from mrc_ds.ops.dropout import dropout
-
-QUERIES, KEYS = [5, 130, 1, 64], [9, 3, 70, 64]
-
-
-def inputs(heads, width, dtype, device):
-    torch.manual_seed(0)
-    parts = [
-        torch.randn(sum(rows), heads, width, dtype=dtype, device=device, requires_grad=True)
-        for rows in (QUERIES, KEYS, KEYS)
-    ]
-    runs = [Ragged.of(rows) for rows in (QUERIES, KEYS)]
-    return parts, [run._replace(offsets=run.offsets.to(device)) for run in runs]
 
 
 @pytest.mark.parametrize("chance", [0.1, 0.5])
@@ -32,7 +24,7 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed(chance):
 
 
 def test_attention_dropout_is_unbiased():
-    parts, runs = inputs(2, 8, torch.float32, "cpu")
+    parts, runs = attention_inputs(2, 8, torch.float32, "cpu")
     exact = attention_twin(*parts, *runs, scale=0.3)
     with torch.no_grad():
         draws = torch.stack([attention_twin(*parts, *runs, scale=0.3, dropout=0.2) for _ in range(400)])
@@ -40,9 +32,34 @@ def test_attention_dropout_is_unbiased():
     assert (draws.mean(0) - exact).abs().mean() < 0.02
 
 
+def literal_local(query, key, value, reach):
+    """Each token by itself, from the keys at most `reach` away in its own run."""
+    rows = []
+    for queries, keys, values in zip(*(part.split(QUERIES) for part in (query, key, value)), strict=True):
+        for place, own in enumerate(queries):
+            near = slice(max(place - reach, 0), place + reach + 1)
+            weights = (0.3 * torch.einsum("hd,khd->hk", own, keys[near])).softmax(1)
+            rows.append(torch.einsum("hk,khd->hd", weights, values[near]))
+    return torch.stack(rows)
+
+
+@pytest.mark.parametrize("reach", [0, 3, 63, 64, 150, 1000])
+def test_local_attention_reads_only_what_is_in_reach(monkeypatch, reach):
+    parts, runs = attention_inputs(2, 8, torch.float64, "cpu", QUERIES)
+
+    def with_gradients(output):
+        return output, *torch.autograd.grad(output.sin().sum(), parts)
+
+    wanted = with_gradients(literal_local(*parts, reach))
+    for backend, chance in product(("twin", "padded", "efficient"), (0, 1e-12)):
+        monkeypatch.setattr(module, "backend_for", lambda *_, backend=backend: backend)
+        found = attention(*parts, *runs, scale=0.3, reach=reach, dropout=chance)
+        torch.testing.assert_close(with_gradients(found), wanted)
+
+
 def test_the_padded_form_for_dropout_on_older_cards_equals_the_twin(monkeypatch):
     monkeypatch.setattr(module, "backend_for", lambda *_: "efficient")
-    parts, runs = inputs(2, 8, torch.float64, "cpu")
+    parts, runs = attention_inputs(2, 8, torch.float64, "cpu")
     outputs = attention(*parts, *runs, scale=0.3, dropout=1e-12), attention_twin(*parts, *runs, scale=0.3)
     torch.testing.assert_close(*((output, *torch.autograd.grad(output.sin().sum(), parts)) for output in outputs))
 
@@ -51,28 +68,56 @@ def test_the_padded_form_for_dropout_on_older_cards_equals_the_twin(monkeypatch)
 def test_the_gpu_calls_fit_torchs_operators(monkeypatch, backend, heads, width):
     """On tensors without data, torch still checks the arguments and works out the shapes."""
     monkeypatch.setattr(module, "backend_for", lambda *_: backend)
-    parts, runs = inputs(heads, width, torch.float16, "meta")
+    parts, runs = attention_inputs(heads, width, torch.float16, "meta")
     output = attention(*parts, *runs, scale=1.0, dropout=0.1 * (backend == "flash"))
     assert output.shape == parts[0].shape
     assert output.requires_grad
 
 
+def test_the_flash_kernel_is_given_the_reach_on_both_sides(monkeypatch):
+    monkeypatch.setattr(module, "backend_for", lambda *_: "flash")
+    parts, runs = attention_inputs(2, 64, torch.float16, "meta", QUERIES)
+    flash, given = torch.ops.aten._flash_attention_forward, {}
+    monkeypatch.setattr(torch.ops.aten, flash.__name__, lambda *a, **named: given.update(named) or flash(*a, **named))
+    assert attention(*parts, *runs, scale=1.0, reach=64).shape == parts[0].shape
+    assert given == {"scale": 1.0, "window_size_left": 64, "window_size_right": 64}
+
+
+def test_a_kernel_that_fails_its_first_use_gives_way_to_the_padded_form(monkeypatch, caplog):
+    monkeypatch.setattr(module, "kernel_for", lambda *_: "flash")  # which a CPU does not have
+    monkeypatch.setattr(module, "why_not_fused", cache(module.why_not_fused.__wrapped__))
+    for reach in (None, 64):
+        checks.attention_equals_twin(torch.device("cpu"), torch.float32, 2, 16, reach)
+    assert caplog.text.count("The flash attention kernel cannot be used (NotImplementedError") == 1
+
+
+def test_the_checks_notice_a_reach_that_is_off_by_one_and_a_second_dropout_mask(monkeypatch):
+    cpu = torch.device("cpu")
+    monkeypatch.setattr(checks, "attention", lambda *a, reach, **k: attention_twin(*a, reach=reach - 1, **k))
+    with pytest.raises(AssertionError, match="the output is off"):
+        checks.attention_equals_twin(cpu, torch.bfloat16, 12, 64, 64)
+
+    def redrawn(*arguments, **named):
+        first, second = (attention_twin(*arguments, **named) for _ in range(2))
+        return first.detach() + second - second.detach()
+
+    monkeypatch.setattr(checks, "attention", redrawn)
+    with pytest.raises(AssertionError, match="other masks backward"):
+        checks.attention_dropout(cpu, torch.float32)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(("heads", "width"), [(12, 64), (2, 12), (1, 768), (1, 1024)])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 5e-3), (torch.bfloat16, 4e-2), (torch.float32, 2e-3)])
-def test_fused_attention_equals_its_twin(dtype, tolerance, heads, width):
-    parts, runs = inputs(heads, width, dtype, "cuda")
-    found, wanted = (form(*parts, *runs, scale=width**-0.5) for form in (attention, attention_twin))
-    direction = torch.randn_like(found)
-    found, wanted = ((output, *torch.autograd.grad(output, parts, direction)) for output in (found, wanted))
-    torch.testing.assert_close(found, wanted, atol=4 * tolerance, rtol=tolerance)
+@pytest.mark.parametrize(("heads", "width", "reach"), checks.ATTENTION_CASES)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_fused_attention_equals_its_twin(dtype, heads, width, reach):
+    card = torch.device("cuda", 0)
+    if module.kernel_for(card, dtype, width) is None:
+        pytest.skip("this card only emulates bf16")
+    assert module.why_not_fused(card, dtype, width) is None
+    checks.attention_equals_twin(card, dtype, heads, width, reach)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_fused_dropout_uses_one_mask_forward_and_backward(dtype):
-    parts, runs = inputs(2, 64, dtype, "cuda")
-    output = attention(*parts, *runs, scale=0.125, dropout=0.3)
-    (grad,) = torch.autograd.grad(output, parts[2], output.detach())
-    # The output is linear in the values, so these agree only if both directions dropped the same weights.
-    assert (grad.float() * parts[2]).sum().item() == pytest.approx(output.float().square().sum().item(), rel=1e-2)
+    checks.attention_dropout(torch.device("cuda", 0), dtype)

@@ -7,19 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from mrc_ds.ops import nvrtc, pooling
-from mrc_ds.ops.pooling import backward_twin, forward_twin, run_kernel, segment_mean
-
-# Empty segments first, between and last; one very long; rows before and after all segments.
-OFFSETS = [3, 3, 4, 19, 19, 36, 1500, 1502, 1502]
-ROWS = 1507
+from mrc_ds.ops import checks, nvrtc, pooling
+from mrc_ds.ops.checks import OFFSETS, ROWS
+from mrc_ds.ops.pooling import segment_mean
+from tests.support.files import lacking
 
 
 @pytest.fixture(scope="module")
 def on_the_host(tmp_path_factory):
     """The kernels' own source, built for this CPU."""
     if not shutil.which("g++"):
-        pytest.skip("needs g++")
+        lacking("needs g++")
     library = tmp_path_factory.mktemp("host") / "kernels.so"
     kernels = "-DKERNELS=" + " ".join(f"OFFER({name})" for name in nvrtc.KERNELS)
     source = Path(__file__).with_name("host_cuda.cpp")
@@ -39,20 +37,13 @@ def device(request, monkeypatch):
     return torch.device(request.param, 0 if request.param == "cuda" else None)
 
 
-@pytest.mark.parametrize(("width", "shift"), [(8, 0), (264, 0), (33, 0), (1, 0), (64, 1)])
+@pytest.mark.parametrize(("width", "shift"), checks.POOLING_CASES)
 @pytest.mark.parametrize("dtype", list(nvrtc.C_TYPES))
 def test_the_kernels_equal_their_twins(device, dtype, width, shift):
-    torch.manual_seed(0)
-    offsets = torch.tensor(OFFSETS, dtype=torch.int32, device=device)
-    # Around 100, a sum in fp16 would overflow. A shift makes the address odd.
-    tokens = (100 + torch.randn(ROWS * width + shift, device=device)).to(dtype)[shift:].view(ROWS, width)
-    means = run_kernel("forward", tokens, offsets, len(OFFSETS) - 1)
-    torch.testing.assert_close(means, forward_twin(tokens.double(), offsets).to(dtype))
-    assert torch.equal(means, run_kernel("forward", tokens, offsets, len(OFFSETS) - 1))
-    grads = torch.randn_like(means)
-    assert torch.equal(run_kernel("backward", grads, offsets, ROWS), backward_twin(grads, offsets, ROWS))
-    wide = nvrtc.plan("forward", tokens, offsets, means).kernel.endswith(f"{16 // dtype.itemsize}>")
-    assert wide == (width % 8 == 0 and not shift)
+    checks.pooling_equals_twin(device, dtype, width, shift)
+    tokens = torch.empty(ROWS * width + shift, dtype=dtype, device=device)[shift:].view(ROWS, width)
+    plan = nvrtc.plan("forward", tokens, torch.tensor(OFFSETS), tokens.new_empty(len(OFFSETS) - 1, width))
+    assert plan.kernel.endswith(f"{16 // dtype.itemsize}>") == (width % 8 == 0 and not shift)
 
 
 def test_the_twins_are_the_mean_and_its_gradient():
@@ -102,26 +93,9 @@ def test_kernels_that_cannot_be_built_give_one_warning(caplog):
 
 @pytest.mark.gpu
 def test_the_operator_uses_the_kernels_on_the_current_stream_and_in_a_graph():
-    tokens, offsets = (
-        torch.randn(ROWS, 768, device="cuda").half(),
-        torch.tensor(OFFSETS, dtype=torch.int32, device="cuda"),
-    )
-    assert pooling.why_no_kernels(tokens.device) is None
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):  # captures on a stream of its own
-        means = segment_mean(tokens, offsets)
-    tokens.normal_()
-    graph.replay()
-    torch.testing.assert_close(means, forward_twin(tokens, offsets))
+    checks.pooling_replays(torch.device("cuda", 0))
 
 
 @pytest.mark.gpu
 def test_indices_past_32_bits():
-    rows = 2**31 // 1023 + 64
-    tokens = torch.zeros(rows, 1023, dtype=torch.float16, device="cuda")
-    tokens[-8:] = 3
-    offsets = torch.tensor([rows - 16, rows - 8, rows], dtype=torch.int32, device="cuda")
-    means = run_kernel("forward", tokens, offsets, 2)
-    assert means[:, -1].tolist() == [0, 3]
-    del tokens
-    assert run_kernel("backward", means, offsets, rows)[-9:, -1].tolist() == [0] + [3 / 8] * 8
+    checks.pooling_past_32_bits(torch.device("cuda", 0))

@@ -204,7 +204,9 @@ def test_a_file_system_without_locks_gets_a_warning(tiny, tmp_path, monkeypatch,
 
 def test_a_folder_with_someone_elses_model_is_left_alone(tiny, tmp_path, cli):
     (tmp_path / "model").mkdir()
-    assert "model would be lost, and mrc-ds did not write it" in cli("train", *as_flags(quick_settings(tiny, tmp_path)), status=2)
+    assert "model would be lost, and mrc-ds did not write it" in cli(
+        "train", *as_flags(quick_settings(tiny, tmp_path)), status=2
+    )
 
 
 def test_running_out_of_memory_names_the_flags_that_help(tiny, tmp_path, cli, monkeypatch):

@@ -13,7 +13,6 @@ from mrc_ds.data.batches import pack
 from mrc_ds.modeling.fusing import Fused
 from mrc_ds.ops import attention
 from mrc_ds.system import ranks
-from mrc_ds.training import speedups
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.engine import Engine
 from tests.support.files import logged
@@ -56,8 +55,8 @@ def as_on_a_gpu(monkeypatch):
 
     def move(model, batch):
         for module in model.modules():
-            if hasattr(module, "dropout"):
-                module.dropout = 0.1
+            for name in {"dropout", "attended_dropout"} & set(vars(module)):
+                setattr(module, name, 0.1)
         return model.to("meta", torch.float16).train(), batch.map(lambda tensor: tensor.to("meta"))
 
     return move
@@ -153,33 +152,10 @@ def test_compiled_layers_train_the_same_with_one_graph_for_all_lengths(trained):
     torch._dynamo.reset()
     counters = torch._dynamo.utils.counters
     counters.clear()
-    compiled = trained(dropout=0, torch_compile=True, validation_file=None)
+    compiled = trained(dropout=0, torch_compile=True)
     assert counters["stats"]["unique_graphs"] == 1
     assert not counters["graph_break"]
     assert logged(compiled) == pytest.approx(logged(trained(dropout=0)), abs=1e-4)
-
-
-def test_all_of_the_graphed_path_but_the_capture_trains_the_same(trained, monkeypatch, caplog):
-    if not torch.cuda.is_available():
-        trained(cuda_graphs=True)
-        assert "--cuda_graphs is off, as there is no GPU" in caplog.text
-    captures = []
-
-    def without_capture(module, samples, pool):
-        captures.append(module)
-
-        def replay(*tensors):
-            assert [tensor.shape for tensor in tensors] == [sample.shape for sample in samples]
-            return module(*tensors)
-
-        return replay
-
-    monkeypatch.setattr(speedups, "can_replay", lambda *_: True)
-    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", without_capture)
-    graphed, plain = (trained(dropout=0, max_steps=20, cuda_graphs=graphs) for graphs in (True, False))
-    assert logged(graphed) == pytest.approx(logged(plain), abs=1e-4)
-    assert 1 < len(captures) < 8
 
 
 def test_a_sharded_layer_saves_no_view_of_its_weights():

@@ -43,3 +43,34 @@ def doctor() -> None:
     show(table(["check", "result", "detail"], rows))
     if not healthy:
         raise Failure("Some checks failed.")
+
+
+@command()
+def prove(
+    *,
+    output_dir: str,
+    minutes: float | None = None,
+    only: tuple[str, ...] = (),
+    shapes: tuple[str, ...] = (),
+    model: str | None = None,
+    train_file: str | None = None,
+    validation_file: str | None = None,
+) -> None:
+    """Check and time every fast path on this card, and write a table of the results.
+
+    Args:
+        output_dir: Where report.md goes. The same command goes on with the pieces that have not passed.
+        minutes: Stop within so many minutes. No piece takes more than 8, and 0 only downloads what is needed.
+        only: The pieces to run, as attention,trial-*. The report names those that are still to run.
+        shapes: The encoders to time. By default base,large,modernbert, and on a CPU small,modernbert.
+        model: A copy of google-bert/bert-base-chinese, which is otherwise downloaded.
+        train_file: A copy of CMRC 2018 train, which is otherwise downloaded.
+        validation_file: The same for its dev set.
+    """
+    from mrc_ds.proving import running
+
+    inputs = {"model": model, "train": train_file, "dev": validation_file}
+    text, passed = running.prove(Path(output_dir), only=only, shapes=shapes, minutes=minutes, **inputs)
+    show(text)
+    if not passed:
+        raise Failure(f"Some checks failed. {Path(output_dir, 'logs')} has each piece's log.")

@@ -1,5 +1,6 @@
 """ZeRO-3 with offload and gradient checkpointing on an encoder of XLM-R XL's shape. On a CPU, a narrow one."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,19 +8,21 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoModel, AutoTokenizer, XLMRobertaXLConfig
 
-from benchmarks.common import GPU, Options
-from mrc_ds import Settings, fit
+from mrc_ds.proving.report import Row
+from mrc_ds.proving.workloads import GPU, Options
 from mrc_ds.runs.tables import table
+from mrc_ds.settings.groups import Settings
 from mrc_ds.system.files import read_journal
+from mrc_ds.training.fit import fit
 
 
-def write_encoder(folder: Path) -> int:
+def write_encoder(folder: Path, tokenizer: Path) -> int:
     """Random weights, one tensor at a time. Returns their number."""
     width, layers = (2560, 36) if GPU else (64, 4)
     sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
     config = XLMRobertaXLConfig(vocab_size=250880, num_attention_heads=32 if GPU else 2, **sizes)
     config.save_pretrained(folder)
-    AutoTokenizer.from_pretrained("FacebookAI/xlm-roberta-base").save_pretrained(folder)
+    AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
     with torch.device("meta"):
         shapes = {name: weight.shape for name, weight in AutoModel.from_config(config).named_parameters()}
     for number, (name, shape) in enumerate(shapes.items()):
@@ -29,7 +32,7 @@ def write_encoder(folder: Path) -> int:
 
 
 def run(options: Options) -> tuple[str, Any]:
-    parameters, output = write_encoder(options.scratch / "xl"), options.scratch / "xl-run"
+    parameters, output = write_encoder(options.scratch / "xl", options.model), options.scratch / "xl-run"
     settings: dict[str, Any] = {"train_file": options.train, "max_train_samples": 200, "deepspeed": "zero3_offload"}
     settings |= {"batch_size": 8, "max_steps": 12 if GPU else 3, "logging_steps": 1, "gradient_checkpointing": True}
     fit(Settings(model_name_or_path=str(options.scratch / "xl"), output_dir=str(output), head="esp", **settings))
@@ -37,3 +40,12 @@ def run(options: Options) -> tuple[str, Any]:
     found = {"parameters": parameters, "applied_steps": last["step"] - last["skipped_steps"]}
     found |= {key: round(last[key], 2) for key in ("tokens_per_second", "memory_gib")}
     return table(list(found), [list(found.values())]), found
+
+
+def rows(options: Options) -> list[Row]:
+    name, host = "ZeRO-3 with offload trains XLM-R XL's shape", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if not GPU or torch.cuda.get_device_properties(0).total_memory < 20 * 2**30 or host < 100e9:
+        return [Row(name, "skip", detail="needs a card of 24 GB, and 100 GB of host memory")]
+    found = run(options)[1]
+    detail = f"{found['parameters'] / 1e9:.1f} billion parameters, {found['applied_steps']} steps applied"
+    return [Row(name, "pass" if found["applied_steps"] else "fail", detail=f"{detail}, {found['memory_gib']} GiB")]

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.common import GPU, child_job, peak_memory
 from mrc_ds.data.examples import Example
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.tokens import TextTokenizer
 from mrc_ds.data.windows import Window, Windower
 from mrc_ds.ops.attention import without_cudnn_attention
+from mrc_ds.proving.workloads import GPU, child_job, peak_memory
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import Settings, WindowSettings
 from mrc_ds.system.memory import reuse_freed_tensors

@@ -4,19 +4,23 @@ import json
 import time
 from pathlib import Path
 
-from benchmarks.common import child_job, peak_memory
-from mrc_ds import Reader, Settings, fit
 from mrc_ds.answering import predicting
-from mrc_ds.settings.groups import MetricSettings
-from mrc_ds.system.files import read_journal
+from mrc_ds.answering.reader import Reader
+from mrc_ds.proving.workloads import child_job, peak_memory
+from mrc_ds.settings.groups import MetricSettings, Settings
+from mrc_ds.system.files import read_journal, read_stored_json
 from mrc_ds.system.memory import reuse_freed_tensors
+from mrc_ds.training.assembly import RECORD
+from mrc_ds.training.choosing import as_for_a_long_job
+from mrc_ds.training.fit import fit
 
 
 def main() -> None:
     job = child_job()
     settings, run = Settings(**job["settings"]), Path(job["settings"]["output_dir"])
     reuse_freed_tensors()  # as the commands do
-    fit(settings)
+    with as_for_a_long_job():
+        fit(settings)
     whole, memory, rows = time.time() - job["launched"], peak_memory(), read_journal(run / "log.jsonl")
     steps = [row["step"] for row in rows]
     seconds = [
@@ -32,6 +36,7 @@ def main() -> None:
         "start_up": (run / "log.jsonl").stat().st_mtime - sum(seconds) - job["launched"],
         "intervals": dict(zip(steps, seconds, strict=True)),
         "whole": whole,
+        "chosen": list(read_stored_json(run / RECORD)["used"]) if (run / RECORD).exists() else [],
         "predict": time.time() - start,
     }
     print(json.dumps(result | memory))

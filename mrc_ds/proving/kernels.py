@@ -1,24 +1,26 @@
 """Segment pooling, forward and backward, against stock PyTorch and against the time to move its bytes."""
 
+import heapq
 import statistics
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
-from benchmarks.common import GPU, Options, random_encoder, spread
 from mrc_ds.data.batches import pack
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows import Windower
 from mrc_ds.ops.pooling import segment_mean
+from mrc_ds.proving.report import Row, against
+from mrc_ds.proving.workloads import GPU, Options, spread
 from mrc_ds.runs.tables import table
 from mrc_ds.settings.groups import WindowSettings
 
-WINDOWS, LENGTH, WIDTH = 64, 512, 1024
+WINDOWS, WIDTH = 64, 1024
+COPY = "a copy of its bytes"
 
 
 def microseconds(work: Callable[[], object]) -> list[float]:
@@ -38,9 +40,9 @@ def microseconds(work: Callable[[], object]) -> list[float]:
 
 def run(options: Options) -> tuple[str, Any]:
     device, dtype = ("cuda", torch.float16) if GPU else ("cpu", torch.float32)
-    windower = Windower(TextTokenizer.of(tokenizer_of(random_encoder("tiny", options.scratch))), WindowSettings())
+    windower = Windower(TextTokenizer.of(tokenizer_of(options.model)), WindowSettings())
     windows = windower.cut(read_files([options.train], Use.TRAIN).examples[:2000])
-    offsets = pack(list(islice((w for w in windows if len(w.ids) == LENGTH), WINDOWS))).segment_offsets.to(device)
+    offsets = pack(heapq.nlargest(WINDOWS, windows, key=lambda window: window.tokens)).segment_offsets.to(device)
     lengths = offsets.diff().long()
     segment = torch.repeat_interleave(lengths)
     tokens = torch.randn(len(segment), WIDTH, device=device, dtype=dtype, requires_grad=True)
@@ -56,9 +58,17 @@ def run(options: Options) -> tuple[str, Any]:
         "segment_reduce": lambda values: torch.segment_reduce(values, "mean", lengths=lengths, unsafe=True),
         **({"index_add, compiled": torch.compile(index_add)} if GPU else {}),
     }
-    results = {"a copy of its bytes": microseconds(lambda: spare.copy_(tokens.detach()))}  # one read and one write
+    results = {COPY: microseconds(lambda: spare.copy_(tokens.detach()))}  # one read and one write
     for name, form in forms.items():
         results[name] = microseconds(lambda form=form: torch.autograd.grad(form(tokens), tokens, grads))  # type: ignore[misc]
-    floor = statistics.median(results["a copy of its bytes"])
-    rows = [[name, spread(times), f"{statistics.median(times) / floor:.2f}"] for name, times in results.items()]
-    return table([f"{len(segment)} tokens, {len(lengths)} segments", "µs", "× the copy"], rows), results
+    floor = statistics.median(results[COPY])
+    cells = [[name, spread(times), f"{statistics.median(times) / floor:.2f}"] for name, times in results.items()]
+    return table([f"{len(segment)} tokens, {len(lengths)} segments", "µs", "× the copy"], cells), results
+
+
+def rows(options: Options) -> list[Row]:
+    copy, ours, *stock = (statistics.median(times) for times in run(options)[1].values())
+    return [
+        against("pooling: time over a copy's", ours / copy, 1.5 if GPU else None, f"{ours:.0f} µs", at_most=True),
+        against("pooling: speed", min(stock) / ours, 1 if GPU else None, "the best stock form"),
+    ]

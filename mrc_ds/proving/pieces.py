@@ -1,0 +1,72 @@
+"""All that `mrc-ds prove` runs, the most valuable first. As a module, it runs one piece."""
+
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from mrc_ds.proving import checks, kernels, large, speed
+from mrc_ds.proving.report import Row
+from mrc_ds.proving.workloads import GPU, Options
+from mrc_ds.system.files import write_json
+from mrc_ds.system.logs import show_logs
+
+DEFAULT_SHAPES = ("base", "large", "modernbert") if GPU else ("small", "modernbert")
+
+
+class Piece(NamedTuple):
+    name: str
+    run: Callable[[Options], list[Row]]
+    needs: tuple[Literal["model", "data"], ...] = ("model", "data")
+    resumes: bool = False  # it saves when its time is up, and goes on in the next round
+
+
+def all_pieces(shapes: Sequence[str] = DEFAULT_SHAPES) -> list[Piece]:
+    def timed(shape: str, *contenders: str) -> list[Piece]:
+        return [Piece(f"speed-{shape}-{name}", partial(speed.rows, shape, name)) for name in contenders]
+
+    def raced(shape: str) -> list[Piece]:
+        ours = ("span", "span-padded") if shape == "modernbert" else ("esp",) if GPU else ("span",)
+        return timed(shape, *ours, "peer-deepspeed", "peer", "peer-compiled")
+
+    def trial(name: str, shape: str, head: str) -> Piece:
+        return Piece(f"trial-{name}", partial(checks.trial_rows, shape, head))
+
+    def runs(name: str, shape: str, model: dict) -> Piece:
+        return Piece(f"runs-{name.lower()}", partial(checks.run_rows, name, shape, model), ("model",))
+
+    first, *others = shapes
+    tried, modern = ("base", "modernbert") if GPU else ("tiny", "tiny-modernbert")
+    raced_first = raced(first)
+    variants = [name for name in speed.OURS if GPU or name in speed.HEADS]
+    return [
+        Piece("attention", checks.attention_rows, ()),
+        Piece("pooling", checks.pooling_rows, ()),
+        trial("esp", tried, "esp"),
+        runs("ESP", "tiny", {"head": "esp"}),
+        *raced_first,
+        runs("XLRC", "tiny", checks.FLAGSHIP),
+        trial("xlrc", tried, "esp+xlrc"),
+        Piece("accuracy", checks.accuracy_rows, resumes=True),
+        Piece("two-ranks", checks.two_rank_rows, ("model",)),
+        runs("ModernBERT", "tiny-modernbert", {"head": "esp"}),
+        trial("modernbert", modern, "esp"),
+        *(piece for shape in others for piece in raced(shape)),
+        Piece("speed-pooling", kernels.rows),
+        Piece("memory-xlrc", checks.xlrc_memory_rows, ("model",)),
+        *(piece for piece in timed(first, *variants) if piece.name not in {own.name for own in raced_first}),
+        Piece("memory-xl", large.rows),
+    ]
+
+
+def main() -> None:
+    show_logs()
+    job, result = map(Path, sys.argv[1:])
+    run, options = pickle.loads(job.read_bytes())
+    write_json(result, [row._asdict() for row in run(options)])
+
+
+if __name__ == "__main__":
+    main()
