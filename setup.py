@@ -7,6 +7,8 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
+ONNX = ["onnx", "onnxruntime", "onnxscript"]
+SERVE = ["fastapi", "uvicorn"]
 
 setup(
     name="mrc-ds",
@@ -55,7 +57,11 @@ setup(
         "xxhash",
     ],
     extras_require={
+        "onnx": ONNX,
+        "serve": SERVE,
         "dev": [
+            *ONNX,
+            *SERVE,
             *("accelerate", "build", "import-linter", "mypy", "pandas", "playwright", "pytest", "pytest-xdist"),
             *("ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
         ],
