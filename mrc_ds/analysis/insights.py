@@ -46,7 +46,7 @@ class Inspector:
         )
         window, model = next(holding, windows[0]), self.reader.model
         batch, tokens = model.pack([window]), self._tokens(window.ids)
-        views = model.head.report_views(model(batch).details, batch)  # type: ignore[operator]
+        views = model.head.report_views(model(batch).details, batch)
         last = model.encoder.last_attention(batch, model.added_embeddings(batch))
         maps = [("The last layer's attention, mean over its heads", tokens, last)] if last is not None else []
         maps += [

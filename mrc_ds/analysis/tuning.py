@@ -24,6 +24,7 @@ from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import written_aside
 from mrc_ds.system.hub import model_folder
+from mrc_ds.system.outputs import require_empty
 
 log = logging.getLogger(__name__)
 
@@ -146,8 +147,6 @@ def _fit(
 
 def _check_place(model: str, output: Path | None) -> None:
     if output:
-        from mrc_ds.modeling.export import require_empty
-
         require_empty(output)
         read_config(model_folder(model))
     elif not Path(model).is_dir():

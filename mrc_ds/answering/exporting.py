@@ -12,7 +12,6 @@ import numpy as np
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading import Use, read_files
-from mrc_ds.modeling.export import require_empty
 from mrc_ds.modeling.onnx_graph import quantize, write_graph
 from mrc_ds.modeling.onnx_model import GRAPH, OnnxModel, is_exported
 from mrc_ds.runs.logits import Logits
@@ -24,6 +23,7 @@ from mrc_ds.system.cache import sample_folder
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.system.files import written_aside
 from mrc_ds.system.hub import model_folder
+from mrc_ds.system.outputs import require_empty
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ from mrc_ds.data.examples import Example
 from mrc_ds.data.reading import BadRecord, Use, read_files, write_skipped
 from mrc_ds.data.translations import join_translations
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.runs.ownership import check_results
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import has_unanswerable, judge
 from mrc_ds.settings.groups import MetricSettings, require_languages
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.outputs import Guard
 from mrc_ds.system.values import NAME, convert
 
 log = logging.getLogger(__name__)
@@ -55,9 +57,11 @@ def read_questions(data: tuple[str, ...], translations: dict[str, str], limit: i
     return read_sets({"": data}, translations, limit, **options)[""]
 
 
-def check_output(output: Path) -> None:
+def check_output(output: Path, names: Iterable[str], guard: Guard) -> None:
     if RunFolder(output).status.exists():
         raise UserError(f"{output} is a run's folder, whose results this would replace. Choose another --output_dir.")
+    for name in names:
+        check_results(folder_of(name, output), guard)
     output.mkdir(parents=True, exist_ok=True)
 
 

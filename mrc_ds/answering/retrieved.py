@@ -13,6 +13,7 @@ from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_t
 from mrc_ds.data.mending import check_length, identifier, whole_characters
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.scoring.results import RESULTS_FORMAT
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import write_json, write_json_lines
@@ -97,6 +98,6 @@ def predict_retrieved(
     write_json(folder.predictions, predictions)
     if not any(example.references for example in examples):
         return {"total": len(examples), "predictions": str(folder.predictions)}
-    metrics = Scorer.for_data(examples, metric).metrics(examples, predictions)
+    metrics = Scorer.for_data(examples, metric).metrics(examples, predictions) | {"format_version": RESULTS_FORMAT}
     write_json(folder.metrics, metrics)
     return metrics

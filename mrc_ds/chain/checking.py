@@ -45,7 +45,7 @@ def check_settings(recipe: Recipe) -> None:
 
 def check_outputs(recipe: Recipe) -> None:
     """No stage may replace a user's file, or what any stage reads."""
-    inputs = [recipe.path, *(path for stage in recipe.stages for path in stage.settings.paths())]
+    inputs = [str(recipe.path), *(path for stage in recipe.stages for path in stage.settings.paths())]
     Guard(inputs, recipe.stages[0].settings.overwrite).check([ChainFolder(recipe.folder).index], has_version)
     for stage in recipe.stages:
         with naming(stage):

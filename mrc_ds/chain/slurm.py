@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from os import environ
 from pathlib import Path
 
-from mrc_ds.chain.checking import check_settings, is_finished, settle_changes
+from mrc_ds.chain.checking import check_outputs, check_settings, is_finished, settle_changes
 from mrc_ds.chain.preparing import plan_preparation
 from mrc_ds.chain.recipe import Recipe
 from mrc_ds.chain.running import as_flags
@@ -35,6 +35,7 @@ def sbatch(script: str, options: Sequence[str], arguments: Sequence[str]) -> str
 def submit_stages(recipe: Recipe, flags: Mapping[str, object], options: str, rerun: bool) -> str:
     """One job for each unfinished stage, each waiting for the one before to succeed."""
     check_settings(recipe)
+    check_outputs(recipe)
     folder = ChainFolder(recipe.folder)
     with folder.lock():
         if not plan_preparation(recipe, recipe.stages).lines():

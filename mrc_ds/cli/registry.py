@@ -1,13 +1,11 @@
 """The list of commands, and the little that they share."""
 
 import json
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mrc_ds.settings.schema import Group
 from mrc_ds.system import ranks
-from mrc_ds.system.errors import UserError
 from mrc_ds.system.logs import printable
 
 C = TypeVar("C", bound=Callable[..., None])
@@ -36,8 +34,3 @@ def take(flags: dict[str, str], group: type[G]) -> G:
     """Removes one group's settings from the flags."""
     values: dict[str, Any] = {name: flags.pop(name) for name in group.declared() if name in flags}
     return group(**values)
-
-
-def refuse_to_replace(output: str | None, inputs: Sequence[str]) -> None:
-    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
-        raise UserError(f"{output} is also the input, which would be lost. Write to another file.")

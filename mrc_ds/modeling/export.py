@@ -13,13 +13,9 @@ from mrc_ds.modeling.saving import named_weights
 from mrc_ds.runs.spec import read_config
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import written_aside
+from mrc_ds.system.outputs import require_empty
 
 log = logging.getLogger(__name__)
-
-
-def require_empty(output: Path) -> None:
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} is not empty. Choose another --output_dir.")
 
 
 def export(folder: Path, output: Path, trust_remote_code: bool) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from mrc_ds.answering import predicting
 from mrc_ds.answering.reader import Reader
 from mrc_ds.proving.workloads import child_job, peak_memory
+from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.groups import MetricSettings, Settings
 from mrc_ds.system.files import read_journal, read_stored_json
 from mrc_ds.system.memory import reuse_freed_tensors
-from mrc_ds.training.assembly import RECORD
 from mrc_ds.training.choosing import as_for_a_long_job
 from mrc_ds.training.fit import fit
 
@@ -32,11 +32,12 @@ def main() -> None:
     files = tuple(settings.validation_file.values())
     examples, _ = predicting.read_questions(files, settings.validation_translations, settings.max_eval_samples)
     predicting.predict(reader, examples, [], run / "predicted", MetricSettings())
+    record = RunFolder(run).speedups
     result = {
         "start_up": (run / "log.jsonl").stat().st_mtime - sum(seconds) - job["launched"],
         "intervals": dict(zip(steps, seconds, strict=True)),
         "whole": whole,
-        "chosen": list(read_stored_json(run / RECORD)["used"]) if (run / RECORD).exists() else [],
+        "chosen": list(read_stored_json(record)["used"]) if record.exists() else [],
         "predict": time.time() - start,
     }
     print(json.dumps(result | memory))

@@ -24,6 +24,7 @@ from mrc_ds.proving.workloads import GPU, MODEL, SHAPES, Options, child_environm
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.files import locked, read_stored_json, remove, write_json, write_text
+from mrc_ds.system.outputs import Guard
 from mrc_ds.system.text import require_file
 from mrc_ds.training.choosing import machine
 
@@ -35,24 +36,34 @@ PIECE_SECONDS, GRACE_SECONDS = 440, 30  # together under eight minutes
 _SETTLED = ("pass", "missed", "measured")  # a piece that only skipped is tried again, as what it lacked may be there
 
 
+def _is_proof(path: Path) -> bool:
+    try:
+        return {"format_version", "machine", "pieces"} <= set(read_stored_json(path))
+    except (UserError, OSError, TypeError):
+        return False
+
+
 class Proof:
     """The folder of `--output_dir`."""
 
-    def __init__(self, path: Path, pieces: Sequence[Piece]) -> None:
+    def __init__(self, path: Path, pieces: Sequence[Piece], guard: Guard) -> None:
         self.path, self.pieces, self.scratch = path, pieces, path / ".scratch"
         self.results, self.report = path / "proof.json", path / "report.md"
+        outputs = [self.results, self.report, self.scratch, *map(self.log_of, pieces)]
+        guard.check(outputs, lambda _: _is_proof(self.results))  # which is written before the rest
         self.machine = {name: str(value) for name, value in machine(ranks.device()).items() if value}
         self.machine |= {} if GPU else {"CPU": platform.machine()}
         self.machine |= {name: version(name) for name in ("transformers", "deepspeed")} | {"mrc-ds": __version__}
         self.rows: dict[str, list[Row]] = {}
-        if self.results.exists():
+        if _is_proof(self.results):
             stored = read_stored_json(self.results)
             check_format(stored.get("format_version"), PROOF_FORMAT, self.results)
             if stored["pieces"] and stored["machine"] != self.machine:  # a login node leaves none
                 raise UserError(f"{path} has the results of another card or version. Choose another --output_dir.")
             self.rows = {name: [Row(**row) for row in rows] for name, rows in stored["pieces"].items()}
-        elif self.report.exists():
-            raise UserError(f"{self.report} was not written by `mrc-ds prove`. Choose another --output_dir.")
+
+    def log_of(self, piece: Piece) -> Path:
+        return self.path / "logs" / f"{piece.name}.log"
 
     def has(self, piece: Piece, *results: str) -> bool:
         return any(row.result in results for row in self.rows.get(piece.name, ()))
@@ -76,6 +87,7 @@ def prove(
     model: str | None = None,
     train: str | None = None,
     dev: str | None = None,
+    overwrite: bool = False,
 ) -> tuple[str, bool]:
     """The report, and whether none of the chosen pieces has failed."""
     deadline = time.monotonic() + (math.inf if minutes is None else max(60 * minutes - GRACE_SECONDS, 30 * minutes))
@@ -92,7 +104,7 @@ def prove(
     given_model = local_model(model) if model else None
     folder = folder.resolve()
     with signals.deferred(), locked(folder / ".lock", busy=f"Another `mrc-ds prove` is writing to {folder}."):
-        proof = Proof(folder, pieces)
+        proof = Proof(folder, pieces, Guard([model, train, dev], overwrite))
         # What has not run comes first, so that a piece that always fails cannot use up every call.
         to_run = [piece for piece in chosen if piece.name not in proof.rows]
         to_run += [piece for piece in chosen if proof.has(piece, "fail") or not proof.has(piece, *_SETTLED)]
@@ -105,7 +117,7 @@ def prove(
             if time.monotonic() >= deadline:
                 break
             lacking = [Row(piece.name, "skip", detail=lacks[need]) for need in piece.needs if need in lacks]
-            rows = lacking[:1] or _run(piece, options, folder / "logs" / f"{piece.name}.log", deadline)
+            rows = lacking[:1] or _run(piece, options, proof.log_of(piece), deadline)
             signals.stop_if_asked()
             if rows:
                 proof.rows[piece.name] = rows

@@ -23,6 +23,7 @@ from mrc_ds.system.outputs import starts_with
 from mrc_ds.system.values import UNNAMED, read_yaml
 
 RUN_FORMAT = 1
+CHECKPOINT_STATE = "state.json"
 
 
 class ResultFolder:
@@ -64,13 +65,14 @@ class RunFolder(ResultFolder):
         self.status = path / "status.json"
         self.log = path / "log.jsonl"
         self.evaluations = path / "evaluations.jsonl"
+        self.speedups = path / "speedups.json"
         self.checkpoints = path / "checkpoints"
         self.model = path / "model"
         self.lock_file = path / ".lock"
 
     def own_paths(self) -> list[Path]:
         """All that a run writes at its top, with the status last."""
-        records = self.log, self.evaluations, self.settings, self.status
+        records = self.log, self.evaluations, self.speedups, self.settings, self.status
         return [*self.result_files(), self.path / "eval", self.model, self.checkpoints, *records]
 
     def further(self, name: str) -> ResultFolder:
@@ -128,7 +130,12 @@ class RunFolder(ResultFolder):
         """Forgets what came after a checkpoint, so that no step stands twice once the run goes on from there."""
         for path, last in ((self.log, step), (self.evaluations, evaluated_step)):
             if path.exists():
-                write_json_lines(path, [row for row in read_journal(path) if row["step"] <= last])
+                rows = read_journal(path) if last else []  # at the start, --overwrite may have let in any file
+                write_json_lines(path, [row for row in rows if row["step"] <= last])
+
+
+def is_checkpoint(path: Path) -> bool:
+    return (path / CHECKPOINT_STATE).is_file() and not (path / "config.json").exists()
 
 
 def append_row(path: Path, row: dict[str, Any]) -> None:

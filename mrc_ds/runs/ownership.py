@@ -1,5 +1,6 @@
 """Which of the files in a folder mrc-ds wrote, told by their content."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,12 +39,23 @@ def _has_our_logits(folder: ResultFolder) -> bool:
         return False
 
 
+def _has_our_candidates(folder: ResultFolder) -> bool:
+    with folder.nbest.open(encoding="utf-8") as file:
+        row = json.loads(file.readline())
+    return list(row) == ["id", "candidates"] and all("confidence" in answer for answer in row["candidates"])
+
+
 def _is_result(path: Path) -> bool:
-    """The logits are written first, and vouch for the files that have no mark of their own."""
+    """The logits are written first, and vouch for the files that have no mark of their own. Answers from several
+    passages have no logits, so their candidates do that."""
     folder = ResultFolder(path.parent)
     if path == folder.skipped:
         return is_skipped_list(path)
-    return _has_our_logits(folder) and (path != folder.metrics or has_version(path))
+    if path == folder.metrics and not has_version(path):
+        return False
+    if folder.logits.exists():
+        return _has_our_logits(folder)
+    return path != folder.questions and _has_our_candidates(folder)
 
 
 def check_results(folder: Path, guard: Guard) -> None:
@@ -53,7 +65,7 @@ def check_results(folder: Path, guard: Guard) -> None:
 def check_run(run: RunFolder, further_sets: Iterable[str], guard: Guard, config_file: str | None = None) -> None:
     """The settings may come from the run's own run.yaml, which it writes again."""
     begun = run.has_begun()
-    records = [run.status, run.settings, run.log, run.evaluations, run.checkpoints]
+    records = [run.status, run.settings, run.log, run.evaluations, run.speedups, run.checkpoints]
     results = [file for folder in (run, *map(run.further, further_sets)) for file in folder.result_files()]
 
     def is_ours(path: Path) -> bool:

@@ -30,7 +30,7 @@ class Guard:
 
     def check(self, outputs: Iterable[Path], is_ours: Callable[[Path], bool] = lambda path: False) -> None:
         """`outputs` is all that the command may replace or delete. `is_ours` knows our files by their content."""
-        present = list(filter(os.path.lexists, outputs))
+        present = list(filter(os.path.lexists, dict.fromkeys(outputs)))
         self.spare_inputs(present)
         if not self.overwrite and (foreign := [str(path) for path in present if not _recognised(path, is_ours)]):
             them = "them" if len(foreign) > 1 else "it"
@@ -66,6 +66,11 @@ class Guard:
                 with suppress(OSError):  # a cache that cannot be written only means that --overwrite may be asked for
                     _receipt(path).parent.mkdir(parents=True, exist_ok=True)
                     _receipt(path).touch()
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not empty. Choose another --output_dir.")
 
 
 def _is_model_file(path: Path) -> bool:

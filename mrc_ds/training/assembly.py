@@ -17,6 +17,7 @@ from mrc_ds.modeling.model import Model
 from mrc_ds.ops import switches
 from mrc_ds.ops.attention import backend_for
 from mrc_ds.ops.pooling import why_no_kernels
+from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
@@ -30,7 +31,6 @@ from mrc_ds.training.trial import Trial
 
 log = logging.getLogger(__name__)
 
-RECORD = "speedups.json"
 SAMPLED_PASSES = 64
 _NO_SHAPE = ("_name_or_path", "architectures", "dtype", "transformers_version", "format_version", "mrc_ds")
 
@@ -89,7 +89,8 @@ class Assembly:
             "step": [spec.precision, self.packed, settings.dropout, settings.gradient_checkpointing],
             "zero": [self.zero.stage, self.zero.offloads, ranks.size()],
         }
-        passes, record = (self.total_steps - self.steps_done) * self.order.passes, Path(settings.output_dir, RECORD)
+        passes = (self.total_steps - self.steps_done) * self.order.passes
+        record = RunFolder(Path(settings.output_dir)).speedups
         return choosing.Job(shape, settings.head, passes, self.steps_done > 0, record, self._trial)
 
     def start_engine(self) -> tuple[Engine, Callable[[list[Window]], Pass]]:

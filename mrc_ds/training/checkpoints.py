@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mrc_ds.runs.folder import CHECKPOINT_STATE
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Failure, UserError, check_format, first_line
 from mrc_ds.system.files import file_digest, flush_to_disk, read_stored_json, remove, value_digest, write_json
@@ -18,7 +19,6 @@ from mrc_ds.training.engine import Engine
 log = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT = 1
-_STATE = "state.json"
 _ASIDE = ".partial"
 
 
@@ -53,15 +53,15 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        stored = read_stored_json(path / _STATE)
+        stored = read_stored_json(path / CHECKPOINT_STATE)
         if not isinstance(stored, dict) or stored.pop("digest", None) != value_digest(stored):
-            raise UserError(f"{path / _STATE} has changed since it was written.")
+            raise UserError(f"{path / CHECKPOINT_STATE} has changed since it was written.")
         return cls(path, TrainingState.from_stored(stored["state"]), stored["ranks"], stored["files"])
 
     def write(self) -> None:
         stored = {"format_version": CHECKPOINT_FORMAT, "state": self.state.stored(), "ranks": self.ranks}
         stored["files"] = self.files
-        write_json(self.path / _STATE, stored | {"digest": value_digest(stored)})
+        write_json(self.path / CHECKPOINT_STATE, stored | {"digest": value_digest(stored)})
 
 
 def _my_share(names: list[str]) -> list[str]:
@@ -102,7 +102,7 @@ class Checkpoints:
 
         def check_version() -> None:
             try:
-                version = read_stored_json(path / _STATE)["format_version"]
+                version = read_stored_json(path / CHECKPOINT_STATE)["format_version"]
             except (UserError, KeyError, TypeError):
                 return  # damaged, which the next check reports
             check_format(version, CHECKPOINT_FORMAT, path)

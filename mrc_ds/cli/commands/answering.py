@@ -2,15 +2,19 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from mrc_ds.cli.registry import command, show, take
+from mrc_ds.runs.folder import is_checkpoint
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.extras import require_extra
+from mrc_ds.system.outputs import Guard
 from mrc_ds.system.text import read_text
 from mrc_ds.system.values import convert, json_object
 
@@ -18,11 +22,24 @@ if TYPE_CHECKING:
     from mrc_ds.answering.reader import Reader
 
 
-def _reader(model: str, flags: dict[str, str], **loading: Any) -> "Reader":
+@contextmanager
+def _opened(model: str, trust_remote_code: bool) -> Iterator[str]:
+    """A checkpoint is a model folder for as long as the block lasts."""
+    if is_checkpoint(Path(model)):
+        from mrc_ds.training.checkpoint_model import model_of_checkpoint
+
+        with model_of_checkpoint(Path(model), trust_remote_code) as folder:
+            yield str(folder)
+    else:
+        yield model
+
+
+def _reader(model: str, flags: dict[str, str], trust_remote_code: bool, **loading: Any) -> "Reader":
     settings = checked_layer(flags)
     from mrc_ds.answering.reader import Reader
 
-    reader = Reader.from_pretrained(model, **loading, **settings)
+    with _opened(model, trust_remote_code) as name:
+        reader = Reader.from_pretrained(name, trust_remote_code=trust_remote_code, **loading, **settings)
     if reader.uses_torch:
         memory.reuse_freed_tensors()
     return reader
@@ -45,6 +62,8 @@ def predict(
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    overwrite: bool = False,
     **flags: str,
 ) -> None:
     """Answer a file of questions, and score the answers if it has references.
@@ -52,7 +71,7 @@ def predict(
     The window and answer settings below default to those stored with the model.
 
     Args:
-        model: A run's model/, an ONNX export, or a transformers question-answering model; a folder or a Hub name.
+        model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         data: The questions. Files with commas between are one set; a=x.json,b=y.json are sets that are scored apart.
         output_dir: Where the predictions go. Those of a named set go in eval/NAME.
         several_passages: Each question has a list of passages, or a row for each, and gets one ranking over them.
@@ -66,6 +85,8 @@ def predict(
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to list bad records and still count them.
         encoding: The text encoding of the files. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     metric = take(flags, MetricSettings)
     checked_layer(flags)
@@ -76,13 +97,16 @@ def predict(
         if translations or on_bad_record != "error" or ranks.size() > 1:
             raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
         predicting.check_limit(max_eval_samples)
-        pooled = {name: retrieved.read_retrieved(own, encoding)[:max_eval_samples] for name, own in files.items()}
+        pooled = {
+            name: retrieved.read_retrieved(own, encoding, columns)[:max_eval_samples] for name, own in files.items()
+        }
     else:
-        options = {"on_bad_record": on_bad_record, "encoding": encoding}
+        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns}
         sets = predicting.read_sets(files, translations or {}, max_eval_samples, **options)
-    predicting.check_output(output)
+    inputs = [model, *(path for own in files.values() for path in own), *(translations or {}).values()]
+    predicting.check_output(output, files, Guard(inputs, overwrite))
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
-    reader = _reader(model, flags, trust_remote_code=trust_remote_code, **loading)
+    reader = _reader(model, flags, trust_remote_code, **loading)
     found = {}
     for name in files:
         folder = predicting.folder_of(name, output)
@@ -115,7 +139,7 @@ def ask(
     The window and answer settings below default to those stored with the model.
 
     Args:
-        model: A run's model/, an ONNX export, or a transformers question-answering model; a folder or a Hub name.
+        model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         question: The question.
         context: The passage.
         passages: In its place, a JSON list of texts, or text files as a.txt,b.txt. Prints the best distinct answers.
@@ -131,7 +155,7 @@ def ask(
         raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
     given = json_object(translations or "{}", "--translations")
     texts = None if passages is None else _passages(passages)
-    reader = _reader(model, flags, trust_remote_code=trust_remote_code)
+    reader = _reader(model, flags, trust_remote_code)
     translating = {"translation_model": translation_model, "translate_from": translate_from}
     if texts is not None:
         answers = reader.answer_from(question, texts, 3 if top_k is None else top_k, **translating)
@@ -162,12 +186,13 @@ def export(
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
+    columns: dict[str, str] | None = None,
     **flags: str,
 ) -> None:
     """Write a model for ONNX Runtime, or a span model for AutoModelForQuestionAnswering.
 
     Args:
-        model: A run's model/. For ONNX, also a transformers question-answering model.
+        model: A run's model/ or checkpoint. For ONNX, also a transformers question-answering model.
         output_dir: A new or empty folder.
         format: transformers or onnx.
         int8: Give the ONNX model's linear layers 8-bit weights, which is faster on a CPU.
@@ -176,6 +201,7 @@ def export(
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to go on with bad records, which still count.
         encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
     """
     metric, output = take(flags, MetricSettings), Path(output_dir)
     if format == "transformers":
@@ -184,19 +210,18 @@ def export(
         from mrc_ds.modeling import export as plain
         from mrc_ds.system.hub import model_folder
 
-        plain.export(model_folder(model), output, trust_remote_code)
+        with _opened(model, trust_remote_code) as name:
+            plain.export(model_folder(name), output, trust_remote_code)
         return
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     from mrc_ds.answering import exporting, predicting
     from mrc_ds.data.reading import Use, read_files
 
     predicting.check_limit(max_eval_samples)
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding).examples[:max_eval_samples]
-    show(
-        exporting.export_onnx(
-            model, output, int8=int8, examples=examples, metric=metric, trust_remote_code=trust_remote_code
-        )
-    )
+    reading = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns)
+    options: Any = {"int8": int8, "examples": reading.examples[:max_eval_samples], "metric": metric}
+    with _opened(model, trust_remote_code) as name:
+        show(exporting.export_onnx(name, output, trust_remote_code=trust_remote_code, **options))
 
 
 @command(WindowSettings, AnswerSettings)
@@ -220,7 +245,7 @@ def serve(
     The window and answer settings below default to those stored with the model.
 
     Args:
-        model: A run's model/, an ONNX export, or a transformers question-answering model; a folder or a Hub name.
+        model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         host: The address to listen on. 0.0.0.0 lets other machines in.
         port: 0 takes a free one.
         max_body_bytes: A larger request gets the status 413.
@@ -237,6 +262,6 @@ def serve(
     limits = server.Limits(max_body_bytes, max_passages, max_queue)
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
     with server.listen(host, port) as listener:
-        reader = _reader(model, flags, trust_remote_code=trust_remote_code, **loading)
+        reader = _reader(model, flags, trust_remote_code, **loading)
         show(server.address_of(listener))
         server.serve(reader, listener, limits, os.environ.get(server.TOKEN_VARIABLE, "").strip() or None)

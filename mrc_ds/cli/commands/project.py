@@ -55,6 +55,7 @@ def prove(
     model: str | None = None,
     train_file: str | None = None,
     validation_file: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Check and time every fast path on this card, and write a table of the results.
 
@@ -66,11 +67,14 @@ def prove(
         model: A copy of google-bert/bert-base-chinese, which is otherwise downloaded.
         train_file: A copy of CMRC 2018 train, which is otherwise downloaded.
         validation_file: The same for its dev set.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.proving import running
 
     inputs = {"model": model, "train": train_file, "dev": validation_file}
-    text, passed = running.prove(Path(output_dir), only=only, shapes=shapes, minutes=minutes, **inputs)
+    text, passed = running.prove(
+        Path(output_dir), only=only, shapes=shapes, minutes=minutes, overwrite=overwrite, **inputs
+    )
     show(text)
     if not passed:
         raise Failure(f"Some checks failed. {Path(output_dir, 'logs')} has each piece's log.")
