@@ -95,7 +95,7 @@ def test_mistakes_are_refused_and_nothing_is_lost(cli, tmp_path):
     assert "absent.json" in prove("--train_file", tmp_path / "absent.json", status=2)
     assert "--minutes" in prove("--minutes", -1, status=2)
     (tmp_path / "report.md").write_text("mine")
-    assert "was not written by" in prove(status=2)
+    assert "mrc-ds did not write it" in prove(status=2)
     assert (tmp_path / "report.md").read_text() == "mine"
     (tmp_path / "report.md").unlink()
     prove()

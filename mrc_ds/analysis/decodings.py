@@ -1,18 +1,23 @@
 """How a file of predictions was decoded, and what it would hold under another decoding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.folder import ResultFolder
-from mrc_ds.scoring.decoding import decode
 from mrc_ds.scoring.results import RESULTS_FORMAT, StoredResults, read_predictions
 from mrc_ds.settings.groups import AnswerSettings
+from mrc_ds.settings.schema import setting
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_journal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding(AnswerSettings):
+    abstains: bool = setting(False, "Whether the no-answer threshold acts.")
 
 
 @dataclass
@@ -21,7 +26,7 @@ class Predictions:
 
     path: Path
     texts: dict[str, str]
-    decoding: AnswerSettings | None
+    decoding: Decoding | None
 
     @classmethod
     def read(cls, path: Path, examples: Sequence[Example]) -> "Predictions":
@@ -46,31 +51,31 @@ class Predictions:
             return self.texts
         if "carried" in pattern.folder.read_metrics() and not self._saved.logits.votes:
             raise UserError(f"{self.path} holds no answers carried from translations.")
-        examples = self._saved.examples
-        ranked = decode(self._saved.logits, [example.context for example in examples], decoding).answers
-        return {example.id: answers[0].text for example, answers in zip(examples, ranked, strict=True)}
+        saved = self._saved._replace(logits=replace(self._saved.logits, abstains=decoding.abstains))
+        return saved.judged(decoding).predictions
 
 
-def _stored_decoding(folder: ResultFolder, texts: dict[str, str]) -> AnswerSettings | None:
+def _stored_decoding(folder: ResultFolder, texts: dict[str, str]) -> Decoding | None:
     metrics = folder.read_metrics()
     if not isinstance(metrics, dict) or not {"answers", "format_version"} <= metrics.keys():
         return None  # there is no metrics.json, or another program wrote it
     check_format(metrics["format_version"], RESULTS_FORMAT, folder.metrics)
     if any(texts.get(row["id"]) != row["candidates"][0]["text"] for row in read_journal(folder.nbest)):
         return None  # the predictions were edited afterwards, so the stored settings no longer describe them
-    return AnswerSettings(**metrics["answers"])
+    abstains = metrics.get("abstains", "best_threshold" in metrics)  # the first release gave only that sign of it
+    return Decoding(**metrics["answers"], abstains=abstains)
 
 
 def differences(a: Sequence[Predictions], b: Sequence[Predictions]) -> dict[str, dict[str, list[Any]]]:
     """Each setting on which the known decodings disagree, with the distinct values that it has on each side."""
     found = {}
-    for setting in fields(AnswerSettings):
+    for name in Decoding.declared():
         values = {
-            side: list(dict.fromkeys(getattr(run.decoding, setting.name) for run in runs if run.decoding))
+            side: list(dict.fromkeys(getattr(run.decoding, name) for run in runs if run.decoding))
             for side, runs in (("a", a), ("b", b))
         }
         if len({*values["a"], *values["b"]}) > 1:
-            found[setting.name] = values
+            found[name] = values
     return found
 
 

@@ -120,10 +120,19 @@ def test_every_answer_setting_counts(runs, setting):
         with suppress(UserError):
             others.append(getattr(replace(usual, **{setting: value}), setting))
     other = next(value for value in others if value != getattr(usual, setting))
-    found, text = compare(write("a", 10), write("b", 10, **{setting: other}))
+    found, text = compare(write("a", 10, abstains=True), write("b", 10, abstains=True, **{setting: other}))
     assert found["decoding"]["differences"] == {setting: {"a": [getattr(usual, setting)], "b": [other]}}
     assert gaps(found) == {"a": 0, "b": 0}
     assert f"{setting} is " in text
+
+
+def test_a_threshold_counts_only_where_it_acts(runs):
+    write, compare = runs
+    a = write("a", 10)
+    assert not compare(a, write("idle", 10, null_score_diff_threshold=-99))[0]["decoding"]["differences"]
+    found, text = compare(a, write("b", 10, abstains=True, null_score_diff_threshold=-99))
+    assert (found["difference"]["exact_match"], gaps(found)) == (-50, {"a": 0, "b": 0})
+    assert "abstains is False in A and True in B" in text
 
 
 def test_seeds_are_all_decoded_as_most_of_a_side_were(runs):

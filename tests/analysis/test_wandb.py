@@ -54,6 +54,7 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     monkeypatch.setenv("HF_TOKEN", f"hf_{SECRET}")
     yes = write_lines(tmp_path / "yes.jsonl", [{"question": "Is it?", "context": "It is.", "answer": "YES"}])
     flags = ["--model_name_or_path", tiny, "--max_steps=4", "--logging_steps=1", "--head=esp+xlrc"]
+    flags.append("--chinese.xlrc_carry=true")
     command = (
         "chain",
         "demo_chain",
@@ -83,7 +84,7 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
 
     workspace = build_workspace("team", "project")
     assert "train/loss_sentence" in workspace._to_model().model_dump_json()  # what would be sent to the server
-    logged_keys = {key for row in first[1] for key in row}
+    logged_keys = {key for row in first[1] + last[1] for key in row}
     assert {key for _, keys in panel_keys(workspace) for key in keys} <= logged_keys
     assert set(GROUPED_BY) <= {item.key for item in first[0].config.update}
     assert "train/loss_scale" in cli("dashboard", "--dry_run")

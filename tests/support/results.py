@@ -8,7 +8,7 @@ from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings
 
 
-def write_results(path, examples, liked, metric="cmrc", votes=None, **answers):
+def write_results(path, examples, liked, metric="cmrc", votes=None, abstains=False, **answers):
     """`liked` has, for each question, the texts that the model favours with their logits. A character is a token."""
     offsets = np.cumsum([0, *(len(example.context) for example in examples)])
     spans = np.full((offsets[-1], 2), -20, np.float32)
@@ -20,7 +20,7 @@ def write_results(path, examples, liked, metric="cmrc", votes=None, **answers):
     places = np.concatenate([np.arange(len(example.context), dtype=np.int32) for example in examples])
     logits = Logits(
         ids=[example.id for example in examples],
-        abstains=False,
+        abstains=abstains,
         window_question=np.arange(len(examples), dtype=np.int32),
         window_offsets=offsets,
         spans=spans,
