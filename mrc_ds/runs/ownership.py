@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from mrc_ds.runs.folder import ResultFolder, RunFolder
-from mrc_ds.system.files import read_stored_json
+from mrc_ds.system.files import is_leftover, read_stored_json
 from mrc_ds.system.outputs import Guard, starts_with
 
 
@@ -27,7 +27,8 @@ def is_skipped_list(path: Path) -> bool:
 
 def is_model(path: Path) -> bool:
     """With nothing in it that a user has added."""
-    ours = all(file.suffix in (".json", ".safetensors") or file.name == "README.md" for file in path.iterdir())
+    files = (file for file in path.iterdir() if not is_leftover(file))
+    ours = all(file.suffix in (".json", ".safetensors") or file.name == "README.md" for file in files)
     return ours and "mrc_ds" in read_stored_json(path / "config.json")
 
 

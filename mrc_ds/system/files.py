@@ -8,7 +8,7 @@ import os
 import shutil
 import socket
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,21 @@ from mrc_ds.system.errors import UserError
 log = logging.getLogger(__name__)
 
 
+def _aside(path: Path, purpose: str = "") -> Path:
+    return path.with_name(f".{path.name}.{socket.gethostname()}-{os.getpid()}{purpose}.partial")
+
+
+def is_leftover(path: Path) -> bool:
+    """What a process left that was killed while it wrote or deleted."""
+    return path.name.startswith(".") and path.name.endswith(".partial")
+
+
 def remove(path: Path) -> None:
+    """A folder first loses its name, so that a kill leaves no half of it there."""
     if path.is_dir() and not path.is_symlink():
+        if not is_leftover(path):
+            with suppress(OSError):  # a full disk may refuse the new name, and deleting is what makes room
+                path = path.rename(_aside(path, "-old"))
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
@@ -38,7 +51,7 @@ def flush_to_disk(path: Path) -> None:
 def written_aside(path: Path) -> Iterator[Path]:
     """Yields a free path for a file or a folder, which takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.{socket.gethostname()}-{os.getpid()}.partial")
+    aside = _aside(path)
     remove(aside)
     try:
         yield aside
@@ -51,8 +64,8 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """What killed writers left aside. Call it only while holding the folder's lock."""
-    for path in folder.glob(".*.partial"):
+    """Call it only while holding the folder's lock."""
+    for path in filter(is_leftover, folder.glob(".*")):
         remove(path)
 
 

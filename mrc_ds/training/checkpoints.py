@@ -13,7 +13,15 @@ from typing import Any
 from mrc_ds.runs.folder import CHECKPOINT_STATE
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Failure, UserError, check_format, first_line
-from mrc_ds.system.files import file_digest, flush_to_disk, read_stored_json, remove, value_digest, write_json
+from mrc_ds.system.files import (
+    file_digest,
+    flush_to_disk,
+    is_leftover,
+    read_stored_json,
+    remove,
+    value_digest,
+    write_json,
+)
 from mrc_ds.training.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -85,7 +93,7 @@ class Checkpoints:
     def remove_all(self) -> None:
         """On one rank. What a user has put into the folder stays."""
         for path in self.folder.glob("*"):
-            if re.fullmatch(r"(damaged-)?step-\d+|\.(.*\.)?partial", path.name):
+            if re.fullmatch(r"(damaged-)?step-\d+", path.name) or is_leftover(path):
                 remove(path)
         with suppress(OSError):
             self.folder.rmdir()
@@ -164,7 +172,7 @@ class Checkpoints:
             written.rename(final)
             for step in self.steps()[keep:]:
                 if step != state.best_step:
-                    self.path(step).rename(aside / str(step))  # so that a kill leaves no half-deleted checkpoint
+                    remove(self.path(step))
             remove(aside)
 
         ranks.on_main(publish, may_take_long=False)

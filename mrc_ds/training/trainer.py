@@ -117,7 +117,8 @@ class Trainer:
     def _write_start(self) -> None:
         self.run.write_settings(self.settings)
         self.run.cut_logs(self.state.step, self.state.evaluated_step)
-        remove_leftovers(self.run.path)
+        for folder in (self.run.path, self.run.model, self.run.checkpoints):
+            remove_leftovers(folder)
         write_skipped(self.run.skipped, self.sets.skipped)
 
     def _save_model(self, loop: Loop, final: FinalModel) -> None:

@@ -14,6 +14,7 @@ import pytest
 
 from mrc_ds import Settings, fit
 from mrc_ds.data import sets
+from mrc_ds.system import files
 from mrc_ds.training import trainer
 from mrc_ds.training.engine import Engine
 from mrc_ds.training.evaluation import Evaluator
@@ -51,6 +52,39 @@ def test_a_final_evaluation_that_fails_loses_no_step(flags, trained, tmp_path, c
         patch.setattr(Evaluator, "finish", lambda *_: bytearray(2**60))
         assert "Out of memory" in cli("train", *flags(), status=1)
     assert_ends_without_a_step(cli, flags(), tmp_path / "run", reference, monkeypatch)
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_while_the_model_card_is_written_blocks_no_resuming(flags, trained, tmp_path, cli, monkeypatch):
+    def half_written(folder, *_):
+        (folder / ".README.md.node-7.partial").write_text("# A mo")
+        raise Killed
+
+    reference = trained()
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(trainer, "write_model_card", half_written)
+        cli("train", *flags())
+    assert_ends_without_a_step(cli, flags(), tmp_path / "run", reference, monkeypatch)
+    assert sorted(os.listdir(tmp_path / "run/model")) == sorted(os.listdir(reference / "model"))
+
+
+def test_a_kill_while_a_folder_is_deleted_leaves_no_half_of_it_under_its_name(tmp_path, monkeypatch):
+    def half_deleted(folder, **_):
+        (folder / "config.json").unlink()
+        raise Killed
+
+    (tmp_path / "model").mkdir()
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / "model" / name).touch()
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(shutil, "rmtree", half_deleted)
+        files.remove(tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+    files.remove_leftovers(tmp_path)
+    assert not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("changes", [{"max_steps": 30}, {"max_steps": 2, "validation_file": None}])
