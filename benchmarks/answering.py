@@ -65,9 +65,12 @@ def plain_transformers() -> Callable[[str, str], str]:
     return answer
 
 
-def speed(examples: list[Example], int8: Path, count: int = 400) -> dict[str, Any]:
-    """One question at a time. The two take turns, ten questions each, so that other jobs slow both alike."""
-    reader, asked = Reader.from_pretrained(int8), sample(examples, count)
+def speed(examples: list[Example], int8: Path) -> dict[str, Any]:
+    """One question at a time. The two take turns, ten questions each, so that other jobs slow both alike.
+
+    All are asked, as on a few hundred the change in F1 is off by as much as a point.
+    """
+    reader, asked, count = Reader.from_pretrained(int8), examples, len(examples)
     ways = {"transformers": plain_transformers(), "int8": lambda *pair: reader.answer(*pair).text}
     texts: dict[str, list[str]] = {name: [] for name in ways}
     seconds = dict.fromkeys(ways, 0.0)
