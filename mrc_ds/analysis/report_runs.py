@@ -1,12 +1,12 @@
 """The runs in a report: their names, colours and answers, and which is compared with which."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_ds.analysis.comparison import compare_predictions
-from mrc_ds.analysis.decodings import Predictions
+from mrc_ds.analysis.decodings import Decoding, Predictions
 from mrc_ds.analysis.figures import run_colour
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.chains import ChainFolder
@@ -70,7 +70,8 @@ class Run:
 
     def predictions(self) -> Predictions:
         texts = {question.id: outcome.answer.text for question, outcome in self.outcomes.items()}
-        return Predictions(self.folder.path, texts, self.saved.answers if self.saved else None)
+        decoding = Decoding(**asdict(self.saved.answers), abstains=self.saved.logits.abstains) if self.saved else None
+        return Predictions(self.folder.path, texts, decoding)
 
 
 def open_runs(folders: Sequence[Path]) -> list[Run]:
