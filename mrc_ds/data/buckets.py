@@ -85,7 +85,8 @@ class Ladder:
         cls, sample: Sequence[Sequence[Window]], pack: Pack, *, languages: int, longest: int, max_segments: int
     ) -> "Ladder":
         """No window, nor any translation's, may have more than `longest` tokens or `max_segments` segments."""
-        runs, rows = np.array([_load(windows, pack) for windows in sample]).transpose(2, 0, 1)  # each [passes, 5]
+        loads = np.array([_load(windows, pack) for windows in sample])
+        runs, rows = loads.transpose(2, 0, 1)  # each [passes, 5]
         limits = np.array([longest, max_segments, longest, longest, longest])
         alone = np.array([1, 1, languages, languages, languages])  # the most runs that one window brings
         most = np.maximum(runs.max(0), alone)
@@ -97,9 +98,11 @@ class Ladder:
             sizes = np.vstack([_SMALLEST * np.median(needs, 0), np.quantile(needs, _QUANTILES, 0)]) + margin
             sizes[-1] = np.maximum(sizes[-1], alone * limits + room_runs)
             sizes = _ROUNDING * np.ceil(np.maximum(sizes, room_runs) / _ROUNDING).astype(np.int64) * (alone > 0)
-            if (sizes[-1] <= (room_runs - alone) * limits).all():  # the fillers can fill it around the shortest window
+            buckets = [Bucket(*map(Room, room_runs.tolist(), size, limits.tolist())) for size in sizes.tolist()]
+            # The fillers must fill the last bucket around the shortest window, and some bucket around each pass.
+            fills_last = (sizes[-1] <= (room_runs - alone) * limits).all()
+            if fills_last and all(any(bucket.holds(load) for bucket in buckets) for load in loads):
                 break
-        buckets = (Bucket(*map(Room, room_runs.tolist(), size, limits.tolist())) for size in sizes.tolist())
         return cls(tuple(dict.fromkeys(buckets)), pack, languages)
 
     def pieces(self, windows: Sequence[Window]) -> list[Piece]:

@@ -70,8 +70,10 @@ def test_any_pass_takes_the_shapes_of_at_most_eight_buckets(seed):
         return [window(int(rng.integers(1, longest + 1)), languages[: rng.integers(0, 5)]) for _ in range(count)]
 
     sizes = {"languages": len(languages), "longest": longest, "max_segments": most_segments}
-    ladder = Ladder.plan([usual() for _ in range(8)], lambda windows: pack(windows, languages), **sizes)
+    sample = [usual() for _ in range(8)]
+    ladder = Ladder.plan(sample, lambda windows: pack(windows, languages), **sizes)
     assert len(ladder.buckets) <= 8
+    assert [len(ladder.pieces(windows)) for windows in sample] == [1] * 8
     extremes = [[window(length, shown) for _ in range(count)] for length in (1, longest) for shown in ((), languages)]
     for windows in (usual(), [], *extremes):
         pieces = ladder.pieces(windows)
