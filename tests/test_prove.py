@@ -34,6 +34,12 @@ def test_a_real_piece_is_run_once_and_reported(cli, tiny, tmp_path, caplog):
     assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["logs", "proof.json", "report.md"]
 
 
+def test_a_peer_runs_alone_whatever_a_launcher_left_in_the_environment(cli, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    cli("prove", "--output_dir", tmp_path, "--model", tiny, "--shapes", "tiny", "--only", "speed-tiny-peer", *DATA)
+    assert results(tmp_path) == {"speed-tiny-peer": ["measured"]}
+
+
 @pytest.mark.full
 def test_every_piece_runs(cli, tiny, tmp_path):
     text = cli("prove", "--output_dir", tmp_path, "--model", tiny, "--shapes", "tiny", *DATA)

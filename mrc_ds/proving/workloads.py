@@ -95,10 +95,12 @@ def random_encoder(shape: str, options: Options) -> Path:
 
 
 def child_environment() -> dict[str, str]:
-    """A child imports what this process does, and logs nothing to W&B's servers."""
+    """A child imports what this process does, is no rank of its job, and logs nothing to W&B's servers."""
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     mode = "disabled" if os.environ.get("WANDB_MODE") == "disabled" else "offline"
-    return os.environ | {"PYTHONPATH": path, "WANDB_MODE": mode, "WANDB_SILENT": "true"}
+    launched = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+    inherited = {name: value for name, value in os.environ.items() if name not in launched}
+    return inherited | {"PYTHONPATH": path, "WANDB_MODE": mode, "WANDB_SILENT": "true"}
 
 
 def in_child(module: str, job: dict[str, Any]) -> dict[str, Any]:
