@@ -6,7 +6,8 @@ import platform
 import re
 import sys
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,16 @@ def deepspeed() -> Any:
         sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # type: ignore[attr-defined]
         module.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
     return module
+
+
+@contextmanager
+def restoring_torch() -> Iterator[None]:
+    """ZeRO-3 replaces `functional.linear` for the whole process, which would reach a chain's later stages."""
+    linear = torch.nn.functional.linear
+    try:
+        yield
+    finally:
+        torch.nn.functional.linear = linear
 
 
 def precisions() -> list[str]:

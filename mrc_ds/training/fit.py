@@ -13,6 +13,7 @@ from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Interrupted, first_line
 from mrc_ds.system.logs import show_logs
+from mrc_ds.training.backend import restoring_torch
 from mrc_ds.training.checkpoints import Checkpoints, TrainingState
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.faults import explained
@@ -42,7 +43,7 @@ def fit(
     settings = resolve(settings)
     run = RunFolder(Path(settings.output_dir))
     zero = load_zero(settings, begun=run.has_begun())
-    with ExitStack() as job, explained():
+    with restoring_torch(), ExitStack() as job, explained():
         ranks.join(settings.ddp_timeout)
         current = ranks.on_main(lambda: fingerprint(settings))
         ranks.on_main(lambda: check_run_folder(settings, config_file))

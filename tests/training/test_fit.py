@@ -250,6 +250,12 @@ def test_the_example_head_of_the_docs_trains_and_loads(tiny, tmp_path, monkeypat
     assert answer.text == read_json("run/predictions.json")[first["id"]]
 
 
+def test_zero3_leaves_torch_its_own_linear(tiny, tmp_path):
+    """DeepSpeed's rounds differently, so a later stage would depend on whether its chain had been interrupted."""
+    fit(Settings(**quick_settings(tiny, tmp_path, max_steps=1, validation_file=None, deepspeed="zero3")))
+    assert torch.nn.functional.linear is torch._C._nn.linear
+
+
 @pytest.mark.parametrize("zero", ["zero1", "zero3"])
 def test_a_finished_run_frees_its_model(tiny, tmp_path, monkeypatch, zero):
     """A chain runs its stages in one process."""
