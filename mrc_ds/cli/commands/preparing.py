@@ -2,16 +2,13 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from mrc_ds.cli.registry import command, show, take
-from mrc_ds.runs.ownership import is_corpus, is_skipped_list
+from mrc_ds.runs.ownership import is_skipped_list
 from mrc_ds.settings.groups import AnswerSettings, OnBadRecord, WindowSettings
-from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import Guard
-from mrc_ds.translation import aligning
 
 log = logging.getLogger(__name__)
 
@@ -89,118 +86,3 @@ def download(*names: str, output_dir: str = "data") -> None:
     from mrc_ds.data.download import download_sets
 
     download_sets(names, Path(output_dir))
-
-
-@command()
-def translate(
-    data: tuple[str, ...],
-    *,
-    model: str | None = None,
-    source: str | None = None,
-    target: str | None = None,
-    output: str | None = None,
-    batch_size: int = 32,
-    num_beams: int | None = None,
-    max_samples: int | None = None,
-    export_texts: str | None = None,
-    import_texts: str | None = None,
-    carry_answers: bool = False,
-    align_model: str = aligning.DEFAULT_MODEL,
-    min_confidence: float = aligning.MIN_CONFIDENCE,
-    trust_remote_code: bool = False,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Build one side of a parallel corpus. The same command resumes it.
-
-    Args:
-        data: The questions and passages to translate.
-        model: A transformers translation model. With --import_texts, the name of the service, for the record.
-        source: The language of the data, such as zh.
-        target: The language to translate into.
-        output: The file to write.
-        batch_size: Sentences in one pass.
-        num_beams: The width of the search. The default is the model's.
-        max_samples: Translate only the first so many questions.
-        export_texts: Only write the distinct texts to this file, one to a line, for a translation service.
-        import_texts: Build the corpus from that file, translated line for line.
-        carry_answers: Also label the translation, as `mrc-ds align` does. OUTPUT.unlabelled.json keeps all of it.
-        align_model: The multilingual encoder that aligns the words.
-        min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
-        trust_remote_code: Let the model's own Python code run.
-        on_bad_record: error, or skip to leave bad records out.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        overwrite: Replace a file that mrc-ds did not write. Never an input.
-    """
-    from mrc_ds.data.reading import Use, read_files
-    from mrc_ds.translation import service
-
-    guard = Guard([*data, import_texts, model, align_model], overwrite)
-    reading: Any = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns}
-    examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
-    if export_texts:
-        with guard.replacing(Path(export_texts)) as aside:
-            service.export_texts(examples, aside)
-        return
-    if not (source and target and output and (model or import_texts)):
-        raise UserError("`mrc-ds translate` needs --source, --target, --output, and --model or --import_texts.")
-    corpus = Path(f"{output}.unlabelled.json" if carry_answers else output)
-    guard.check([corpus, Path(output)], is_corpus)
-    options: Any = {"batch_size": batch_size, "trust_remote_code": trust_remote_code}
-    if carry_answers:
-        read_files(data, Use.TRAIN, **reading)  # data without answers is refused before it is translated
-    if import_texts:
-        service.import_texts(examples, Path(import_texts), corpus, source, target, model or "a service")
-    else:
-        from mrc_ds.translation.job import translate_examples
-
-        translate_examples(
-            examples, corpus, model=str(model), source=source, target=target, num_beams=num_beams, **options
-        )
-    if carry_answers:
-        options |= {"model": align_model, "min_confidence": min_confidence, "max_samples": max_samples}
-        show(aligning.align_files(data, corpus, Path(output), **options, **reading))
-
-
-@command()
-def align(
-    labelled: tuple[str, ...],
-    translation: str,
-    *,
-    output: str,
-    model: str = aligning.DEFAULT_MODEL,
-    min_confidence: float = aligning.MIN_CONFIDENCE,
-    batch_size: int = 32,
-    trust_remote_code: bool = False,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Label a translation with the answers of its original, by word alignment. The same command resumes it.
-
-    Args:
-        labelled: The original, with its answers.
-        translation: Its translation, with the same question ids. Any answers in it are ignored.
-        output: The file to write. It is ordinary training data.
-        model: A multilingual encoder.
-        min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
-        batch_size: Windows in one pass.
-        trust_remote_code: Let the model's own Python code run.
-        on_bad_record: error, or skip to leave bad records out.
-        encoding: The text encoding of the files. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        overwrite: Replace a file that mrc-ds did not write. Never an input.
-    """
-    Guard([*labelled, translation, model], overwrite).check([Path(output)], is_corpus)
-    options: Any = {"model": model, "min_confidence": min_confidence, "batch_size": batch_size}
-    options |= {
-        "trust_remote_code": trust_remote_code,
-        "on_bad_record": on_bad_record,
-        "encoding": encoding,
-        "columns": columns,
-    }
-    show(aligning.align_files(labelled, Path(translation), Path(output), **options))
