@@ -11,7 +11,7 @@ from mrc_ds.system.values import UNNAMED
 
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
 Scoring = Literal["raw", "ilf", "linear", "expected"]
-Metric = Literal["auto", "squad", "cmrc", "cjrc", "mlqa"]
+Metric = Literal["auto", "squad", "cmrc", "cjrc", "mlqa", "korquad"]
 Precision = Literal["fp16", "bf16", "fp32"]
 OnBadRecord = Literal["error", "skip"]
 
@@ -175,6 +175,9 @@ class OutputSettings(Group):
     eval_epochs: int | None = setting(None, "The same in epochs.", at_least=1, free=True)
     logging_steps: int = setting(10, "Log every so many steps.", at_least=1, free=True)
     run_name: str | None = setting(None, "The name in W&B. Default: that of the run's folder.", free=True)
+    log_predictions: bool = setting(
+        False, "Send W&B a table of validation questions, with their passages and answers.", free=True
+    )
 
     @property
     def tracks_best(self) -> bool:
