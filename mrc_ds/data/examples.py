@@ -56,6 +56,12 @@ class Example:
         return next((ref for ref in self.references or () if ref.start != NOWHERE or ref.text in YES_AND_NO), None)
 
     @property
+    def spans(self) -> list[Reference]:
+        """The distinct references that are in the passage, in order. Empty if the label is a yes or a no."""
+        found = self.references if self.references and self.kind is Kind.SPAN else ()
+        return list(dict.fromkeys(reference for reference in found if reference.start != NOWHERE))
+
+    @property
     def kind(self) -> Kind:
         label = self.label
         if label is None:

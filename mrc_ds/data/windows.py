@@ -100,7 +100,7 @@ class Windower:
 
         def windows_of(index: int, example: Example, length: int, language: str = "") -> _Cut:
             passage, label, kind = passages[example.context], example.label, example.kind
-            frames = self._frames(questions[example.question], passage, length)
+            frames = self.frames(questions[example.question], passage, length)
             answer = answer_tokens(passage, label) if label and kind is Kind.SPAN else None
 
             def window(number: int) -> Window:
@@ -139,12 +139,10 @@ class Windower:
 
     def filler(self) -> Window:
         """The shortest valid window, for a rank that has no share in a pass."""
-        frames = self._frames(
-            [0], Tokens(np.zeros(1, np.int32), _NO_OFFSETS, _NO_OFFSETS), self.settings.max_seq_length
-        )
+        frames = self.frames([0], Tokens(np.zeros(1, np.int32), _NO_OFFSETS, _NO_OFFSETS), self.settings.max_seq_length)
         return Window(-1, *frames.window(0), segments=self._segments(frames, _NO_OFFSETS, 0, 1))
 
-    def _frames(self, question: list[int], passage: Tokens, length: int) -> "_Frames":
+    def frames(self, question: list[int], passage: Tokens, length: int) -> "Frames":
         template, settings = self.tokenizer.template, self.settings
         question = question[: min(settings.max_question_length, length // 2)]
         room = length - template.length - len(question)
@@ -152,7 +150,7 @@ class Windower:
         count = len(passage.ids)
         spans = [(first, min(first + room, count)) for first in range(0, max(count - room, 0) + step, step)]
         before, asked, between, read, after = template.types
-        return _Frames(
+        return Frames(
             head=np.array(template.before + question + template.between, dtype=np.int32),
             head_types=np.array(before + asked * len(question) + between, dtype=np.int8),
             passage=passage.ids,
@@ -163,7 +161,7 @@ class Windower:
             shares=np.array(spans) / max(count, 1),
         )
 
-    def _segments(self, frames: "_Frames", starts: np.ndarray, first: int, last: int) -> np.ndarray:
+    def _segments(self, frames: "Frames", starts: np.ndarray, first: int, last: int) -> np.ndarray:
         """[CLS]; the question with its separators; the passage's segments, the last with its separator."""
         offset = len(frames.head)
         inside = starts[np.searchsorted(starts, first, "right") : np.searchsorted(starts, last)] - first + offset
@@ -172,7 +170,7 @@ class Windower:
         return np.unique(bounds).astype(np.int32)
 
 
-class _Frames(NamedTuple):
+class Frames(NamedTuple):
     """One question with the stretches of its passage that become windows."""
 
     head: np.ndarray
@@ -202,7 +200,7 @@ class _Frames(NamedTuple):
 class _Cut(NamedTuple):
     """One question in one language, ready to give any of its windows."""
 
-    frames: _Frames
+    frames: Frames
     window: Callable[[int], Window]
     labelled: bool
 

@@ -11,7 +11,7 @@ from mrc_ds.system.values import UNNAMED
 
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
 Scoring = Literal["raw", "ilf", "linear", "expected"]
-Metric = Literal["auto", "squad", "cmrc", "cjrc", "mlqa", "korquad"]
+Metric = Literal["auto", "squad", "cmrc", "drcd", "cjrc", "mlqa", "korquad"]
 Precision = Literal["fp16", "bf16", "fp32"]
 OnBadRecord = Literal["error", "skip"]
 
@@ -218,7 +218,9 @@ class MetricSettings(Group):
     """Scores"""
 
     metric: Metric = setting("auto", "The scorer. auto chooses by the data, and logs its choice.")
-    language: str | None = setting(None, "The language of the answers, such as de. Makes auto choose mlqa.")
+    language: str | None = setting(
+        None, "The language of the answers, such as de. Makes auto choose mlqa, or korquad for ko."
+    )
 
 
 GROUPS = (
