@@ -13,7 +13,7 @@ from mrc_ds.modeling.loading import ModelFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import check_run
 from mrc_ds.runs.spec import ModelSpec
-from mrc_ds.settings.flags import FORMERLY
+from mrc_ds.settings.flags import FIELDS, FORMERLY
 from mrc_ds.settings.groups import DATA_FILES, AnswerSettings, EncoderSettings, Settings, WindowSettings
 from mrc_ds.settings.head import HeadSettings
 from mrc_ds.settings.schema import map_paths
@@ -29,7 +29,9 @@ def resolve(settings: Settings) -> Settings:
     settings.check_complete()
     if begun := RunFolder(Path(settings.output_dir)).stored_choices():  # a default may have changed since
         stored = {name: begun.get(name, value) for name, value in FORMERLY.items()}
-        settings = replace(settings, head_options=stored | settings.head_options)
+        own = {name: stored.pop(name) for name in Settings.declared() if name in stored}
+        kept = {name: value for name, value in own.items() if getattr(settings, name) == FIELDS[name].default}
+        settings = replace(settings, **kept, head_options=stored | settings.head_options)
     paths = {name: map_paths(getattr(settings, name), os.path.abspath) for name in (*DATA_FILES, "output_dir")}
     for name in ("model_name_or_path", "deepspeed", "dataset_name"):
         if os.path.exists(getattr(settings, name) or ""):
