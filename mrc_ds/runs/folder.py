@@ -37,9 +37,11 @@ class ResultFolder:
         self.questions = path / "questions.jsonl"
         self.metrics = path / "metrics.json"
         self.skipped = path / "skipped.jsonl"
+        self.digests = path / ".digests.json"  # of the files above as they were written, by which an edit shows
 
     def result_files(self) -> list[Path]:
-        return [self.logits, self.questions, self.nbest, self.predictions, self.metrics, self.skipped]
+        """In the order in which they are written."""
+        return [self.logits, self.questions, self.nbest, self.predictions, self.skipped, self.metrics]
 
     def read_metrics(self) -> dict[str, Any]:
         return read_stored_json(self.metrics) if self.metrics.exists() else {}
@@ -73,7 +75,7 @@ class RunFolder(ResultFolder):
     def own_paths(self) -> list[Path]:
         """All that a run writes at its top, with the status last."""
         records = self.log, self.evaluations, self.speedups, self.settings, self.status
-        return [*self.result_files(), self.path / "eval", self.model, self.checkpoints, *records]
+        return [*self.result_files(), self.digests, self.path / "eval", self.model, self.checkpoints, *records]
 
     def further(self, name: str) -> ResultFolder:
         return ResultFolder(self.path / "eval" / name)

@@ -5,8 +5,10 @@ import fcntl
 import json
 import logging
 import os
+import re
 import shutil
 import socket
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,9 +20,18 @@ from mrc_ds.system.errors import UserError
 
 log = logging.getLogger(__name__)
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-def _aside(path: Path, purpose: str = "") -> Path:
-    return path.with_name(f".{path.name}.{socket.gethostname()}-{os.getpid()}{purpose}.partial")
+
+def real(path: Path) -> Path:
+    """Where a write to `path` ends up: past every symbolic link, also one whose target is not there yet."""
+    return Path(os.path.realpath(path))
+
+
+def aside_of(path: Path, purpose: str = "") -> Path:
+    """A hidden name beside `path` that only this process uses. A long name is cut, to leave room for the rest."""
+    name = os.fsencode(path.name)[:128].decode(errors="ignore")
+    return path.with_name(f".{name}.{socket.gethostname()}-{os.getpid()}{purpose}.partial")
 
 
 def is_leftover(path: Path) -> bool:
@@ -33,7 +44,7 @@ def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         if not is_leftover(path):
             with suppress(OSError):  # a full disk may refuse the new name, and deleting is what makes room
-                path = path.rename(_aside(path, "-old"))
+                path = path.rename(aside_of(path, "-old"))
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
@@ -47,20 +58,94 @@ def flush_to_disk(path: Path) -> None:
                 os.fsync(handle.fileno())
 
 
+def lack_of_room(error: BaseException | None) -> int | None:
+    """The error number, if a full disk, a quota or `ulimit -f` is behind this error, whichever library raised it."""
+    while isinstance(error, Exception):
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            return error.errno
+        for number in NO_ROOM:  # Rust and C++ libraries pass on the system's words, and libxml2 the error's name
+            if not isinstance(error, UserError) and re.search(
+                f"{os.strerror(number)}|IO_{errno.errorcode[number]}", str(error)
+            ):
+                return number
+        error = error.__cause__ or error.__context__
+    return None
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A lack of room in the block becomes a plain OSError, which names `path` and not some scratch file."""
+    try:
+        yield
+    except Exception as error:
+        if number := lack_of_room(error):
+            raise OSError(number, os.strerror(number), str(path)) from None
+        raise
+
+
+def require_writable(path: Path) -> None:
+    """Fails now if a file or folder could not be put at `path` later. It leaves nothing behind."""
+    target = real(path)
+    folder = next(parent for parent in (*target.parents, target) if os.path.lexists(parent))
+    try:
+        with writing_to(path):
+            if os.path.islink(target):  # only a loop of links leads to a link
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            if os.path.exists(path) and not (path.is_file() or path.is_dir()):
+                raise UserError(f"{path} cannot be written, as it is a device or a pipe. Name a file.")
+            if not folder.is_dir():
+                raise UserError(f"{path} cannot be written, as {folder} is not a folder.")
+            if max(len(os.fsencode(part)) for part in target.parts) > os.pathconf(folder, "PC_NAME_MAX"):
+                raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(b"?")
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
+        raise UserError(f"{path} cannot be written: {error.strerror}. Write somewhere else.") from None
+
+
+def keep_mode(old: Path, new: Path) -> None:
+    """A file that its user has made private stays so when it is replaced."""
+    with suppress(OSError):  # there may be no such file, and some file systems have no modes
+        shutil.copymode(old, new)
+
+
+def put_in_place(new: Path, path: Path) -> None:
+    """Moves a finished file to `path`, or to where that link points."""
+    target = real(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if new.parent.stat().st_dev != target.parent.stat().st_dev:  # a link may lead to another disk
+        with written_aside(target) as aside:
+            shutil.copy(new, aside)
+        return
+    flush_to_disk(new)
+    keep_mode(target, new)
+    new.replace(target)
+
+
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
-    """Yields a free path for a file or a folder, which takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = _aside(path)
-    remove(aside)
-    try:
-        yield aside
-        flush_to_disk(aside)
-        if aside.is_dir():
-            remove(path)
-        aside.replace(path)
-    finally:
+    """Yields a free path for a file or a folder, which takes the place of `path` only if the block succeeds.
+
+    A symbolic link stays, and its target is replaced. A folder goes with all that is in it, so a folder that the user
+    has named is written with `outputs.new_folder`.
+    """
+    target = real(path)
+    aside = aside_of(target)
+    with writing_to(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
         remove(aside)
+        try:
+            yield aside
+            if aside.is_dir():
+                flush_to_disk(aside)
+                remove(target)
+                aside.replace(target)
+            else:
+                put_in_place(aside, target)
+        finally:
+            remove(aside)
 
 
 def remove_leftovers(folder: Path) -> None:

@@ -1,14 +1,35 @@
-"""The rule for every output: never replace an input, and short of --overwrite, nothing that mrc-ds did not write."""
+"""The rule for every output: never replace an input, and short of --overwrite, nothing that mrc-ds did not write.
+
+A file of ours that has been edited counts as the user's. All this is checked before the work, together with whether the
+output can be written, and again when the work is put in its place.
+"""
 
 import os
-import tempfile
+import re
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import file_digest, flush_to_disk, value_digest
+from mrc_ds.system.files import (
+    aside_of,
+    file_digest,
+    flush_to_disk,
+    is_leftover,
+    put_in_place,
+    real,
+    remove,
+    require_writable,
+    value_digest,
+    write_text,
+    writing_to,
+)
+
+_SEAL = re.compile(r"<!-- mrc-ds digest (\w+) -->\n?")
 
 
 class Guard:
@@ -29,13 +50,27 @@ class Guard:
                     raise UserError(f"{output} {relation} the input {read}, which would be lost. Write somewhere else.")
 
     def check(self, outputs: Iterable[Path], is_ours: Callable[[Path], bool] = lambda path: False) -> None:
-        """`outputs` is all that the command may replace or delete. `is_ours` knows our files by their content."""
-        present = list(filter(os.path.lexists, dict.fromkeys(outputs)))
-        self.spare_inputs(present)
+        """Call it before the work. `outputs` is all that the command may write, replace or delete, and `is_ours` knows
+        our files by their content."""
+        outputs = list(dict.fromkeys(outputs))
+        self.spare_inputs(outputs)
+        for path in outputs:
+            require_writable(path)
+        self.spare_foreign(outputs, is_ours)
+
+    def check_files(self, outputs: Iterable[Path], is_ours: Callable[[Path], bool] = lambda path: False) -> None:
+        """The same for outputs that are files, for which not even --overwrite replaces a folder."""
+        outputs = list(outputs)
+        for folder in filter(os.path.isdir, outputs):
+            raise UserError(f"{folder} is a folder, where a file is to be written. Write somewhere else.")
+        self.check(outputs, is_ours)
+
+    def spare_foreign(self, outputs: Iterable[Path], is_ours: Callable[[Path], bool]) -> None:
+        present = filter(os.path.exists, outputs)
         if not self.overwrite and (foreign := [str(path) for path in present if not _recognised(path, is_ours)]):
-            them = "them" if len(foreign) > 1 else "it"
+            them, edited = ("them", "they were") if len(foreign) > 1 else ("it", "it was")
             raise UserError(
-                f"{', '.join(foreign)} would be lost, and mrc-ds did not write {them}. "
+                f"{', '.join(foreign)} would be lost, and mrc-ds did not write {them}, or {edited} edited since. "
                 f"Write somewhere else, or pass --overwrite."
             )
 
@@ -46,31 +81,92 @@ class Guard:
 
         Such a file is ours if the cache has a receipt for it, or if it has the very bytes that would replace it.
         """
-        self.spare_inputs(outputs)
-        outputs[0].parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f".{outputs[0].name}.", outputs[0].parent) as scratch:
-            yield Path(scratch, outputs[0].name)
-            fresh = {path: new for path in outputs if (new := Path(scratch, path.name)).exists()}
+        self.check_files(outputs, lambda path: True)  # whose they are can be told only beside the new ones
+        with scratch_for(outputs[0]) as scratch:
+            yield scratch / outputs[0].name
+            fresh = {path: new for path in outputs if (new := scratch / path.name).exists()}
 
             def is_known(path: Path) -> bool:
                 unchanged = path in fresh and file_digest(path) == file_digest(fresh[path])
                 return unchanged or _receipt(path).exists() or is_ours(path)
 
-            self.check(outputs, is_known)
+            self.spare_foreign(outputs, is_known)
             for path in outputs:
                 if path not in fresh:
-                    path.unlink(missing_ok=True)
+                    real(path).unlink(missing_ok=True)
                     continue
-                flush_to_disk(fresh[path])
-                fresh[path].replace(path)
+                put_in_place(fresh[path], path)
                 with suppress(OSError):  # a cache that cannot be written only means that --overwrite may be asked for
                     _receipt(path).parent.mkdir(parents=True, exist_ok=True)
                     _receipt(path).touch()
 
 
+@contextmanager
+def scratch_for(path: Path) -> Iterator[Path]:
+    """A hidden folder beside `path`, and so on its disk, that ends with the block. Those that killed processes of
+    this machine have left are cleared away."""
+    scratch = aside_of(real(path), "-scratch")
+    start, _, end = scratch.name.rpartition(str(os.getpid()))
+    with writing_to(path):
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        for other in scratch.parent.glob(".*.partial"):
+            pid = other.name.removeprefix(start).removesuffix(end)
+            if other == scratch or (pid.isdigit() and not psutil.pid_exists(int(pid))):
+                remove(other)
+        scratch.mkdir()
+        try:
+            yield scratch
+        finally:
+            remove(scratch)
+
+
 def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    """Call it before the work for a `new_folder`."""
+    if folder.exists() and not (folder.is_dir() and all(map(is_leftover, folder.iterdir()))):
         raise UserError(f"{folder} is not empty. Choose another --output_dir.")
+    require_writable(folder / "config.json")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yields a free path, at which the block makes a model's folder. The path's parent is scratch room for the block.
+
+    A folder that is there already stays, with any files that have appeared in it, as it may be a link's target, a mount
+    or someone's working directory. If one of them has the name of one of ours, the work is kept beside them.
+    """
+    target = real(folder)
+    with writing_to(folder), scratch_for(target / "model" if target.is_dir() else target) as scratch:
+        yield (new := scratch / "model")
+        flush_to_disk(new)
+        if not os.path.lexists(target):
+            new.rename(target)
+            return
+        files = sorted(new.iterdir(), key=lambda file: file.name == "config.json")  # without it, no half is a model
+        taken = [folder / file.name for file in files if os.path.lexists(target / file.name)]
+        if taken or not target.is_dir():
+            kept = keep_apart(new, target / "model" if target.is_dir() else target, "new")
+            names = ", ".join(map(str, taken or [folder]))
+            raise UserError(f"{names} appeared meanwhile, and would be lost. The finished model is in {kept}.")
+        for file in files:
+            file.rename(target / file.name)
+
+
+def keep_apart(path: Path, beside: Path, label: str) -> Path:
+    """Moves what must not be lost to a free name such as `a.LABEL-3f9c21.json`, and returns that."""
+    kept = beside.with_name(f"{beside.stem}.{label}-{secrets.token_hex(3)}{beside.suffix}")
+    return path.rename(kept)
+
+
+def write_sealed(path: Path, text: str) -> None:
+    """Writes HTML or Markdown with a last comment that holds its digest, by which any machine can tell an edit."""
+    write_text(path, f"{text}<!-- mrc-ds digest {value_digest(text)} -->\n")
+
+
+def is_sealed(path: Path) -> bool | None:
+    """Whether the text is still as `write_sealed` wrote it. None if it has no seal."""
+    text = path.read_bytes().decode(errors="replace")
+    seal = _SEAL.search(text, max(text.rfind("<!-- mrc-ds digest "), 0))
+    return seal and seal.end() == len(text) and seal[1] == value_digest(text[: seal.start()])
 
 
 def _is_model_file(path: Path) -> bool:
