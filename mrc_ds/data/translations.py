@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from mrc_ds.data.examples import NOWHERE, YES_AND_NO, Example, Reference, Translation
 from mrc_ds.data.listing import Entry, Listed, Listing
@@ -14,17 +15,12 @@ log = logging.getLogger(__name__)
 
 
 def join_translations(
-    sets: Sequence[list[Example]],
-    files: Mapping[str, str],
-    *,
-    on_bad_record: str = "error",
-    encoding: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    with_labels: bool = False,
+    sets: Sequence[list[Example]], files: Mapping[str, str], *, with_labels: bool = False, **options: Any
 ) -> list[BadRecord]:
     """Adds each file's language to the examples of all the sets, in place. Returns the records that it skipped.
 
-    `with_labels` also fills `translation_references`, for each translation that has a usable label.
+    `with_labels` also fills `translation_references`, for each translation that has a usable label. `options` are
+    those of `read_files`.
     """
     if not files:
         return []
@@ -32,7 +28,7 @@ def join_translations(
     listed = [_listed(examples, number) for number, examples in enumerate(sets, 1)]
     data_files = list(dict.fromkeys(file for part in listed for file, _ in part))
     for language, path in sorted(files.items()):
-        reading = read_files([path], use, on_bad_record=on_bad_record, encoding=encoding, columns=columns)
+        reading = read_files([path], use, **options)
         skipped += reading.bad
         (translation,), translated = reading.files, {example.id: example for example in reading.examples}
         pairs = pair(data_files, translation, language)
