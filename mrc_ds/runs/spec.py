@@ -7,7 +7,7 @@ from typing import Any
 
 from mrc_ds.settings.flags import FORMERLY
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
-from mrc_ds.settings.head import HeadSettings
+from mrc_ds.settings.head import HEAD_FIELDS, HeadSettings
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
@@ -56,7 +56,9 @@ class ModelSpec:
         try:
             stored = config["mrc_ds"]
             groups = {"head": HeadSettings, "windows": WindowSettings, "answers": AnswerSettings}
-            stored["head"] = FORMERLY | stored["head"]
+            for name, group in groups.items():
+                own = HEAD_FIELDS if name == "head" else group.declared()  # type: ignore[attr-defined]
+                stored[name] = {key: value for key, value in FORMERLY.items() if key in own} | stored[name]
             parts = {name: group(**stored[name]) for name, group in groups.items()}
             if stored.get("calibration"):
                 parts["calibration"] = Calibration(**stored["calibration"])
