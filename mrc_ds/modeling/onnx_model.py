@@ -4,7 +4,7 @@ The graph reads one window at a time. So nothing is padded, and int8's ranges ne
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -59,10 +59,11 @@ class OnnxModel:
         if self.max_length and (length := spec.windows.max_seq_length) > self.max_length:
             raise UserError(f"--max_seq_length is {length}, but this encoder reads at most {self.max_length} tokens.")
 
-    def read(self, windows: Sequence[Window], ids: list[str]) -> Logits:
+    def read(self, windows: Sequence[Window], ids: list[str], before_pass: Callable[[], None] = lambda: None) -> Logits:
         rows, many = [], len(windows) > _WINDOWS_WITHOUT_PROGRESS
         with progress("predicting", len(windows), "windows") if many else nullcontext(lambda _: None) as advance:
             for window in windows:
+                before_pass()
                 inputs = graph_inputs(window)
                 spans, *kinds = self._session.run(None, {name: inputs[name] for name in self._inputs})
                 rows.append(Row.of(window, spans, kinds[0][0] if kinds else np.zeros(0, np.float32)))

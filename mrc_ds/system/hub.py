@@ -4,9 +4,12 @@ from pathlib import Path
 
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import read_stored_json
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.py"]
+_CARD = "README.md"  # it says what the model was trained on
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_EXPORTED_GRAPH = "model.onnx*"
 
 
 def model_folder(name: str, revision: str | None = None) -> Path:
@@ -14,23 +17,32 @@ def model_folder(name: str, revision: str | None = None) -> Path:
         return Path(name)
     if name.startswith(("/", ".")) or name.count("/") > 1 or Path(name).exists():
         raise UserError(f"The model {name} is not a folder, nor a Hub name such as google-bert/bert-base-chinese.")
-    from huggingface_hub import snapshot_download
-
     for weights in _WEIGHTS:
+        folder = _download(name, revision, weights)
+        if any(folder.glob(weights)):
+            return folder
+    # Other people's graphs take other inputs, so only one that mrc-ds exported is worth downloading.
+    if (config := folder / "config.json").exists() and "mrc_ds" in read_stored_json(config):
+        folder = _download(name, revision, _EXPORTED_GRAPH)
+        if any(folder.glob(_EXPORTED_GRAPH)):
+            return folder
+    raise UserError(f"The model {name} has no PyTorch weights, and is not an ONNX export of mrc-ds.")
+
+
+def _download(name: str, revision: str | None, weights: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    def snapshot(*patterns: str) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
+
+    try:
         try:
-            found = snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=[*_SMALL_FILES, weights],
-                ignore_patterns=["*/*"],
-            )
-        except Exception as error:  # the Hub client passes on its HTTP library's errors, which share no base
-            raise UserError(
-                f"The model {name} is not a folder, and the Hub did not give it: {first_line(error)}"
-            ) from None
-        if any(Path(found).glob(weights)):
-            return Path(found)
-    raise UserError(f"The model {name} has no PyTorch weights.")
+            return snapshot(*_SMALL_FILES, weights, _CARD)
+        except LocalEntryNotFoundError:  # The Hub is out of reach, and the cache may hold all but the card.
+            return snapshot(*_SMALL_FILES, weights)
+    except Exception as error:  # the Hub client passes on its HTTP library's errors, which share no base
+        raise UserError(f"The model {name} is not a folder, and the Hub did not give it: {first_line(error)}") from None
 
 
 def shared_model_folder(name: str, revision: str | None = None) -> Path:
