@@ -12,7 +12,7 @@ from scipy import stats
 from mrc_ds.analysis.comparison_text import as_text
 from mrc_ds.analysis.decodings import Predictions, differences, typical
 from mrc_ds.data.examples import Example
-from mrc_ds.scoring.metrics import Score, Scorer
+from mrc_ds.scoring.metrics import Score, Scorer, labelled
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 
@@ -49,6 +49,7 @@ def compare_predictions(
     seed: int = 0,
 ) -> dict[str, Any]:
     """The figures for the predictions as they are, and under `decoding` those with both sides decoded alike."""
+    examples = labelled(examples)
 
     @cache
     def score(question: int, text: str | None) -> Score:

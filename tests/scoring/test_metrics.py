@@ -7,7 +7,7 @@ from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import MetricSettings
-from tests.support.files import SAMPLE, shared, write_lines
+from tests.support.files import SAMPLE, read_json, shared, write_lines
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,64 @@ def test_auto_chooses_by_the_text(caplog):
         assert Scorer.for_data(examples, MetricSettings()).metric == metric
         assert f"with the {metric} metric" in caplog.text
         assert Scorer.for_data(examples, MetricSettings(language="no")) == ("mlqa", "no")
+
+
+def test_korean_is_scored_as_korquad_does():
+    cases = read_json(shared("golden/korean.json"))["cases"]
+    examples = [
+        Example(
+            str(number),
+            "어디입니까?",
+            f"이 글에는 {case['reference']}에 대한 설명이 있다.",
+            (Reference(case["reference"], 6),),
+        )
+        for number, case in enumerate(cases)
+    ]
+    for settings in (MetricSettings(), MetricSettings(language="ko-KR")):
+        scorer = Scorer.for_data(examples, settings)
+        assert scorer.metric == "korquad"
+        for example, case in zip(examples, cases, strict=True):
+            assert scorer.score(example, case["prediction"]) == pytest.approx((case["exact_match"], case["f1"])), case
+
+
+def test_drcds_own_paper_counts_characters_in_any_order(cli):
+    files = shared("data/drcd/dev.json.gz"), shared("golden/drcd-dev.predictions.json.gz")
+    assert json.loads(cli("evaluate", *files, "--metric", "drcd"))["f1"] == pytest.approx(58.4, abs=0.05)
+    assert Scorer("drcd").score(Example("q", "", "", (Reference("臺北、高雄", 0),)), "高雄和臺北") == (0, 8 / 9)
+
+
+@pytest.mark.parametrize("sizes", [{"zh": 16, "en": 16, "ja": 16}, {"zh": 1, "en": 80}, {"zh": 80, "en": 1}])
+def test_each_language_of_a_mixed_file_scores_as_it_does_alone(sizes, cli, tmp_path):
+    def evaluated(languages):
+        rows = [
+            example.to_row() | {"id": f"{language}-{example.id}"}
+            for language in languages
+            for example in read_files([SAMPLE / f"train.{language}.json"], Use.SCORE).examples[: sizes[language]]
+        ]
+        near_misses = {row["id"]: row["answers"]["text"][0] + row["context"][:2] for row in rows}
+        files = write_lines(tmp_path / "data.jsonl", rows), write_lines(tmp_path / "p.json", [near_misses])
+        return json.loads(cli("evaluate", *files))
+
+    whole, alone = evaluated(sizes), [evaluated([language]) for language in sizes]
+    assert whole["metric"] == "mixed"
+    for part in alone:
+        assert whole[part["metric"]] == {key: part[key] for key in ("exact_match", "f1", "total")}
+    assert whole["f1"] == pytest.approx(sum(part["f1"] * part["total"] for part in alone) / whole["total"])
+
+
+@pytest.mark.parametrize(
+    ("data", "metric"),
+    [("cmrc2018/train", "cmrc"), ("xquad/zh", "cmrc"), ("squad/train-v2.0.cut", "squad"), ("xquad/vi", "squad")],
+)
+def test_a_set_in_one_language_is_not_taken_for_mixed(data, metric):
+    examples = read_files([shared(f"data/{data}.json.gz")], Use.SCORE).examples
+    assert Scorer.for_data(examples, MetricSettings()).metric == metric
+
+
+def test_questions_that_nobody_labelled_are_left_out_of_the_scores():
+    examples = [Example("a", "?", "in 1987", (Reference("1987", 3),)), Example("b", "?", "in 1988")]
+    found = Scorer("squad").metrics(examples, {"a": "1987"})
+    assert (found["f1"], found["total"], found["missing"], found["unlabelled"]) == (100, 1, 0, 1)
 
 
 def test_prediction_files(cli, tmp_path):
