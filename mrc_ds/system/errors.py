@@ -1,7 +1,9 @@
 """The failures that end with a message and an exit status, not a traceback."""
 
 import difflib
+import re
 import signal
+import string
 from collections.abc import Iterable
 
 
@@ -30,11 +32,26 @@ class Interrupted(Failure):
 
 
 def suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest known name, or nothing if none is near."""
-    names = list(known)
-    longer = [other for other in names if len(name) > 2 and other.startswith(name)]
-    nearest = difflib.get_close_matches(name, longer or names, n=1, cutoff=0 if longer else 0.5)
+    """A sentence that offers the known name of which this one is a misspelling, or nothing if there is none."""
+    nearest = difflib.get_close_matches(name, [other for other in known if _is_misspelling(name, other)], 1, 0)
     return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
+
+
+def _is_misspelling(name: str, other: str) -> bool:
+    """Judged word by word: `min_steps` and `max_steps` differ in only two letters, but mean different things."""
+    ours, theirs = (re.findall(r"\d+|[^\W\d_]+", text.lower()) for text in (name, other))
+    if "".join(ours) in ("".join(theirs), "".join(theirs).rstrip(string.digits)):
+        return True
+    return len(ours) == len(theirs) and all(map(_is_near_word, ours, theirs))
+
+
+def _is_near_word(word: str, other: str) -> bool:
+    """The same word, cut short, or with one slip of the finger; a long one may have two."""
+    shorter, longer = sorted((word, other), key=len)
+    if len(longer) < 3 or longer.isdigit():
+        return word == other
+    shared = sum(block.size for block in difflib.SequenceMatcher(None, word, other).get_matching_blocks())
+    return (len(shorter) >= 3 and longer.startswith(shorter)) or len(longer) - shared <= (1 if len(longer) < 8 else 2)
 
 
 def first_line(error: BaseException) -> str:

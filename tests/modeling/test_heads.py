@@ -79,7 +79,7 @@ def test_the_settings_of_the_first_release_read_as_they_did():
     assert (settings.esp_alpha, settings.esp_beta, settings.part(HeadSettings).esp_alpha) == (0.3, 0.8, 0.3)
     assert (settings.has_xlrc, Settings().has_xlrc, Before) == (True, False, Reader)
     with pytest.raises(UserError, match="Did you mean esp_alpha"):
-        Settings(esp_alfa=0.3)
+        Settings(esp_alhpa=0.3)
 
 
 def test_nothing_outside_the_heads_and_encoders_names_their_parts():
