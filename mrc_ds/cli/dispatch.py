@@ -1,6 +1,5 @@
 """The `mrc-ds` command: dispatch, help and exit statuses. `commands/` has the commands."""
 
-import errno
 import io
 import os
 import re
@@ -17,7 +16,8 @@ from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
 from mrc_ds.settings.flags import help_text
 from mrc_ds.system import ranks
 from mrc_ds.system.cache import place_caches
-from mrc_ds.system.errors import Failure, Interrupted, UserError, suggest
+from mrc_ds.system.errors import Failure, Interrupted, UserError, first_line, suggest
+from mrc_ds.system.files import lack_of_room
 from mrc_ds.system.logs import printable, show_logs
 
 
@@ -37,13 +37,16 @@ def run_program(program: Callable[[list[str]], None], argv: list[str] | None) ->
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        _exit(Failure(f"{error}. Make room, and run the same command again.") if full else UserError(f"{error}."))
     except Failure as failure:
         _exit(failure)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if lack_of_room(error):  # each library has its own way to report a full disk
+            _exit(Failure(f"{first_line(error)}. Make room, and run the same command again."))
+        if isinstance(error, OSError):
+            _exit(UserError(f"{error}."))
+        raise
 
 
 def _exit(failure: Failure) -> None:
