@@ -40,7 +40,7 @@ setup(
         "ninja",
         "nltk>=3.9",
         "numpy",
-        "openpyxl>=3.1",
+        "openpyxl>=3.1,<3.2",  # we use its sheet parser, which is private
         "plotly>=6",
         "pooch>=1.8",
         "protobuf",
@@ -52,8 +52,10 @@ setup(
         "scipy>=1.15",
         "sentencex>=1",
         "tabulate",
+        "tenacity",
         "tokenizers",
         "tqdm",
+        "xlfmt==0.1.0",  # shows a number as Excel does
         "xxhash",
     ],
     extras_require={
