@@ -1,5 +1,22 @@
-description: "XLRC in three stages, as in the paper: SQuAD 1.1 → DRCD → CMRC 2018"
-extends: common/xlrc_stages.yaml
-published: {raw: [67.32, 86.47]}
+description: "XLRC in three stages: SQuAD 1.1 → DRCD → CMRC 2018"
+extends: common/xlrc_sets.yaml
 
-settings: {xlrc_form: published}
+# The stages, batches and learning rate are the paper's. Its other settings, which put many answers out of reach, are
+# those of `mrc-ds reproduce xlrc`.
+settings:
+  xlrc_form: stable
+  learning_rate: 2.0e-5
+  weight_decay: 0.01
+  num_train_epochs: 2
+  max_seq_length: 512
+  doc_stride: 128
+  max_answer_length: 64
+  source_dropout: 0.1
+  scoring: linear
+  # A window is read with two translations, so such a pass has up to 18 × 512 tokens. It is sized for a card of 16 GB.
+  per_device_train_batch_size: 6
+
+stages:
+  - {name: squad, batch_size: 12, max_seq_length: 384, per_device_train_batch_size: 12}
+  - {name: drcd, batch_size: 6}
+  - {name: cmrc, batch_size: 12}

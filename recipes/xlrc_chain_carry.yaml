@@ -1,13 +1,15 @@
 description: "All that translations give: SQuAD in English, then in Chinese by carried labels → DRCD → CMRC 2018. Not tuned"
-extends: common/xlrc_stages.yaml
+extends: common/xlrc_sets.yaml
 
 settings:
   xlrc_carry: true
   learning_rate: 3.0e-5
+  weight_decay: 0.01
   doc_stride: 128
   max_answer_length: 64
   source_dropout: 0.1
   scoring: linear
+  per_device_train_batch_size: 6  # as in xlrc_chain
 
 stages:
   - {name: squad, batch_size: 24, max_seq_length: 384}

@@ -1,5 +1,5 @@
 #!/bin/bash
-# One task of the array that `mrc-ds reproduce RECIPES --submit` submits.
+# One task of the array that `mrc-ds reproduce RECIPES --submit` submits, or the job that makes its files.
 #
 # Ask for the partition, account, time, nodes, GPUs and CPUs with sbatch's own options, such as
 # --gpus-per-node=4 --cpus-per-gpu=4. docs/cluster.md has examples.

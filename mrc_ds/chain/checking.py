@@ -2,12 +2,15 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from mrc_ds.chain.preparing import data_files
 from mrc_ds.chain.recipe import SUPERSEDED, Recipe, Stage
+from mrc_ds.data.tokens import TextTokenizer
+from mrc_ds.data.windows import Windower
 from mrc_ds.modeling.loading import ModelFolder, empty_encoder
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.ownership import has_version
@@ -18,7 +21,7 @@ from mrc_ds.training.checkpoints import Checkpoints
 from mrc_ds.training.ds_config import load_zero
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.planning import check_run_folder, resolve, spec_for
-from mrc_ds.training.sets import read_sets
+from mrc_ds.training.sets import read_sets, report_reach
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +55,11 @@ def check_outputs(recipe: Recipe) -> None:
             check_run_folder(stage.settings, further_inputs=[*inputs, recipe.stages[0].settings.model_name_or_path])
 
 
-def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
-    """Holds each stage against its encoder, and reads its files. Files still to be made are left out."""
+def check_inputs(recipe: Recipe, stages: Sequence[Stage], to_be_made: Set[Path] = frozenset()) -> None:
+    """Holds each stage against its encoder, reads its files, and says how many of its answers are out of reach.
+
+    Files still to be made are left out.
+    """
     made = {str(stage.run.model) for stage in recipe.stages}
     start = spec = None
     for stage in recipe.stages:
@@ -68,14 +74,17 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage]) -> None:
             if start is None:
                 continue
             spec = spec_for(settings, spec)
-            if stage in stages:
-                empty_encoder(start, spec, packed=settings.packed_encoder)
-                if not all(path.exists() for path in data_files(settings)):
-                    settings = replace(
-                        settings, train_translations={}, validation_translations={}, test_translations={}
-                    )
-                if all(path.exists() for path in data_files(settings)):
-                    read_sets(settings)
+            if stage not in stages:
+                continue
+            empty_encoder(start, spec, packed=settings.packed_encoder)
+            if not to_be_made.isdisjoint(data_files(settings)):
+                settings = replace(settings, train_translations={}, validation_translations={}, test_translations={})
+            if not to_be_made.isdisjoint(data_files(settings)):
+                continue
+            questions = read_sets(settings)
+            windower = Windower(TextTokenizer.of(start.tokenizer(settings.do_lower_case)), spec.windows)
+        if stage is not stages[0] or to_be_made:  # else it starts at once, and says so itself
+            report_reach(questions, windower, settings.max_answer_length, f"Stage {stage.name}: ")
 
 
 @contextmanager

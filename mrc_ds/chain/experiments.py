@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from mrc_ds.chain import running
-from mrc_ds.chain.checking import check_settings, is_finished
+from mrc_ds.chain.checking import check_settings, first_changed, is_finished
 from mrc_ds.chain.preparing import plan_preparation
 from mrc_ds.chain.recipe import Recipe, find_recipe, load_recipe
-from mrc_ds.chain.slurm import sbatch
+from mrc_ds.chain.slurm import after, sbatch, settle_before_submitting
 from mrc_ds.runs.tables import table
 from mrc_ds.scoring.results import StoredResults
+from mrc_ds.settings.flags import is_free
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError
+from mrc_ds.training.planning import resolve
 
 
 @dataclass(frozen=True)
@@ -66,36 +67,88 @@ class Experiment:
         for recipe, *_ in self.rows:
             running.fetch(recipe)
 
-    def run(self, task: int | None) -> None:
+    def dry_run(self) -> str:
+        """What a run would do. It writes nothing and downloads nothing."""
+        self.check()
+        rows = [
+            [recipe.path.stem, recipe.stages[0].settings.seed, ", ".join(_fates(recipe)), recipe.description]
+            for recipe in self.tasks
+        ]
+        return "\n".join([*self._preparation(self.tasks), table(["recipe", "seed", "plan", "what"], rows)])
+
+    @staticmethod
+    def _preparation(tasks: Sequence[Recipe]) -> list[str]:
+        return list(dict.fromkeys(line for task in tasks for line in plan_preparation(task, task.stages).lines()))
+
+    def prepare(self) -> None:
+        """Downloads and translates for all the tasks, on all ranks together."""
+        for recipe, *_ in self.rows:
+            running.prepare_files(recipe, self._fetch_command())
+
+    def _fetch_command(self) -> str:
+        return shlex.join(["mrc-ds", "reproduce", *self.arguments, "--fetch"])
+
+    def run(self, task: int | None, rerun: bool) -> None:
         if task is not None and not 0 <= task < len(self.tasks):
             raise UserError(f"--task must be from 0 to {len(self.tasks) - 1}, not {task}.")
         self.check()
         for recipe in self.tasks if task is None else [self.tasks[task]]:
-            running.run_chain(recipe, self.flags)
+            running.run_chain(recipe, self._fetch_command(), rerun=rerun)
 
-    def submit(self, options: str) -> str:
-        """A Slurm array of the unfinished tasks."""
+    def submit(self, options: str, rerun: bool) -> str:
+        """A Slurm array of the unfinished tasks. One job first makes their files, while the array holds no GPU."""
         self.check()
-        pending = [str(number) for number, recipe in enumerate(self.tasks) if not is_finished(recipe.stages[-1])]
+        for recipe in self.tasks:
+            settle_before_submitting(recipe, rerun)
+        pending = {number: task for number, task in enumerate(self.tasks) if not _counts(task)}
         if not pending:
             return self.table()
-        job = sbatch("reproduce.sh", [f"--array={','.join(pending)}", *shlex.split(options)], self.arguments)
-        return f"Submitted the array {job} of {len(pending)} tasks. For the scores, put --table in place of --submit."
+        resources, arguments = shlex.split(options), [*self.arguments, *["--rerun"] * rerun]
+        waiting = ""
+        if self._preparation(list(pending.values())):
+            first = sbatch("reproduce.sh", [*resources, "--array=0"], [*self.arguments, "--prepare"])
+            resources, waiting = [*resources, *after(first)], f" It waits for the job {first}, which makes its files."
+        job = sbatch("reproduce.sh", [f"--array={','.join(map(str, pending))}", *resources], arguments)
+        submitted = f"Submitted the array {job} of {len(pending)} tasks."
+        return f"{submitted}{waiting} For the scores, put --table in place of --submit."
 
     def table(self) -> str:
         """Each scoring is decoded from the saved logits, so one training gives a row for each."""
-        lines = []
+        lines, notes = [], []
         for row in self.rows:
-            recipe = row[0]
-            runs = [StoredResults.open(seeded.stages[-1].run.path) for seeded in row if is_finished(seeded.stages[-1])]
-            for scoring in recipe.scorings or (None,):
-                changed: dict[str, Any] = {"scoring": scoring} if scoring else {}
-                metrics = [saved.judged(replace(saved.answers, **changed)).metrics for saved in runs]
-                used = scoring or (runs[0].answers.scoring if runs else recipe.stages[-1].settings.scoring)
-                published = " / ".join(map(str, recipe.published.get(str(used), ()))) or "-"
+            recipe, runs = row[0], []
+            for seeded in filter(lambda seeded: is_finished(seeded.stages[-1]), row):
+                if objection := _objection(seeded):
+                    notes.append(f"{seeded.folder} is not counted, as {objection}")
+                else:
+                    runs.append(StoredResults.open(seeded.stages[-1].run.path))
+            for scoring in recipe.scorings or (resolve(recipe.stages[-1].settings).scoring,):
+                metrics = [saved.judged(replace(saved.answers, scoring=scoring)).metrics for saved in runs]
                 cells = [_spread([found[key] for found in metrics]) for key in ("exact_match", "f1")]
-                lines.append([recipe.path.stem, used or "-", f"{len(runs)} of {len(row)}", *cells, published])
-        return table(["recipe", "scoring", "seeds", "EM", "F1", "published EM / F1"], lines)
+                published = " / ".join(map(str, recipe.published.get(str(scoring), ()))) or "-"
+                lines.append([recipe.path.stem, scoring, f"{len(runs)} of {len(row)}", *cells, published])
+        if changed := [name for name in self.flags if not is_free(name.rpartition(".")[2])]:
+            notes.append(f"These rows depart from their recipes by --{', --'.join(changed)}.")
+        return "\n".join([table(["recipe", "scoring", "seeds", "EM", "F1", "published EM / F1"], lines), *notes])
+
+
+def _fates(recipe: Recipe) -> list[str]:
+    fates, _ = running.fates(recipe)
+    return [f"{stage.name}: {fate}" for stage, fate in zip(recipe.stages, fates, strict=True)]
+
+
+def _counts(recipe: Recipe) -> bool:
+    return is_finished(recipe.stages[-1]) and not _objection(recipe)
+
+
+def _objection(recipe: Recipe) -> str | None:
+    """Why the finished run in the recipe's folder cannot stand for the recipe, if it cannot."""
+    if lacking := plan_preparation(recipe, recipe.stages).lines():
+        return f"its data cannot be checked. This is still to do: {lacking[0]}."
+    if changed := first_changed(recipe, on_job_node=False):
+        number, differences = changed
+        return f"its stage {recipe.stages[number].name} ran with other data or settings: {'; '.join(differences)}."
+    return None
 
 
 def _spread(values: Sequence[float]) -> str:

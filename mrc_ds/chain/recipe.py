@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.flags import FIELDS, FORMERLY, checked_layer, names_users_head
 from mrc_ds.settings.groups import Scoring, Settings
@@ -31,6 +32,7 @@ _KEYS = (
     "published",
     "scorings",
 )
+_FIRST_EDITION = Path(__file__).resolve().with_name("first_edition")  # the shipped recipes that have changed since
 _FIRST_STAGE_ONLY = ("model_name_or_path", "model_revision")
 
 
@@ -55,6 +57,10 @@ class Recipe:
     prepare: list[dict[str, Any]]
     published: dict[str, tuple[float, ...]]  # EM and F1 of the last stage, by scoring
     scorings: tuple[str, ...]  # the rows that it gives in a table
+    edition: int  # of the shipped recipes that it was read from
+
+    def write_index(self) -> None:
+        ChainFolder(self.folder).write(self.path.stem, [stage.name for stage in self.stages], self.edition)
 
     def stage(self, name: str) -> Stage:
         names = [stage.name for stage in self.stages]
@@ -84,8 +90,22 @@ def _is_shipped(path: Path) -> bool:
     return path.resolve().is_relative_to(shipped("recipes"))
 
 
-def _read(path: Path, users_head: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _in_edition(path: Path, edition: int) -> Path:
+    """A chain goes on under the recipe that it began with, in the stages still to come too."""
+    earlier = _FIRST_EDITION / path.name
+    if edition > 1 or path.resolve().parent != shipped("recipes") or not earlier.is_file():
+        return path
+    log.warning(
+        "This chain began before the recipe %s changed, and keeps the settings that it began with. "
+        "For the new ones, choose another --output_dir.",
+        path.stem,
+    )
+    return earlier
+
+
+def _read(path: Path, edition: int, users_head: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file with what it `extends`: that one's settings and steps, and its stages of the same names."""
+    path = _in_edition(path, edition)
     document = read_yaml(path)
     for key in document:
         if key not in _KEYS:
@@ -102,7 +122,7 @@ def _read(path: Path, users_head: bool, seen: tuple[Path, ...] = ()) -> dict[str
         if path.resolve() in seen:
             raise UserError(f"{path} extends itself.")
         extended = find_recipe(convert(document["extends"], str, f"{path}: extends"), path.parent)
-        base = _read(extended, users_head, (*seen, path.resolve()))
+        base = _read(extended, edition, users_head, (*seen, path.resolve()))
         users_head = base["users_head"]
     document |= {"users_head": users_head, "settings": checked_layer(document["settings"], str(path), users_head)}
     stages: dict[str, dict[str, Any]] = {}
@@ -138,7 +158,9 @@ def _former_defaults(folder: Path, stages: Iterable[str]) -> dict[str, Any]:
 def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> Recipe:
     """`flags` holds `KEY` for every stage and `STAGE.KEY` for one."""
     path = find_recipe(name)
-    document = _read(path, names_users_head(flags))
+    folder = Path(expand(output_dir or f"runs/{path.stem}"))
+    edition = ChainFolder(folder).edition()
+    document = _read(path, edition, names_users_head(flags))
     if not document["stages"]:
         raise UserError(f"{path} has no stages.")
     by_stage: dict[str, dict[str, Any]] = {stage: {} for stage in ("", *document["stages"])}
@@ -150,7 +172,7 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
             raise UserError(f"--{flag}: {path} has no stage {stage}, only {', '.join(document['stages'])}.")
         by_stage[stage][key] = value
 
-    folder, stages = Path(expand(output_dir or f"runs/{path.stem}")), list[Stage]()
+    stages: list[Stage] = []
     by_stage = {stage: checked_layer(layer, users_head=document["users_head"]) for stage, layer in by_stage.items()}
     former = _former_defaults(folder, document["stages"])
     for stage, own in document["stages"].items():
@@ -180,4 +202,5 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
         document["prepare"],
         {key: convert(pair, tuple[float, ...], f"{path}: published") for key, pair in document["published"].items()},
         convert(document.get("scorings"), tuple[Scoring, ...], f"{path}: scorings"),
+        edition,
     )

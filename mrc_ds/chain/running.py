@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -47,25 +46,40 @@ def fetch(recipe: Recipe) -> None:
     log.info("All that needs the network is here. The job has %d translations left to make.", len(plan.translations))
 
 
+def prepare_files(recipe: Recipe, fetch_command: str) -> None:
+    """Downloads and translates what the stages lack, on all ranks together, and trains nothing."""
+    ranks.join(max(stage.settings.ddp_timeout for stage in recipe.stages))
+    plan = ranks.on_main(lambda: plan_preparation(recipe, recipe.stages))
+    ranks.on_main(lambda: plan.fetch(fetch_command))
+    plan.translate()
+
+
+def fates(recipe: Recipe) -> tuple[list[str], list[str]]:
+    """What a run would do with each stage, and how the first changed one differs from its stored work."""
+    can_tell = not plan_preparation(recipe, recipe.stages).lines()
+    first, differences = (can_tell and first_changed(recipe, on_job_node=False)) or (len(recipe.stages), [])
+    unchanged = ["skip" if is_finished(stage) else "train" for stage in recipe.stages[:first]]
+    return unchanged + ["changed: needs --rerun"] * (len(recipe.stages) - first), differences
+
+
 def dry_run(recipe: Recipe) -> str:
     """What a run would do. It writes nothing and downloads nothing."""
     check_settings(recipe)
-    plan = plan_preparation(recipe, recipe.stages)
-    changed = None if plan.lines() else first_changed(recipe, on_job_node=False)
+    planned, differences = fates(recipe)
     rows = []
-    for number, stage in enumerate(recipe.stages):
+    for stage, fate in zip(recipe.stages, planned, strict=True):
         settings = stage.settings
-        fate = (
-            "changed: needs --rerun" if changed and number >= changed[0] else "skip" if is_finished(stage) else "train"
-        )
         data = settings.dataset_name or ", ".join(settings.train_file)
         rows.append([stage.name, fate, settings.head, settings.batch_size, settings.max_seq_length, data])
     stages = table(["stage", "plan", "head", "batch", "length", "data"], rows)
-    return "\n".join([recipe.description, *plan.lines(), stages, *(changed[1] if changed else [])])
+    return "\n".join([recipe.description, *plan_preparation(recipe, recipe.stages).lines(), stages, *differences])
 
 
-def run_chain(recipe: Recipe, flags: Mapping[str, object], *, only: str | None = None, rerun: bool = False) -> str:
-    """Trains the stages that are not finished, or `only` one. Returns the table of their scores."""
+def run_chain(recipe: Recipe, fetch_command: str, *, only: str | None = None, rerun: bool = False) -> str:
+    """Trains the stages that are not finished, or `only` one. Returns the table of their scores.
+
+    `fetch_command` is what the user should run on a login node if this one turns out to be offline.
+    """
     folder = ChainFolder(recipe.folder)
     chosen = [recipe.stage(only)] if only else recipe.stages
     check_settings(recipe)
@@ -77,8 +91,8 @@ def run_chain(recipe: Recipe, flags: Mapping[str, object], *, only: str | None =
     ranks.join(max(stage.settings.ddp_timeout for stage in recipe.stages))
     ranks.on_main(lambda: check_outputs(recipe))
     with ranks.held_by_main(folder.lock):
-        _prepare(recipe, chosen, shlex.join(["mrc-ds", "chain", str(recipe.path), *as_flags(flags), "--fetch"]), rerun)
-        ranks.on_main(lambda: folder.write(recipe.path.stem, [stage.name for stage in recipe.stages]))
+        _prepare(recipe, chosen, fetch_command, rerun)
+        ranks.on_main(recipe.write_index)
         for stage in chosen:
             _run_stage(recipe, stage)
     return folder.status_table()
@@ -101,7 +115,7 @@ def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun:
             backend.check_precision(resolve(stage.settings).precision or "fp32")
     if pending or plan.lines():
         ranks.on_main(lambda: plan.fetch(fetch_command))
-        ranks.on_main(lambda: check_inputs(recipe, pending))
+        ranks.on_main(lambda: check_inputs(recipe, pending, set(plan.translations)))
     if plan.lines():
         plan.translate()
         ranks.on_main(lambda: settle_changes(recipe, rerun))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from os import environ
 from pathlib import Path
 
-from mrc_ds.chain.checking import check_outputs, check_settings, is_finished, settle_changes
+from mrc_ds.chain.checking import check_outputs, check_settings, first_changed, is_finished, settle_changes
 from mrc_ds.chain.preparing import plan_preparation
 from mrc_ds.chain.recipe import Recipe
 from mrc_ds.chain.running import as_flags
@@ -32,20 +32,31 @@ def sbatch(script: str, options: Sequence[str], arguments: Sequence[str]) -> str
     return done.stdout.strip().split(";")[0]
 
 
+def after(job: str) -> list[str]:
+    """The options of a job that starts once that one has succeeded, and is dropped if it fails."""
+    return [f"--dependency=afterok:{job}", "--kill-on-invalid-dep=yes"]
+
+
+def settle_before_submitting(recipe: Recipe, rerun: bool) -> None:
+    """Changed stages are refused here, before any wait in the queue. If files are lacking, only the job can tell."""
+    check_outputs(recipe)
+    if not plan_preparation(recipe, recipe.stages).lines() and first_changed(recipe, on_job_node=False):
+        with ChainFolder(recipe.folder).lock():
+            settle_changes(recipe, rerun, on_job_node=False)
+
+
 def submit_stages(recipe: Recipe, flags: Mapping[str, object], options: str, rerun: bool) -> str:
     """One job for each unfinished stage, each waiting for the one before to succeed."""
     check_settings(recipe)
-    check_outputs(recipe)
+    settle_before_submitting(recipe, rerun)
     folder = ChainFolder(recipe.folder)
     with folder.lock():
-        if not plan_preparation(recipe, recipe.stages).lines():
-            settle_changes(recipe, rerun, on_job_node=False)
-        folder.write(recipe.path.stem, [stage.name for stage in recipe.stages])
+        recipe.write_index()
     jobs: dict[str, str] = {}
     for stage in recipe.stages:
         if is_finished(stage):
             continue
-        waits = [f"--dependency=afterok:{list(jobs.values())[-1]}", "--kill-on-invalid-dep=yes"] if jobs else []
+        waits = after(list(jobs.values())[-1]) if jobs else []
         resources = [f"--job-name={recipe.path.stem}-{stage.name}", *shlex.split(options), *shlex.split(stage.sbatch)]
         arguments = [str(recipe.path), f"--output_dir={recipe.folder}", f"--stage={stage.name}", *as_flags(flags)]
         try:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.reach import Reach
 from mrc_ds.data.reading import Reading, Use, read_files
 from mrc_ds.data.segments import segment_cuts, segments_spanned
 from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows import Windower, answer_tokens
+from mrc_ds.data.windows import Windower
 from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.hub import model_folder
 
@@ -72,25 +73,18 @@ def describe_fit(
     ours = TextTokenizer.of(tokenizer)
     passages = ours.tokenize(example.context for example in examples)
     questions = ours.token_ids(example.question for example in examples)
-    counts, held = np.zeros(len(examples), dtype=int), np.zeros(len(examples), dtype=bool)
-    for window in Windower(ours, settings).cut(examples):
-        counts[window.example] += 1
-        held[window.example] |= window.kind == Kind.SPAN
-
-    lengths, outside, invisible = {}, list[str](), list[str]()
-    for example, fits in zip(examples, held, strict=True):
-        if example.label and example.kind is Kind.SPAN:
-            if tokens := answer_tokens(passages[example.context], example.label):
-                lengths[example.id] = tokens[1] - tokens[0] + 1
-            if not fits:
-                (outside if tokens else invisible).append(example.id)
-    too_long = [id for id, length in lengths.items() if length > max_answer_length]
+    windower = Windower(ours, settings)
+    counts = [
+        len(windower.frames(questions[example.question], passages[example.context], settings.max_seq_length).spans)
+        for example in examples
+    ]
+    lengths, outside, too_long, invisible = Reach.of(examples, windower, max_answer_length)
     ids = np.concatenate([np.zeros(0), *(tokens.ids for tokens in passages.values())])
     longest_question = min(settings.max_question_length, settings.max_seq_length // 2)
     return {
         "unknown_token_percent": round(100 * float((ids == tokenizer.unk_token_id).sum()) / max(len(ids), 1), 3),
-        "windows": int(counts.sum()),
-        "windows_per_question": _spread(counts.tolist()),
+        "windows": sum(counts),
+        "windows_per_question": _spread(counts),
         "answer_tokens": _spread(list(lengths.values())),
         "questions_cut": sum(len(questions[example.question]) > longest_question for example in examples),
         "answers_in_no_window": _finding(

@@ -9,6 +9,8 @@ from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import is_locked, locked, read_stored_json, write_json
 
 CHAIN_FORMAT = 1
+# It rises whenever the settings of a shipped recipe change. A chain keeps to the edition under which it began.
+RECIPES_EDITION = 2
 
 
 class ChainFolder:
@@ -19,8 +21,17 @@ class ChainFolder:
     def lock(self) -> AbstractContextManager[None]:
         return locked(self.path / ".lock", busy=f"Another job is running the chain in {self.path}.")
 
-    def write(self, recipe: str, stages: list[str]) -> None:
-        write_json(self.index, {"format_version": CHAIN_FORMAT, "recipe": recipe, "stages": stages})
+    def write(self, recipe: str, stages: list[str], edition: int) -> None:
+        write_json(self.index, {"format_version": CHAIN_FORMAT, "recipe": recipe, "stages": stages, "edition": edition})
+
+    def edition(self) -> int:
+        """Of the shipped recipes. The first was not noted, and holds only for a chain in which a stage has begun."""
+        try:
+            stored = read_stored_json(self.index)
+            begun = any(RunFolder(self.path / name).has_begun() for name in stored["stages"])
+            return int(stored.get("edition", 1 if begun else RECIPES_EDITION))
+        except (UserError, LookupError, TypeError, ValueError):  # there is no chain here yet
+            return RECIPES_EDITION
 
     def runs(self) -> list[RunFolder]:
         """Its stages in order. A folder that holds a single run gives that one."""

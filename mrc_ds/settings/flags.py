@@ -45,6 +45,11 @@ _INSTEAD = {
 }
 
 
+def is_free(name: str) -> bool:
+    """Whether a setting leaves the training as it is, and so may change when a run resumes."""
+    return name in FIELDS and bool(FIELDS[name].metadata.get("free"))
+
+
 def check_names(names: Iterable[str], origin: str | None = None, also_near: Iterable[str] = ()) -> None:
     """Refuses all the names that are no settings, at once. `origin` is the file that holds them, if any."""
     prefix, known, faults = "" if origin else "--", [*FIELDS, *also_near], []

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mrc_ds.data import cache
 from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.reach import Reach
 from mrc_ds.data.sets import Questions, read_questions
 from mrc_ds.data.store import WindowStore, write_evaluation, write_training
 from mrc_ds.data.windows import Windower
@@ -62,7 +63,8 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         evaluated.update(questions.validation | questions.test)
         skipped.extend(record._asdict() for record in questions.skipped)
         train = entry(questions.train, write_training, settings.answer_windows_only)
-        _report(questions.train, cache.summary_of(train))
+        report_reach(questions, windower, settings.max_answer_length)
+        _report_windows(questions.train, cache.summary_of(train))
         validation, test = (
             {name: entry(examples, write_evaluation, settings.xlrc_carry) for name, examples in sets.items()}
             for sets in (questions.validation, questions.test)
@@ -82,13 +84,21 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
     return Sets(WindowStore(own.train / "train.arrow"), validation, test, own.kinds, skipped)
 
 
-def _report(examples: list[Example], summary: dict[str, Any]) -> None:
-    if lost := summary["answers_in_no_window"]:
-        log.warning(
-            "No window holds the whole answer of %d training questions, the first being %s. "
-            "`mrc-ds inspect --model_name_or_path` names the setting that would help.",
-            *(len(lost), examples[lost[0]].id),
-        )
+def report_reach(questions: Questions, windower: Windower, max_answer_length: int, prefix: str = "") -> None:
+    """A line for each set with labels. It is a warning if over 1 % of the answers cannot be learnt, or matched."""
+    evaluated = {f"the set {name}": examples for name, examples in (questions.validation | questions.test).items()}
+    for name, examples in {"the training set": questions.train, **evaluated}.items():
+        reach = Reach.of(examples, windower, max_answer_length)
+        # A long label still teaches where answers start and end. Only in a score does its length count.
+        lost = {*reach.in_no_window, *reach.without_tokens, *(reach.too_long if name in evaluated else ())}
+        line = prefix + reach.describe(name, max_answer_length)
+        if len(lost) > 0.01 * reach.total:
+            log.warning("%s `mrc-ds inspect --model_name_or_path` names the settings that would help.", line)
+        elif reach.total:
+            log.info("%s", line)
+
+
+def _report_windows(examples: list[Example], summary: dict[str, Any]) -> None:
     if not summary["windows"]:
         raise UserError("No training window holds its answer. Raise --max_seq_length or --doc_stride.")
     log.info("%d training questions give %d windows.", len(examples), summary["windows"])

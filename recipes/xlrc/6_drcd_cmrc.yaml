@@ -1,4 +1,4 @@
 description: DRCD → CMRC
-extends: ../xlrc_chain_4.yaml
+extends: 8_four_stages.yaml
 stages: [{name: drcd}, {name: cmrc}]
 published: {raw: [65.92, 85.56]}

@@ -1,4 +1,4 @@
 description: SQuAD 1.1 → DRCD → CMRC
-extends: ../xlrc_chain_4.yaml
+extends: 8_four_stages.yaml
 stages: [{name: squad}, {name: drcd}, {name: cmrc}]
 published: {raw: [67.32, 86.47]}

@@ -7,14 +7,30 @@ from mrc_ds import UserError
 from mrc_ds.chain.checking import check_settings
 from mrc_ds.chain.preparing import plan_preparation
 from mrc_ds.chain.recipe import load_recipe
+from mrc_ds.data.reach import Reach
+from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.tokens import TextTokenizer
+from mrc_ds.data.windows import Windower
+from mrc_ds.runs.folder import Status
+from mrc_ds.settings.flags import is_free
+from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.cache import shipped
+from mrc_ds.system.files import write_json
+from mrc_ds.training.planning import resolve
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, TRAIN_TRANSLATIONS, as_flags, read_json, shared
+from tests.support.models import SENTENCEPIECE, hub_tokenizer
+from tests.support.releases import unpack
 
 HOME = shipped("recipes")
 RECIPES = [
     str(path.relative_to(HOME).with_suffix("")) for path in sorted(HOME.rglob("*.yaml")) if path.parent.name != "common"
 ]
 ONE_FOR_EACH_HEAD = ("esp/cjrc_large_macbert_span", "ablations/no_spe", "xlrc/5_chinese_drcd_cmrc")
+
+
+@pytest.fixture(scope="module")
+def cmrc_dev():
+    return read_files([shared("data/cmrc2018/dev.json.gz")], Use.VALIDATE).examples
 
 
 def on_the_sample(tiny):
@@ -50,15 +66,56 @@ def test_every_published_figure_has_a_recipe():
     assert {pair for name in RECIPES for pair in load_recipe(name, None, {}).published.values()} == published
 
 
-def test_the_default_chain_is_the_papers(monkeypatch):
+@pytest.mark.parametrize("name", ["xlrc_chain", "xlrc_chain_4", "xlrc_chain_8gpu", "xlrc_chain_carry"])
+def test_the_xlrc_chains_train_our_best_model(name, monkeypatch):
     monkeypatch.setenv("MRC_DATA", "/sets")
-    stages = load_recipe("xlrc_chain", None, {}).stages
-    found = [
-        (s.name, s.settings.batch_size, s.settings.max_seq_length, list(s.settings.train_translations)) for s in stages
-    ]
-    assert found == [("squad", 12, 300, []), ("drcd", 6, 256, ["en", "ja"]), ("cmrc", 12, 160, ["en", "ja"])]
+    stages = load_recipe(name, None, {}).stages
+    for stage in stages:
+        own = stage.settings
+        assert (own.xlrc_form, own.max_answer_length, own.source_dropout, own.scoring) == ("stable", 64, 0.1, "linear")
+        assert (own.max_seq_length, own.doc_step) == (384 if "squad" in stage.name else 512, None)
+        assert own.per_device_train_batch_size * own.max_seq_length * (1 + len(own.train_translations)) <= 24 * 512
+    assert [stage.name for stage in (stages[0], *stages[-2:])] == ["squad", "drcd", "cmrc"]
     assert stages[0].settings.train_file == ("/sets/squad/train-v1.1.json",)
-    assert stages[2].settings.model_name_or_path == "runs/xlrc_chain/drcd/model"
+    assert stages[-1].settings.model_name_or_path == f"runs/{name}/drcd/model"
+
+
+def test_the_papers_recipes_and_begun_chains_keep_the_settings_of_the_last_release(tmp_path, monkeypatch):
+    def training(recipe):
+        stages = [stage.settings.values() for stage in recipe.stages]
+        return [{name: value for name, value in values.items() if not is_free(name)} for values in stages]
+
+    monkeypatch.chdir(tmp_path)
+    unpack("7c08c0d", tmp_path, ["recipes"])
+    for path in sorted(tmp_path.glob("recipes/**/*.yaml")):
+        name = str(path.relative_to(tmp_path / "recipes"))
+        if name.startswith("common/"):
+            continue
+        then, folder = load_recipe(str(path), None, {}), f"runs/{path.stem}"
+        changed = path.stem in ("xlrc_chain", "xlrc_chain_4", "xlrc_chain_8gpu")
+        assert (training(load_recipe(name, folder, {})) != training(then)) == changed, name
+        if changed:
+            stored = {"format_version": 1, "recipe": path.stem, "stages": [stage.name for stage in then.stages]}
+            write_json(then.folder / "chain.json", stored)
+            assert training(load_recipe(name, folder, {})) != training(then)  # it has stored no settings yet
+            then.stages[0].run.write_status(Status("stopped", resolve(then.stages[0].settings).values()))
+            for _ in range(2):  # the second time with the index that this release writes
+                now = load_recipe(name, folder, {})
+                assert training(now) == training(then), name
+                now.write_index()
+
+
+@pytest.mark.parametrize(
+    "name", ["xlrc_chain", "xlrc_chain_8gpu", "xlrc_chain_carry", "esp_chain_large", "xlrc/3_cmrc_160"]
+)
+def test_our_recipes_leave_few_of_cmrcs_answers_out_of_reach_and_the_papers_many(name, cmrc_dev):
+    stages = load_recipe(name, None, {}).stages
+    settings, encoder = stages[-1].settings, stages[0].settings.model_name_or_path
+    tokenizer = hub_tokenizer(SENTENCEPIECE if name == "esp_chain_large" else encoder)
+    windower = Windower(TextTokenizer.of(tokenizer), settings.part(WindowSettings))
+    reach = Reach.of(cmrc_dev, windower, settings.max_answer_length)
+    lost = len({*reach.in_no_window, *reach.too_long, *reach.without_tokens}) / reach.total
+    assert lost > 0.04 if name.startswith("xlrc/") else lost < 0.01
 
 
 def test_flags_override_every_stage_or_one_and_the_model_goes_to_the_first():
@@ -109,6 +166,8 @@ def test_a_table_runs_over_seeds_and_stands_beside_the_published_figures(tiny, t
         tmp_path,
         *on_the_sample(tiny),
     )
+    assert cli(*command, "--dry_run").count("cmrc: train") == 4
+    assert not list(tmp_path.iterdir())
     assert cli(*command, "--task", 3).count("1 of 2") == 3
     assert [path.relative_to(tmp_path).parts[:2] for path in tmp_path.glob("*/*")] == [("cmrc_bert_span", "seed-2")]
     printed = cli(*command)
@@ -131,6 +190,20 @@ def test_a_table_runs_over_seeds_and_stands_beside_the_published_figures(tiny, t
     assert rows["cmrc_bert_span", "ilf"][2].startswith(f"{sum(scores) / 2:.2f} ±")
     assert rows["cmrc_bert_span", "ilf"][3] == "-"
     assert cli(*command, "--table") == printed
+    assert "depart from their recipes by --model_name_or_path, --max_steps" in printed
+
+    for other in (f"--validation_file={SAMPLE}/train.zh.json", "--max_steps=3"):
+        changed = [*(word for word in command if not str(word).startswith(other.split("=")[0])), other]
+        table = cli(*changed, "--table")
+        assert (table.count("0 of 2"), table.count(f"other data or settings: {other.split('=')[0]}: was")) == (6, 4)
+    assert cli(*changed, "--dry_run").count("needs --rerun") == 4
+    assert "Pass --rerun" in cli(*changed, "--submit", status=2)
+    assert cli(*changed, "--task", 0, "--rerun").count("1 of 2") == 3
+
+
+def test_every_row_of_the_xlrc_table_has_its_published_figure_before_any_run(tmp_path, cli):
+    rows = cli("reproduce", "xlrc", "--table", "--output_dir", tmp_path).splitlines()[2:]
+    assert [bool(re.search(r"\| raw .*\| \d\d\.\d+ / \d\d\.\d+ +\|$", row)) for row in rows] == [True] * 9
 
 
 def test_dropped_stages_are_named_and_a_hyphenated_stage_takes_flags(tmp_path, cli, caplog):
@@ -144,6 +217,4 @@ def test_dropped_stages_are_named_and_a_hyphenated_stage_takes_flags(tmp_path, c
 def test_the_papers_recipes_pin_its_form_and_no_others_do():
     for name in RECIPES:
         forms = {stage.settings.xlrc_form for stage in load_recipe(name, None, {}).stages}
-        assert forms == {
-            "published" if name.startswith("xlrc/") or name in ("xlrc_chain", "xlrc_chain_4") else "stable"
-        }
+        assert forms == {"published" if name.startswith("xlrc/") else "stable"}

@@ -5,19 +5,43 @@ import re
 import pytest
 
 from tests.support.files import lacking, logged, read_json, weights_bytes
+from tests.support.public_sets import lay_out_sample
+from tests.support.releases import assert_same_training, run_release, unpack
 from tests.support.slurm import private_cluster, why_no_slurm
 
 STAGES = ("english", "japanese", "chinese")
 CHAIN = "checkout/slurm/xlrc_chain.sh", "demo_chain", "--model_name_or_path=tiny", "--logging_steps=1", "--max_steps=5"
 LONGER = "--japanese.max_steps=120"  # long enough to be signalled in the middle
+SHORT = "--max_steps=4", "--logging_steps=1"
 ONE_RUN = "--model_name_or_path=tiny", "--train_file=checkout/mrc_ds/sample/train.zh.json", "--logging_steps=1"
+ONE_STAGE_ON_CARRIED_LABELS = """
+extends: demo_chain
+stages: [{name: english, train_file: carried.json}]
+prepare:
+  - align: ${MRC_SAMPLE}/dev.zh.json
+    translation: ${MRC_SAMPLE}/dev.en.json
+    model: tiny
+    min_confidence: 0
+    output: carried.json
+"""
 
 
 @pytest.fixture(scope="module")
-def cluster(tiny):
+def released(tiny, tmp_path_factory):
+    """The default chain as the last release ran it: to its end in whole/, and half of it in runs/."""
+    root = tmp_path_factory.mktemp("released")
+    unpack("7c08c0d", root)
+    lay_out_sample(root / "data")
+    command = ["chain", *SHORT, f"--model_name_or_path={tiny}"]
+    run_release(root, whole=[[*command, "--output_dir=whole"]], half=[command])
+    return root
+
+
+@pytest.fixture(scope="module")
+def cluster(tiny, released):
     if reason := why_no_slurm():
         lacking(reason)
-    with private_cluster({"tiny": tiny}) as running:
+    with private_cluster({"tiny": tiny, "data": released / "data", "runs": released / "runs"}) as running:
         yield running
 
 
@@ -42,6 +66,21 @@ def test_a_job_that_is_warned_requeues_and_ends_as_an_undisturbed_one(cluster):
     for stage in STAGES:
         assert weights_bytes(cluster.home / "warned" / stage) == weights_bytes(cluster.home / "runs/demo_chain" / stage)
     assert logged(cluster.home / "warned/japanese", "step") == list(range(1, 121))
+
+
+def test_the_default_chain_runs_and_one_that_the_last_release_began_ends_as_it_would_have(cluster, released):
+    command = "checkout/slurm/xlrc_chain.sh", *SHORT, "--model_name_or_path=tiny"
+    begun, new = sbatch(cluster, *command), sbatch(cluster, *command, "--output_dir=new")
+    assert (cluster.ended(begun), cluster.ended(new)) == ("COMPLETED",) * 2, cluster.log(begun) + cluster.log(new)
+
+    assert re.search(r"(?s)keeps the settings.*squad is finished.*Resuming after step 2 of 4", cluster.log(begun))
+    for stage in ("drcd", "cmrc"):  # the last had not begun
+        assert_same_training(cluster.home / "runs/xlrc_chain" / stage, released / "whole" / stage)
+    for folder, wanted in (("runs/xlrc_chain", ("published", 160, 30)), ("new", ("stable", 512, 64))):
+        model = read_json(cluster.home / folder / "cmrc/model/config.json")["mrc_ds"]
+        found = model["head"]["xlrc_form"], model["windows"]["max_seq_length"], model["answers"]["max_answer_length"]
+        assert (found, model["languages"]) == (wanted, ["en", "ja"])
+    assert re.search(r"(?s)Stage cmrc: Of the 16 answers in the set validation, 0 lie.*Step 1 ", cluster.log(new))
 
 
 def test_a_cancelled_job_saves_and_a_failing_one_ends_with_its_cause(cluster):
@@ -82,15 +121,17 @@ def test_one_job_for_each_stage_and_an_array_of_seeds(cluster):
         r"\d+", cluster.run(*command, "chain", "two.yaml", *flags, "--submit", "--sbatch=--time=30")
     )
     assert cluster.job(second)["Dependency"].startswith(f"afterok:{first}")
-    (cluster.home / "one.yaml").write_text("extends: demo_chain\nstages: [{name: english}]")
+    (cluster.home / "one.yaml").write_text(ONE_STAGE_ON_CARRIED_LABELS)
     table = *command, "reproduce", "one.yaml", "--seeds=1,2", *flags
-    array = re.findall(r"\d+", cluster.run(*table, "--submit"))[0]
+    array, _, preparing = re.findall(r"\d+", cluster.run(*table, "--submit"))
+    assert cluster.job(array)["Dependency"].startswith(f"afterok:{preparing}")
     assert [cluster.ended(id) for id in (first, second, f"{array}_0", f"{array}_1")] == ["COMPLETED"] * 4
     assert [(cluster.job(id)["NumNodes"], cluster.job(id)["TimeLimit"]) for id in (first, second)] == [
         ("1", "00:30:00"),
         ("2", "00:30:00"),
     ]
     assert cluster.run(*command, "status", "runs/two").count("finished") == 2
+    assert "Step" not in cluster.log(f"{preparing}_0")
     assert "2 of 2" in cluster.run(*table, "--table")
 
 

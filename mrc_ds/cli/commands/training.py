@@ -1,5 +1,6 @@
 """Commands that train."""
 
+import shlex
 from pathlib import Path
 
 from mrc_ds.cli.registry import command, show
@@ -69,7 +70,8 @@ def chain(
             show(slurm.submit_stages(loaded, flags, sbatch, rerun))
         else:
             memory.reuse_freed_tensors()
-            show(running.run_chain(loaded, given, only=stage, rerun=rerun))
+            fetch_command = shlex.join(["mrc-ds", "chain", str(loaded.path), *running.as_flags(given), "--fetch"])
+            show(running.run_chain(loaded, fetch_command, only=stage, rerun=rerun))
 
 
 @command()
@@ -92,7 +94,10 @@ def reproduce(
     only: str = "*",
     output_dir: str = "runs/reproduce",
     table: bool = False,
+    dry_run: bool = False,
     fetch: bool = False,
+    prepare: bool = False,
+    rerun: bool = False,
     submit: bool = False,
     sbatch: str = "",
     task: int | None = None,
@@ -108,7 +113,10 @@ def reproduce(
         only: Only the recipes whose names match this pattern, such as "cmrc_bert_*".
         output_dir: Each run goes to RECIPE/seed-N in this folder.
         table: Only print the table of what has finished.
+        dry_run: Check the recipes and show the plan.
         fetch: Only download the sets and models, as on a login node.
+        prepare: Only download and translate, as the job does for which a submitted array waits.
+        rerun: Train again the runs that have other data or settings, and keep the old results.
         submit: Submit the runs as a Slurm array.
         sbatch: Options for that array.
         task: Run only this one, counting from 0, as a task of the array does.
@@ -117,14 +125,18 @@ def reproduce(
         from mrc_ds.chain.experiments import Experiment
 
         experiment = Experiment.load(recipes, only, seeds, Path(output_dir), flags)
-        if submit:
-            show(experiment.submit(sbatch))
+        if dry_run:
+            show(experiment.dry_run())
+        elif submit:
+            show(experiment.submit(sbatch, rerun))
         elif fetch:
             experiment.fetch()
+        elif prepare:
+            experiment.prepare()
         else:
             if not table:
                 memory.reuse_freed_tensors()
-                experiment.run(task)
+                experiment.run(task, rerun)
             show(experiment.table() if ranks.is_main() else "")
 
 

@@ -1,4 +1,4 @@
-"""Stores one of everything. It is run with the code of the first release, so it may use only what that had."""
+"""Stores one of everything. It is run with the code of each earlier release, so it may use only what they all had."""
 
 import json
 import os

@@ -1,47 +1,42 @@
-"""What the first release really stored opens whole. Its own code, taken from git, writes the files."""
+"""What each earlier release really stored opens whole. Its own code, taken from git, writes the files."""
 
 import json
-import os
-import subprocess
 import sys
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
 from tests.support.files import (
     DEV_TRANSLATIONS,
-    ROOT,
     SAMPLE,
     XLRC,
     as_flags,
-    logged,
     quick_settings,
     read_json,
     read_lines,
     write_lines,
 )
+from tests.support.releases import RELEASES, assert_same_training, run_release, unpack
 
-RELEASE = "7e081ff"
 ENGLISH = {"train_file": SAMPLE / "train.en.json", "validation_file": SAMPLE / "dev.en.json"}
 RUNS = ("span", "esp", "xlrc", "both", "own", "distilbert", "modernbert")
 HALF_DONE = ("both", "own", "distilbert", "modernbert")
 
 
-@pytest.fixture(scope="module")
-def stored(encoders, tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def stored(request, encoders, tmp_path_factory):
     """The folder with the old code and its files, and a function that gives each run's command."""
-    root, tiny = tmp_path_factory.mktemp("first-release"), encoders("bert")
-    archive = subprocess.check_output(["git", "archive", RELEASE, "mrc_ds", "ds_configs", "recipes", "docs"], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
-    (root / "first_head.py").write_text((root / "docs/own-head.md").read_text().split("```python\n")[1].split("```")[0])
+    root, tiny = tmp_path_factory.mktemp(request.param), encoders("bert")
+    unpack(request.param, root)
+    (root / f"head_{request.param}.py").write_text(
+        (root / "docs/own-head.md").read_text().split("```python\n")[1].split("```")[0]
+    )
     yes = write_lines(root / "yes.jsonl", [{"id": "y", "question": "是吗？", "context": "是的。", "answer": "YES"}])
     runs = {
         "span": (tiny, {"head": "span"}),
         "esp": (tiny, {"esp_alpha": 0.3, "esp_ssl": False}),
         "xlrc": (tiny, XLRC | {"head": "xlrc", "xlrc_scale": "sqrt"}),
         "both": (tiny, XLRC | {"train_file": f"{SAMPLE}/train.zh.json,{yes}", "weight_decay": 0.1}),
-        "own": (tiny, {"head": "first_head:GatedHead"}),
+        "own": (tiny, {"head": f"head_{request.param}:GatedHead"}),
         "distilbert": (encoders("distilbert"), {}),
         "modernbert": (encoders("modernbert"), ENGLISH),
     }
@@ -57,19 +52,11 @@ def stored(encoders, tmp_path_factory):
     texts = [t for a in english for p in a["paragraphs"] for t in (p["context"], *(q["question"] for q in p["qas"]))]
     (root / "en.txt").write_text("\n".join(texts))
     corpus = ["translate", f"{SAMPLE}/dev.zh.json", "--import_texts=en.txt", "--source=zh", "--target=en"]
-    plan = {
-        "whole": [*(command(name, "whole") for name in (*RUNS, "chain")), [*corpus, "--output=corpus.json"]],
-        "half": [command(name, "half") for name in (*HALF_DONE, "chain")],
-    }
-    done = subprocess.run(
-        [sys.executable, "-P", ROOT / "tests/support/first_release.py", json.dumps(plan)],
-        cwd=root,
-        env=os.environ | {"PYTHONPATH": str(root)},
-        capture_output=True,
-        text=True,
-        check=False,
+    run_release(
+        root,
+        whole=[*(command(name, "whole") for name in (*RUNS, "chain")), [*corpus, "--output=corpus.json"]],
+        half=[command(name, "half") for name in (*HALF_DONE, "chain")],
     )
-    assert done.returncode == 0, done.stderr[-3000:]
     return root, command
 
 
@@ -83,12 +70,6 @@ def assert_same_answers(found, wanted):
     for ours, theirs in zip(read_lines(found / "nbest.jsonl"), read_lines(wanted / "nbest.jsonl"), strict=True):
         best = theirs["candidates"][0]
         assert {key: ours["candidates"][0][key] for key in best} == pytest.approx(best, abs=1e-4)
-
-
-def assert_same_training(found, wanted):
-    assert logged(found) == pytest.approx(logged(wanted), abs=1e-6)
-    ours, theirs = (load_file(run / "model/model.safetensors") for run in (found, wanted))
-    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("name", RUNS)
