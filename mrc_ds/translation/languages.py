@@ -19,6 +19,13 @@ _STANDARD_FORMS = {
 class Direction(NamedTuple):
     prefix: str = ""  # goes before each sentence
     first_token: int | None = None  # is forced as the first of the output
+    tags: tuple[str, ...] = ()  # the tokens that name a language, which a tokenizer need not know to be special
+
+    def without_tags(self, text: str) -> str:
+        for tag in self.tags:
+            if tag in text:
+                text = re.sub(rf"\s*{re.escape(tag)}\s*", " ", text)
+        return text.strip()
 
 
 def set_direction(tokenizer: Any, config: Any, source: str, target: str) -> Direction:
@@ -44,10 +51,11 @@ def set_direction(tokenizer: Any, config: Any, source: str, target: str) -> Dire
         return Direction(tasks[task]["prefix"])
     if hasattr(tokenizer, "get_lang_id"):  # M2M-100
         tokenizer.src_lang = _code(source, tokenizer.lang_code_to_id)
-        return Direction(first_token=tokenizer.get_lang_id(_code(target, tokenizer.lang_code_to_id)))
+        first_token = tokenizer.get_lang_id(_code(target, tokenizer.lang_code_to_id))
+        return Direction(first_token=first_token, tags=tuple(tokenizer.lang_code_to_token.values()))
     if known_codes := codes(r"([a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2})"):  # NLLB and mBART-50
         tokenizer.src_lang = _code(source, known_codes)
-        return Direction(first_token=vocabulary[_code(target, known_codes)])
+        return Direction(first_token=vocabulary[_code(target, known_codes)], tags=tuple(known_codes))
     return Direction()  # a model for one pair of languages
 
 

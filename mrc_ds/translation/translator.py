@@ -1,11 +1,9 @@
 """Translates texts with a transformers model, sentence by sentence, so that nothing is cut off at its limit."""
 
 import logging
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import sentencex
 import torch
 
 from mrc_ds.ops.attention import without_cudnn_attention
@@ -13,10 +11,10 @@ from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.hub import model_folder
 from mrc_ds.translation.languages import set_direction, word_separator
+from mrc_ds.translation.sentences import halves, sentences
 
 log = logging.getLogger(__name__)
 
-_SPLIT_AT_ONCE = 5000  # characters: the sentence splitter takes quadratic time
 _LONGEST_PIECE = 200  # tokens: these models are trained on sentences, and drop parts of longer inputs
 
 
@@ -37,11 +35,17 @@ class Translator:
         self.source, self.target, self.device = source, target, device
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-            model = AutoModelForSeq2SeqLM.from_pretrained(
-                folder, trust_remote_code=trust_remote_code, dtype=torch.float32
+            model, loading = AutoModelForSeq2SeqLM.from_pretrained(
+                folder, trust_remote_code=trust_remote_code, dtype=torch.float32, output_loading_info=True
             )
-        except (OSError, ValueError, ImportError) as error:
-            raise UserError(f"{name} cannot be loaded as a translation model: {first_line(error)}") from None
+        except Exception as error:  # for a damaged file, safetensors, torch and the tokenizers share no other base
+            raise UserError(
+                f"{name} cannot be loaded as a translation model: {first_line(error).rstrip('.')}. "
+                "If a file of it is damaged or cut short, copy or download it again."
+            ) from None
+        learned = {key for key, parameter in model.named_parameters() if parameter.requires_grad}
+        if missing := sorted(learned.intersection(loading["missing_keys"])):  # transformers fills them at random
+            raise UserError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}, so cannot translate.")
         self.direction = set_direction(self.tokenizer, model.config, source, target)
         half = device.type == "cuda" and has_bf16(device)  # T5 overflows in fp16
         self.model = model.to(device, torch.bfloat16 if half else torch.float32).eval()
@@ -57,9 +61,7 @@ class Translator:
 
     def pieces(self, text: str) -> list[str]:
         """The text's sentences, split further where one is too long."""
-        if len(text) > _SPLIT_AT_ONCE:
-            return [piece for half in halves(text) for piece in self.pieces(half)]
-        waiting, pieces = sentencex.segment(re.split("[-_]", self.source)[0], text)[::-1], []
+        waiting, pieces = sentences(text, self.source)[::-1], []
         while waiting:
             piece = " ".join(waiting.pop().split())
             if len(piece) > 1 and self.length(piece) > min(self.limit // 2, _LONGEST_PIECE):
@@ -80,7 +82,7 @@ class Translator:
         with without_cudnn_attention(self.device):
             outputs = self.model.generate(**inputs.to(self.device), max_length=longest, **self.options)
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True)
-        done = {piece: text.strip() for piece, text in zip(pieces, texts, strict=True)}
+        done = {piece: self.direction.without_tags(text) for piece, text in zip(pieces, texts, strict=True)}
         ended = (outputs[:, 1:] == self.tokenizer.eos_token_id).any(dim=1).tolist()
         unfinished = {
             piece: halves(piece) for piece, end in zip(pieces, ended, strict=True) if not end and len(piece) > 1
@@ -93,8 +95,8 @@ class Translator:
         return done
 
     def joined(self, pieces: Iterable[str], done: Mapping[str, str]) -> str:
-        """A piece that the model drops altogether stays as it was."""
-        return word_separator(self.target).join(done[piece] or piece for piece in pieces)
+        """A piece that the model drops altogether stays as it was. An earlier release's journal may hold tags."""
+        return word_separator(self.target).join(self.direction.without_tags(done[piece]) or piece for piece in pieces)
 
     def translate(self, texts: Iterable[str], batch_size: int = 32) -> dict[str, str]:
         split = {text: self.pieces(text) for text in dict.fromkeys(texts)}
@@ -102,14 +104,3 @@ class Translator:
         for batch in self.batches((piece for pieces in split.values() for piece in pieces), batch_size):
             done |= self.translate_batch(batch)
         return {text: self.joined(pieces, done) for text, pieces in split.items()}
-
-
-def halves(text: str) -> tuple[str, str]:
-    """Cuts near the middle: after a sentence, else after a comma or the like, else at a space, else anywhere."""
-    middle = len(text) // 2
-    for pattern in (r"[.?!]\s|[。？！]", r"[,;:]\s|[，；：、،]", r"\s"):
-        cuts = [match.end() for match in re.finditer(pattern, text) if abs(match.end() - middle) < len(text) / 3]
-        if cuts:
-            middle = min(cuts, key=lambda cut: abs(cut - len(text) // 2))
-            break
-    return text[:middle].strip(), text[middle:].strip()

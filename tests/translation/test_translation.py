@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,11 +8,13 @@ import time
 import pytest
 import sacrebleu
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from mrc_ds import Reader, UserError
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.translations import join_translations
+from mrc_ds.system.files import value_digest
 from mrc_ds.translation.languages import set_direction
 from mrc_ds.translation.translator import Translator
 from tests.support.files import SAMPLE, XLRC, read_json, read_lines, shared, write_lines
@@ -60,7 +63,9 @@ def spied(translator):
 def test_each_family_is_told_its_languages(models, family, source, target, in_input, first_output):
     translator = Translator(models[family], source, target, device=CPU)
     calls = spied(translator)
-    assert translator.translate(["图书馆在河的西岸。"])["图书馆在河的西岸。"]
+    (translated,) = translator.translate(["图书馆在河的西岸。"]).values()
+    assert translated
+    assert first_output is None or first_output not in translated
     (inputs,), (outputs,) = calls[0]
     assert in_input in "".join(inputs[:12])
     assert first_output in (None, outputs[1])
@@ -97,6 +102,35 @@ def test_nothing_is_cut_off_and_each_sentence_is_translated_once(models):
     flat = [piece for batch in batches for piece in batch]
     assert sorted(flat) == sorted(set(pieces))
     assert [*map(translator.length, flat)] == sorted(map(translator.length, flat), reverse=True)
+
+
+def test_the_journal_of_an_earlier_release_serves_where_the_cuts_are_the_same(models, tmp_path, cli, caplog):
+    data = write_lines(tmp_path / "d.jsonl", [{"question": "何时？", "context": "河很宽。桥建于宋代。1987年重修。"}])
+    journals = tmp_path / "en.json.parts" / value_digest([models["m2m100"], "zh", "en", None])[:12]
+    journals.mkdir(parents=True)
+    done = {"何时？": "__en__ When?", "河很宽。": "__en__ It is wide.", "桥建于宋代。1987年重修。": "Half of it."}
+    write_lines(journals / "rank-0.jsonl", [done])
+    cli("translate", data, "--model", models["m2m100"], "--source=zh", "--target=en", "--output", tmp_path / "en.json")
+    assert "2 of 4 sentences are left" in caplog.text
+    made = Translator(models["m2m100"], "zh", "en", device=CPU).translate(["桥建于宋代。1987年重修。"])
+    (example,) = read_files([tmp_path / "en.json"], Use.TRANSLATE).examples
+    assert (example.question, example.context) == ("When?", " ".join(["It is wide.", *made.values()]))
+
+
+@pytest.mark.parametrize("damage", ["model.safetensors", "pytorch_model.bin", "sentencepiece.bpe.model", "a layer"])
+def test_a_damaged_translator_gives_one_message(models, tmp_path, cli, damage):
+    folder = shutil.copytree(models["m2m100"], tmp_path / "model")
+    weights = load_file(f"{models['m2m100']}/model.safetensors")
+    if damage == "pytorch_model.bin":
+        (folder / "model.safetensors").unlink()
+        torch.save(weights, folder / damage)
+    if damage == "a layer":
+        save_file({key: value for key, value in weights.items() if ".fc1." not in key}, folder / "model.safetensors")
+    else:
+        (folder / damage).write_bytes((folder / damage).read_bytes()[:5001])
+    flags = "--model", folder, "--source=zh", "--target=en", "--output", tmp_path / "en.json"
+    message = cli("translate", SAMPLE / "dev.zh.json", *flags, status=2).splitlines()[-1]
+    assert ("lacks 4 of its weights" if damage == "a layer" else "damaged or cut short") in message
 
 
 def test_an_output_that_reaches_the_limit_is_translated_in_halves():
