@@ -20,7 +20,7 @@ from mrc_ds.system.files import (
     write_json,
     writing_to,
 )
-from mrc_ds.system.outputs import Guard, is_sealed, keep_apart, scratch_for, starts_with
+from mrc_ds.system.outputs import Guard, free_name, is_sealed, scratch_for, starts_with
 
 DIGESTS_FORMAT = 1
 
@@ -123,7 +123,7 @@ def writing_results(
             if guard:
                 guard.spare_foreign(places, _is_result)
         except UserError as error:
-            kept = keep_apart(scratch, real(path) / "results", "new")
+            kept = scratch.rename(free_name(real(path) / "results", "new"))
             raise UserError(f"{error} The new results are in {kept}.") from None
         for place in reversed(places):  # in this order, what a kill leaves of an earlier release's is known as ours
             if place in fresh:

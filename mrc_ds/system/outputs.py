@@ -144,17 +144,16 @@ def new_folder(folder: Path) -> Iterator[Path]:
         files = sorted(new.iterdir(), key=lambda file: file.name == "config.json")  # without it, no half is a model
         taken = [folder / file.name for file in files if os.path.lexists(target / file.name)]
         if taken or not target.is_dir():
-            kept = keep_apart(new, target / "model" if target.is_dir() else target, "new")
+            kept = new.rename(free_name(target / "model" if target.is_dir() else target, "new"))
             names = ", ".join(map(str, taken or [folder]))
             raise UserError(f"{names} appeared meanwhile, and would be lost. The finished model is in {kept}.")
         for file in files:
             file.rename(target / file.name)
 
 
-def keep_apart(path: Path, beside: Path, label: str) -> Path:
-    """Moves what must not be lost to a free name such as `a.LABEL-3f9c21.json`, and returns that."""
-    kept = beside.with_name(f"{beside.stem}.{label}-{secrets.token_hex(3)}{beside.suffix}")
-    return path.rename(kept)
+def free_name(beside: Path, label: str) -> Path:
+    """For what must not be lost: a name such as `a.LABEL-3f9c21.json`."""
+    return beside.with_name(f"{beside.stem}.{label}-{secrets.token_hex(3)}{beside.suffix}")
 
 
 def write_sealed(path: Path, text: str) -> None:

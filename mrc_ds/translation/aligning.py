@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.examples import Example
-from mrc_ds.data.formats.detect import CORPUS_FORMAT
 from mrc_ds.data.listing import texts_digest
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.translations import join_translations
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import locked, read_stored_json, value_digest, write_json
+from mrc_ds.system.files import value_digest
 from mrc_ds.system.hub import shared_model_folder
+from mrc_ds.translation.corpus import Output, input_digests
 from mrc_ds.translation.journal import discard, read_journals, work_through
 
 log = logging.getLogger(__name__)
@@ -29,31 +29,31 @@ def align_files(
     output: Path,
     *,
     model: str = DEFAULT_MODEL,
+    revision: str | None = None,
     min_confidence: float = MIN_CONFIDENCE,
     batch_size: int = 32,
     max_samples: int | None = None,
     trust_remote_code: bool = False,
+    overwrite: bool = False,
     **reading: Any,
 ) -> dict[str, Any]:
     """Returns the counts of the questions kept and dropped. `reading` has the options of `read_files`."""
     if batch_size < 1 or not 0 <= min_confidence <= 1:
         raise UserError("--batch_size must be at least 1, and --min_confidence from 0 to 1.")
-    examples = read_files(labelled, Use.TRAIN, **reading).examples
-    join_translations([examples], {_NAME: str(translation)}, **reading)
-    examples = examples[:max_samples]
+    examples = read_pairs(labelled, translation, **reading)[:max_samples]
     translated = {example.id: example for example in examples if example.translations}
-    record = {"model": model, "min_confidence": min_confidence, "data": value_digest([e.to_row() for e in examples])}
+    record = {"model": model, "min_confidence": min_confidence, "data": labels_digest(examples)}
+    record |= {"revision": revision} if revision else {}
+    corpus = Output(output, "alignment", record, input_digests([*labelled, translation], reading), overwrite)
     if ranks.size() > 1:
         ranks.join()
-    parts = output.with_name(f"{output.name}.parts")
-    journals = parts / value_digest(record)[:12]
-    with ranks.held_by_main(lambda: locked(output.with_name(f".{output.name}.lock"))):
-        if counts := ranks.on_main(lambda: _finished_counts(output, record)):
-            log.info("%s is finished.", output)
-            return counts
+    journals = corpus.journals(record)
+    with ranks.held_by_main(corpus.lock):
+        if stored := ranks.on_main(corpus.finished):
+            return dict(stored.get("counts", {}))
         from mrc_ds.translation.labelling import Labeller
 
-        labeller = Labeller(shared_model_folder(model), ranks.device(), batch_size, trust_remote_code)
+        labeller = Labeller(shared_model_folder(model, revision), ranks.device(), batch_size, trust_remote_code)
 
         def work(ids: list[str]) -> dict[str, Any]:
             pairs = [(translated[id], translated[id].translations[_NAME].context) for id in ids]
@@ -62,13 +62,24 @@ def align_files(
         work_through(_batches(list(translated.values()), batch_size), work, journals, "Aligning", "questions")
 
         def finish() -> dict[str, Any]:
-            found = _write(output, examples, read_journals(journals), record)
+            found = _write(corpus, examples, read_journals(journals))
             discard(journals)
             return found
 
         counts = ranks.on_main(finish)
     log.info("Wrote %s: %s.", output, ", ".join(f"{count} {fate}" for fate, count in counts.items()))
     return counts
+
+
+def read_pairs(labelled: Sequence[str | Path], translation: Path, **reading: Any) -> list[Example]:
+    examples = read_files(labelled, Use.TRAIN, **reading).examples
+    join_translations([examples], {_NAME: str(translation)}, **reading)
+    return examples
+
+
+def labels_digest(pairs: Sequence[Example]) -> str:
+    """Of all that carried labels depend on: the texts on both sides, and the original's labels."""
+    return value_digest([example.to_row() for example in pairs])
 
 
 def _batches(examples: Sequence[Example], size: int) -> list[list[str]]:
@@ -80,16 +91,9 @@ def _batches(examples: Sequence[Example], size: int) -> list[list[str]]:
     return [[id for group in groups[start : start + step] for id in group] for start in range(0, len(groups), step)]
 
 
-def _finished_counts(output: Path, record: dict[str, Any]) -> dict[str, Any] | None:
-    try:
-        stored = read_stored_json(output)["alignment"]
-    except (UserError, KeyError, TypeError):
-        return None
-    return stored["counts"] if stored.items() >= record.items() else None
-
-
-def _write(output: Path, examples: Sequence[Example], labels: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+def _write(corpus: Output, examples: Sequence[Example], labels: dict[str, Any]) -> dict[str, Any]:
     """SQuAD 2.0's layout, with the original's ids and titles."""
+    record = corpus.record
     passages: dict[tuple[str, str], list[dict[str, Any]]] = {}
     counts = {"kept": 0, "unsure": 0, "untranslated": len(examples) - len(labels)}
     for example in (example for example in examples if example.id in labels):
@@ -111,5 +115,5 @@ def _write(output: Path, examples: Sequence[Example], labels: dict[str, Any], re
     data = [
         {"title": title, "paragraphs": [{"context": context, "qas": qas}]} for (title, context), qas in passages.items()
     ]
-    write_json(output, {"format_version": CORPUS_FORMAT, "alignment": record | {"counts": counts}, "data": data})
+    corpus.write(data, counts=counts)
     return counts

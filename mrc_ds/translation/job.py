@@ -1,15 +1,22 @@
 """Translates a data set with a model, over all ranks. The same command resumes it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import locked, value_digest
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.translation.corpus import distinct_texts, is_written, provenance, write_corpus
+from mrc_ds.translation.corpus import (
+    Output,
+    corpus_data,
+    distinct_texts,
+    input_digests,
+    known_translations,
+    provenance,
+)
 from mrc_ds.translation.journal import discard, read_journals, work_through
 from mrc_ds.translation.translator import Translator
 
@@ -23,33 +30,40 @@ def translate_examples(
     model: str,
     source: str,
     target: str,
+    revision: str | None = None,
     batch_size: int = 32,
     num_beams: int | None = None,
     trust_remote_code: bool = False,
+    inputs: Sequence[str | Path] = (),
+    reading: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> None:
+    """`inputs` are the files from which the examples have just been read, with the options `reading`."""
     if batch_size < 1 or (num_beams is not None and num_beams < 1):
         raise UserError("--batch_size and --num_beams must be at least 1.")
     if ranks.size() > 1:
         ranks.join()
-    record = provenance(examples, model, source, target, num_beams=num_beams)
-    parts = output.with_name(f"{output.name}.parts")
-    journals = parts / value_digest([model, source, target, num_beams])[:12]
-    with ranks.held_by_main(lambda: locked(output.with_name(f".{output.name}.lock"))):
-        if ranks.on_main(lambda: is_written(output, record)):
-            log.info("%s is finished.", output)
+    pinned = {"revision": revision} if revision else {}
+    record = provenance(examples, model, source, target, num_beams=num_beams, **pinned)
+    corpus = Output(output, "translation", record, input_digests(inputs, reading or {}), overwrite)
+    # A journal is keyed by each piece's own text, so it stays true however the data or the cuts have changed.
+    journals = corpus.journals([model, source, target, num_beams, *pinned.values()])
+    with ranks.held_by_main(corpus.lock):
+        if ranks.on_main(corpus.finished):
             return
-        folder = str(shared_model_folder(model))
-        options = {"device": ranks.device(), "num_beams": num_beams, "trust_remote_code": trust_remote_code}
-        translator = Translator(folder, source, target, **options)  # type: ignore[arg-type]
-        split = {text: translator.pieces(text) for text in distinct_texts(examples)}
+        known = ranks.on_main(lambda: known_translations(corpus, examples))
+        folder = str(shared_model_folder(model, revision))
+        translator = Translator(
+            folder, source, target, device=ranks.device(), num_beams=num_beams, trust_remote_code=trust_remote_code
+        )
+        split = {text: translator.pieces(text) for text in distinct_texts(examples) if text not in known}
         batches = translator.batches((piece for pieces in split.values() for piece in pieces), batch_size)
         work_through(batches, translator.translate_batch, journals, f"Translating {source} to {target}", "sentences")
 
         def finish() -> None:
             done = read_journals(journals)
-            write_corpus(
-                output, examples, {text: translator.joined(pieces, done) for text, pieces in split.items()}, record
-            )
+            texts = known | {text: translator.joined(pieces, done) for text, pieces in split.items()}
+            corpus.write(corpus_data(examples, texts))
             discard(journals)
 
         ranks.on_main(finish)

@@ -9,7 +9,7 @@ from mrc_ds import UserError
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.translations import join_translations
-from mrc_ds.translation.corpus import distinct_texts, provenance, write_corpus
+from mrc_ds.translation.corpus import corpus_data, distinct_texts, provenance
 from tests.support.files import read_json, write_lines
 
 both_releases = pytest.mark.parametrize("old", [False, True], ids=["today's corpus", "the first release's"])
@@ -36,8 +36,8 @@ def translated(tmp_path):
     def translate(paths, old=False, limit=None, name="corpus.json"):
         examples = read_files(paths, Use.TRANSLATE, on_bad_record="skip").examples[:limit]
         done = {text: text.upper() for text in distinct_texts(examples)}
-        write_corpus(tmp_path / name, examples, done, provenance(examples, "capitals", "en", "up"))
-        corpus = read_json(tmp_path / name)
+        record = provenance(examples, "capitals", "en", "up")
+        corpus = {"format_version": 1, "translation": record, "data": corpus_data(examples, done)}
         for question in questions(corpus) if old else ():
             del question["original"]
         (tmp_path / name).write_text(json.dumps(corpus))

@@ -1,10 +1,22 @@
+import random
+import shutil
+from pathlib import Path
+
 import pytest
 
 from mrc_ds import UserError
 from mrc_ds.data.reading import Use, read_files
 from mrc_ds.translation.corpus import distinct_texts
 from mrc_ds.translation.service import import_texts
-from tests.support.files import SAMPLE, shared
+from tests.support.files import SAMPLE, shared, write_lines
+
+IMPORT = "translate", "data.jsonl", "--import_texts=back/texts.txt", "--source=xx", "--target=yy", "--output=out.json"
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MRC_CACHE", str(tmp_path / "cache"))
 
 
 def examples_of(path):
@@ -56,3 +68,67 @@ def test_human_translations_pass_and_shifted_ones_do_not(tmp_path, language):
     assert len(imported(tmp_path, english, "\n".join(lines))) == 1190
     with pytest.raises(UserError, match="the lines have shifted"):
         imported(tmp_path, english, "\n".join([*lines[:100], *lines[101:200], *split(lines[200]), *lines[201:]]))
+
+
+def save(examples):
+    write_lines(Path("data.jsonl"), [example.to_row() for example in examples])
+
+
+def send_out(cli, examples, translate):
+    """Exports the examples, and puts what a service would make of the file in another folder."""
+    save(examples)
+    cli("translate", "data.jsonl", "--export_texts=texts.txt")
+    Path("back").mkdir(exist_ok=True)
+    Path("back/texts.txt").write_text("".join(f"{translate(x)}\n" for x in Path("texts.txt").read_text().splitlines()))
+
+
+@pytest.mark.parametrize("told_by", ["the cache", "the file beside it", "the flag", "lengths", "nothing"])
+def test_an_import_finds_its_texts_after_the_data_was_sorted(cli, told_by):
+    english, chinese = (examples_of(shared(f"data/xquad/{name}.json.gz")) for name in ("en", "zh"))
+    done = {}
+    for ours, theirs in zip(english, chinese, strict=True):
+        for side in ("question", "context"):
+            done[" ".join(getattr(ours, side).split())] = " ".join(getattr(theirs, side).split())
+    send_out(cli, english, done.get)
+    save(english := sorted(english, key=lambda example: example.context))
+    if told_by == "lengths":  # the cache then knows two orders
+        cli("translate", "data.jsonl", "--export_texts=texts.txt")
+    elif told_by != "the cache":
+        shutil.rmtree("cache")
+    if told_by == "the file beside it":
+        shutil.copy("texts.txt", "back/original.txt")
+    if told_by == "nothing":
+        assert "--export" in cli(*IMPORT, status=2)
+        return
+    cli(*IMPORT, *["--exported_texts=texts.txt"] * (told_by == "the flag"))
+    wanted = {e.id: (done[" ".join(e.question.split())], done[" ".join(e.context.split())]) for e in english}
+    assert {e.id: (e.question, e.context) for e in examples_of("out.json")} == wanted
+
+
+def test_passages_in_another_order_are_refused_even_where_no_export_is_known(tmp_path):
+    """With one question to a passage, every line is still of its text's kind."""
+    english, german = (
+        list({e.context: e for e in examples_of(shared(f"data/xquad/{name}.json.gz"))}.values())
+        for name in ("en", "de")
+    )
+    pairs = list({a.question: (a, b) for a, b in zip(english, german, strict=True)}.values())
+    text = "".join(f"{' '.join(b.context.split())}\n{b.question}\n" for _, b in pairs)
+    random.Random(0).shuffle(pairs)
+    with pytest.raises(UserError, match="in another order"):
+        imported(tmp_path, [a for a, _ in pairs], text)
+
+
+def test_an_import_serves_a_part_of_the_data_and_refuses_what_it_cannot_tell(cli):
+    rows = [{"id": str(n), "question": f"what is {n}?", "context": f"it is {n}."} for n in range(8)]
+    examples = examples_of(write_lines(Path("rows.jsonl"), rows))
+    send_out(cli, examples, str.upper)
+    save(examples[:2:-1])
+    cli(*IMPORT)
+    assert [example.context for example in examples_of("out.json")] == [f"IT IS {n}." for n in (7, 6, 5, 4, 3)]
+    write_lines(Path("data.jsonl"), [*rows[:-1], rows[-1] | {"context": "it was changed."}])
+    assert "no line for 1 of its texts, first 'it was changed.'" in cli(*IMPORT, status=2)
+    save(examples[::-1])
+    cli("translate", "data.jsonl", "--export_texts=again.txt")
+    assert "exported in 2 different orders" in cli(*IMPORT, status=2)
+    cli(*IMPORT, "--exported_texts=texts.txt")
+    assert examples_of("out.json")[0].context == "IT IS 7."

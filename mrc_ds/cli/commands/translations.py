@@ -16,6 +16,7 @@ def translate(
     data: tuple[str, ...],
     *,
     model: str | None = None,
+    model_revision: str | None = None,
     source: str | None = None,
     target: str | None = None,
     output: str | None = None,
@@ -24,8 +25,10 @@ def translate(
     max_samples: int | None = None,
     export_texts: str | None = None,
     import_texts: str | None = None,
+    exported_texts: str | None = None,
     carry_answers: bool = False,
     align_model: str = aligning.DEFAULT_MODEL,
+    align_model_revision: str | None = None,
     min_confidence: float = aligning.MIN_CONFIDENCE,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
@@ -38,6 +41,7 @@ def translate(
     Args:
         data: The questions and passages to translate.
         model: A transformers translation model. With --import_texts, the name of the service, for the record.
+        model_revision: The branch, tag or commit of a Hub model.
         source: The language of the data, such as zh.
         target: The language to translate into.
         output: The file to write.
@@ -46,42 +50,50 @@ def translate(
         max_samples: Translate only the first so many questions.
         export_texts: Only write the distinct texts to this file, one to a line, for a translation service.
         import_texts: Build the corpus from that file, translated line for line.
+        exported_texts: The file that was translated. The default is to find it in the cache or beside the import.
         carry_answers: Also label the translation, as `mrc-ds align` does. OUTPUT.unlabelled.json keeps all of it.
         align_model: The multilingual encoder that aligns the words.
+        align_model_revision: Its branch, tag or commit on the Hub.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
-        overwrite: Replace a file that mrc-ds did not write. Never an input.
+        overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
     from mrc_ds.data.reading import Use, read_files
     from mrc_ds.translation import service
+    from mrc_ds.translation.corpus import input_digests
 
-    guard = Guard([*data, import_texts, model, align_model], overwrite)
+    guard = Guard([*data, import_texts, exported_texts, model, align_model], overwrite)
     reading: Any = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns}
     examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
     if export_texts:
-        with guard.replacing(Path(export_texts)) as aside:
-            service.export_texts(examples, aside)
+        service.export_texts(examples, Path(export_texts), guard)
         return
     if not (source and target and output and (model or import_texts)):
         raise UserError("`mrc-ds translate` needs --source, --target, --output, and --model or --import_texts.")
+    if exported_texts and not import_texts:
+        raise UserError("--exported_texts goes with --import_texts. To write the texts, pass --export_texts.")
     corpus = Path(f"{output}.unlabelled.json" if carry_answers else output)
-    guard.check([corpus, Path(output)], is_corpus)
-    options: Any = {"batch_size": batch_size, "trust_remote_code": trust_remote_code}
+    guard.check_files([corpus, Path(output)], is_corpus)
+    options: Any = {"batch_size": batch_size, "trust_remote_code": trust_remote_code, "overwrite": overwrite}
     if carry_answers:
         read_files(data, Use.TRAIN, **reading)  # data without answers is refused before it is translated
     if import_texts:
-        service.import_texts(examples, Path(import_texts), corpus, source, target, model or "a service")
+        exported = Path(exported_texts) if exported_texts else None
+        importing: Any = {"exported": exported, "inputs": input_digests(data, reading), "overwrite": overwrite}
+        service.import_texts(examples, Path(import_texts), corpus, source, target, model or "a service", **importing)
     else:
         from mrc_ds.translation.job import translate_examples
 
+        translator: Any = {"model": model, "revision": model_revision, "num_beams": num_beams}
         translate_examples(
-            examples, corpus, model=str(model), source=source, target=target, num_beams=num_beams, **options
+            examples, corpus, source=source, target=target, inputs=data, reading=reading, **translator, **options
         )
     if carry_answers:
-        options |= {"model": align_model, "min_confidence": min_confidence, "max_samples": max_samples}
+        options |= {"model": align_model, "revision": align_model_revision}
+        options |= {"min_confidence": min_confidence, "max_samples": max_samples}
         show(aligning.align_files(data, corpus, Path(output), **options, **reading))
 
 
@@ -92,6 +104,7 @@ def align(
     *,
     output: str,
     model: str = aligning.DEFAULT_MODEL,
+    model_revision: str | None = None,
     min_confidence: float = aligning.MIN_CONFIDENCE,
     batch_size: int = 32,
     trust_remote_code: bool = False,
@@ -107,17 +120,20 @@ def align(
         translation: Its translation, with the same question ids. Any answers in it are ignored.
         output: The file to write. It is ordinary training data.
         model: A multilingual encoder.
+        model_revision: The branch, tag or commit of a Hub model.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         batch_size: Windows in one pass.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the files. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
-        overwrite: Replace a file that mrc-ds did not write. Never an input.
+        overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
-    Guard([*labelled, translation, model], overwrite).check([Path(output)], is_corpus)
+    Guard([*labelled, translation, model], overwrite).check_files([Path(output)], is_corpus)
     options: Any = {"model": model, "min_confidence": min_confidence, "batch_size": batch_size}
     options |= {
+        "revision": model_revision,
+        "overwrite": overwrite,
         "trust_remote_code": trust_remote_code,
         "on_bad_record": on_bad_record,
         "encoding": encoding,
