@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mrc_ds.chain.preparing import data_files
+from mrc_ds.chain.preparing import Preparation, data_files
 from mrc_ds.chain.recipe import SUPERSEDED, Recipe, Stage
 from mrc_ds.data.tokens import TextTokenizer
 from mrc_ds.data.windows import Windower
@@ -97,12 +97,27 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
+def _has_work(stage: Stage) -> bool:
+    return is_finished(stage) or bool(Checkpoints(stage.run.checkpoints).steps())
+
+
+def refuse_outdated(stages: Sequence[Stage], plan: Preparation) -> None:
+    """A stage that has trained on a file could not go on once that is made again, so the user decides."""
+    for stage in filter(_has_work, stages):
+        if path := next((path for path in data_files(stage.settings) if path in plan.outdated), None):
+            raise UserError(
+                f"The stage {stage.name} ran with {path}, which is out of date, as {plan.outdated[path]}.\n"
+                "Pass --rerun to make it again, and to train the stages that it changes. "
+                f"The old results move to {SUPERSEDED}/."
+            )
+
+
 def first_changed(recipe: Recipe, *, on_job_node: bool = True) -> tuple[int, list[str]] | None:
     """The first stage whose stored work no longer follows from the recipe, and how it differs."""
     earlier_finished = True
     for number, stage in enumerate(recipe.stages):
         status = stage.run.read_status()
-        if status and (status.state == "finished" or Checkpoints(stage.run.checkpoints).steps()):
+        if status and _has_work(stage):
             if not earlier_finished:
                 return number, ["the stage before it has to run again"]
             with naming(stage):

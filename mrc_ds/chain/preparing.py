@@ -1,4 +1,4 @@
-"""A recipe's `prepare` steps. One runs only if a stage needs the file that it makes, and that file is missing."""
+"""A recipe's `prepare` steps. One runs only if a stage needs its file, and that is missing or out of date."""
 
 import logging
 import os
@@ -18,14 +18,24 @@ from mrc_ds.system.hub import model_folder
 from mrc_ds.system.values import convert
 from mrc_ds.training.planning import reads_translations
 from mrc_ds.translation import aligning
+from mrc_ds.translation.corpus import Stored
 from mrc_ds.translation.job import translate_examples
+from mrc_ds.translation.provenance import standing
 
 log = logging.getLogger(__name__)
 
 # For each step that makes a file: its keys that name inputs, its other required keys, and its optional ones.
 _STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, type]]] = {
-    "translate": (("translate",), ("model", "source", "target"), {"batch_size": int, "num_beams": int}),
-    "align": (("align", "translation"), (), {"model": str, "min_confidence": float, "batch_size": int}),
+    "translate": (
+        ("translate",),
+        ("model", "source", "target"),
+        {"batch_size": int, "num_beams": int, "model_revision": str},
+    ),
+    "align": (
+        ("align", "translation"),
+        (),
+        {"model": str, "min_confidence": float, "batch_size": int, "model_revision": str},
+    ),
 }
 
 
@@ -40,11 +50,12 @@ class Step(NamedTuple):
 
     def run(self, output: Path, settings: DataSettings) -> None:
         """On all ranks together."""
+        reading = settings.reading()
         if self.action == "align":
-            aligning.align_files(self.inputs[:1], self.inputs[1], output, **self.options, **settings.reading())
+            aligning.align_files(self.inputs[:1], self.inputs[1], output, **self.options, **reading)
         else:
-            examples = read_files(self.inputs, Use.TRANSLATE, **settings.reading()).examples
-            translate_examples(examples, output, **self.options)
+            examples = read_files(self.inputs, Use.TRANSLATE, **reading).examples
+            translate_examples(examples, output, inputs=self.inputs, reading=reading, **self.options)
 
 
 @dataclass
@@ -52,10 +63,12 @@ class Preparation:
     downloads: dict[Path, str] = field(default_factory=dict)  # the address of each file
     translations: dict[Path, tuple[Step, DataSettings]] = field(default_factory=dict)  # each after its inputs
     models: dict[str, str | None] = field(default_factory=dict)  # the revision of each
+    outdated: dict[Path, str] = field(default_factory=dict)  # the translations that are there already, with the reason
 
     def lines(self) -> list[str]:
         return [f"download {path}" for path in self.downloads] + [
             f"{step.action} {step.inputs[-1]} to {path} with {step.model}"
+            + (f" again, as {self.outdated[path]}" if path in self.outdated else "")
             for path, (step, _) in self.translations.items()
         ]
 
@@ -103,6 +116,8 @@ def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, Step]]:
                 f"{where} has the keys {', '.join(step)}. It needs download, or all of {', '.join(needed)}."
             )
         options = {key: convert(value, optional.get(key, str), f"{where}: {key}") for key, value in step.items()}
+        if "model_revision" in options:
+            options["revision"] = options.pop("model_revision")
         if "model" in options:
             options["model"] = expand_path(options["model"])
         *paths, output = (Path(expand_path(options.pop(key))).absolute() for key in (*inputs, "output"))
@@ -122,18 +137,34 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
     plan = Preparation()
 
     def need(path: Path, stage: Stage) -> None:
-        if path.exists() or path in plan.translations:
-            return
-        if path in downloads:
-            plan.downloads[path] = downloads[path]
-        elif path in translations:
-            step = translations.pop(path)
+        step = translations.pop(path, None)  # so that each is looked at once
+        if path.exists():
+            if not step or not (reason := why_outdated(path, step, stage)):
+                return
+            plan.outdated[path] = reason
+        if step:
             for needed in step.inputs:
                 need(needed, stage)
             plan.translations[path] = step, stage.settings
-            plan.models.setdefault(step.model, None)
-        else:
+            plan.models.setdefault(step.model, step.options.get("revision"))
+        elif path in downloads:
+            plan.downloads[path] = downloads[path]
+        elif path not in plan.translations:
             raise UserError(f"{recipe.path}, stage {stage.name}: {path} does not exist, and no prepare step makes it.")
+
+    def why_outdated(path: Path, step: Step, stage: Stage) -> str | None:
+        """An input that is gone is not made again only to check what was made from it."""
+        for source in filter(Path.exists, step.inputs):
+            need(source, stage)
+        found = standing(path, step.inputs, **stage.settings.reading())
+        inherited = next((plan.outdated[source] for source in step.inputs if source in plan.outdated), None)
+        reason = found.stale or (inherited if Stored.open(path) else None)
+        if reason and found.edited:
+            raise UserError(
+                f"{path} is out of date, as {reason}, but you have edited it, so it is not made again. "
+                "Move it away to have it made anew, or put back what it was made from."
+            )
+        return reason
 
     for stage in stages:
         if stage.settings.model_name_or_path not in (str(other.run.model) for other in recipe.stages):

@@ -12,6 +12,7 @@ from mrc_ds.chain.checking import (
     first_changed,
     is_finished,
     naming,
+    refuse_outdated,
     settle_changes,
 )
 from mrc_ds.chain.preparing import plan_preparation
@@ -107,6 +108,8 @@ def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun:
         if not ranks.on_main(partial(is_finished, earlier)):
             raise UserError(f"The stage {chosen[0].name} cannot run before {earlier.name} is finished.")
     plan = ranks.on_main(lambda: plan_preparation(recipe, onward))
+    if not rerun:
+        ranks.on_main(lambda: refuse_outdated(onward, plan))
     if not plan.lines():
         ranks.on_main(lambda: settle_changes(recipe, rerun))
     pending = ranks.on_main(lambda: [stage for stage in onward if not is_finished(stage)])

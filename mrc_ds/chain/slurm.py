@@ -8,8 +8,15 @@ from collections.abc import Mapping, Sequence
 from os import environ
 from pathlib import Path
 
-from mrc_ds.chain.checking import check_outputs, check_settings, first_changed, is_finished, settle_changes
-from mrc_ds.chain.preparing import plan_preparation
+from mrc_ds.chain.checking import (
+    check_outputs,
+    check_settings,
+    first_changed,
+    is_finished,
+    refuse_outdated,
+    settle_changes,
+)
+from mrc_ds.chain.preparing import data_files, plan_preparation
 from mrc_ds.chain.recipe import Recipe
 from mrc_ds.chain.running import as_flags
 from mrc_ds.runs.chains import ChainFolder
@@ -40,7 +47,10 @@ def after(job: str) -> list[str]:
 def settle_before_submitting(recipe: Recipe, rerun: bool) -> None:
     """Changed stages are refused here, before any wait in the queue. If files are lacking, only the job can tell."""
     check_outputs(recipe)
-    if not plan_preparation(recipe, recipe.stages).lines() and first_changed(recipe, on_job_node=False):
+    plan = plan_preparation(recipe, recipe.stages)
+    if not rerun:
+        refuse_outdated(recipe.stages, plan)
+    if not plan.lines() and first_changed(recipe, on_job_node=False):
         with ChainFolder(recipe.folder).lock():
             settle_changes(recipe, rerun, on_job_node=False)
 
@@ -53,8 +63,9 @@ def submit_stages(recipe: Recipe, flags: Mapping[str, object], options: str, rer
     with folder.lock():
         recipe.write_index()
     jobs: dict[str, str] = {}
+    outdated = set(plan_preparation(recipe, recipe.stages).outdated)
     for stage in recipe.stages:
-        if is_finished(stage):
+        if is_finished(stage) and not jobs and outdated.isdisjoint(data_files(stage.settings)):
             continue
         waits = after(list(jobs.values())[-1]) if jobs else []
         resources = [f"--job-name={recipe.path.stem}-{stage.name}", *shlex.split(options), *shlex.split(stage.sbatch)]

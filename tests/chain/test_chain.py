@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from mrc_ds.data import download
+from mrc_ds.system.files import write_json
 from mrc_ds.training.engine import Engine
 from tests.support.files import SAMPLE, read_json, weights_bytes
 from tests.support.serving import serving
@@ -97,3 +98,39 @@ def test_the_default_chain_fetches_on_a_login_node_and_translates_in_the_job(tin
     assert cli(*command).count("finished") == 3
     assert read_json(tmp_path / "data/cmrc2018/cmrc2018_dev.ja.json")["translation"]["target"] == "ja"
     assert read_json(tmp_path / "runs/xlrc_chain/cmrc/model/config.json")["mrc_ds"]["languages"] == ["en", "ja"]
+
+
+def test_carried_labels_follow_their_source(tiny, tmp_path, cli, monkeypatch):
+    def relabel(length):
+        """Every answer becomes the start of its passage."""
+        data = read_json(SAMPLE / "dev.zh.json")
+        for paragraph in (paragraph for article in data["data"] for paragraph in article["paragraphs"]):
+            for question in paragraph["qas"]:
+                question["answers"] = [{"text": paragraph["context"][:length], "answer_start": 0}]
+        write_json(tmp_path / "zh.json", data)
+
+    monkeypatch.chdir(tmp_path)
+    step = {"align": "zh.json", "translation": f"{SAMPLE}/dev.ja.json", "model": str(tiny), "min_confidence": 0}
+    stage = {"name": "one", "train_file": "carried.json", "model_name_or_path": str(tiny), "max_steps": 2}
+    write_json(tmp_path / "r.yaml", {"stages": [stage], "prepare": [step | {"output": "carried.json"}]})
+    carried = tmp_path / "carried.json"
+    relabel(2)
+    cli("chain", "r.yaml")
+    first, weights = carried.read_bytes(), weights_bytes(tmp_path / "runs/r/one")
+    assert "align" not in cli("chain", "r.yaml", "--dry_run")
+
+    relabel(30)
+    assert "zh.json has changed since" in cli("chain", "r.yaml", "--dry_run")
+    assert "carried.json, which is out of date" in cli("chain", "r.yaml", status=2)
+    assert carried.read_bytes() == first
+    cli("chain", "r.yaml", "--output_dir", "fresh")
+    assert carried.read_bytes() != first
+    cli("chain", "r.yaml", "--rerun")
+    assert weights != weights_bytes(tmp_path / "runs/r/one") == weights_bytes(tmp_path / "fresh/one")
+
+    corrected = read_json(carried)
+    corrected["data"][0]["paragraphs"][0]["qas"][0]["question"] += "？"
+    write_json(carried, corrected)
+    relabel(2)
+    assert "you have edited it" in cli("chain", "r.yaml", "--output_dir", "third", status=2)
+    assert read_json(carried) == corrected
