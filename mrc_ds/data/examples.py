@@ -49,6 +49,12 @@ class Example:
     # The references of those translations that have labels of their own. They serve training only, and are not stored.
     translation_references: dict[str, tuple[Reference, ...]] = field(default_factory=dict)
     listed: Listed | None = field(default=None, compare=False, repr=False)  # where it was read; not stored
+    label_is_bad: bool = False  # it was labelled, but in a way that cannot be read, so it has no references
+
+    @property
+    def is_scored(self) -> bool:
+        """A question that nobody has labelled does not count. One whose label is bad counts as wrong."""
+        return self.references is not None or self.label_is_bad
 
     @property
     def label(self) -> Reference | None:
@@ -77,6 +83,7 @@ class Example:
                 "answer_start": [ref.start for ref in self.references],
             }
         optional = {"title": self.article, "domain": self.domain, "translations": self.translations}
+        row |= {"label_is_bad": True} if self.label_is_bad else {}
         return row | {key: value for key, value in optional.items() if value}
 
     @classmethod
@@ -86,4 +93,5 @@ class Example:
         references = answers and tuple(map(Reference, answers["text"], answers["answer_start"]))
         translations = {language: Translation(*texts) for language, texts in row.get("translations", {}).items()}
         article, domain = row.get("title", ""), row.get("domain", "")
-        return cls(row["id"], row["question"], row["context"], references, article, domain, translations)
+        texts, label_is_bad = (row["id"], row["question"], row["context"]), row.get("label_is_bad", False)
+        return cls(*texts, references, article, domain, translations, label_is_bad=label_is_bad)

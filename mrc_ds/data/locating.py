@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from mrc_ds.data.examples import NOWHERE, Reference
+from mrc_ds.data.words import Cut, worst_cut
 
 INVISIBLE = "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\u00ad"
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
@@ -24,6 +26,7 @@ _MISCOUNTS: dict[str, Callable[[str], int]] = {
 }
 _PIECE = 256  # characters that are normalized at once
 _STRIDE = 4096
+_MOST_OVERLAP = 8  # occurrences that may share a character
 _BOUNDARY = "\ud800"  # half of a surrogate pair, which no passage holds
 
 Span = tuple[int, int]
@@ -39,56 +42,78 @@ def is_blank(text: str) -> bool:
     return not _VISIBLE.search(text)
 
 
-def locate(context: str, answer: str, start: int | None) -> tuple[Reference, str | None]:
-    """The answer as a slice of the passage, and the mend that this took, if any."""
+def locate(context: str, answer: str, start: int | None, whole_first: bool = True) -> tuple[Reference, str | None]:
+    """The answer as a slice of the passage, and the mend that this took, if any.
+
+    An offset that points at the answer is believed. A search takes a whole word or number before a part of a word,
+    and never a part of a number. Without `whole_first`, every place is as good as any other.
+    """
     first, last = visible_span(answer)
     text, start = answer[first:last], None if start is None or start < 0 else start
     if start is not None:
         for offset in (start + first, start):
             if context.startswith(text, offset):
                 return Reference(text, offset), None if text == answer else "blanks around the answer"
-    loose = text not in context
-    search = _loose_search(context, text) if loose else _Search(context, text, range(len(context)))
-    span = search.first_from(0)
-    if span is None:
-        return Reference(text, NOWHERE), None
-    if start is None:
-        mend = "no offset: guessed the first place" if search.first_from(span[0] + 1) else "no offset: found"
-    else:
-        span, mend = _explained(context, search, start + first)
-    return Reference(context[slice(*span)], span[0]), "answer spelt with other accents or blanks" if loose else mend
+    cut = partial(worst_cut, context) if whole_first else lambda *_: Cut.NOTHING
+    may_differ = text not in context or not (text.isascii() and text.isalnum())
+    for allowed in (Cut.NOTHING, Cut.WORD):
+        for loose in (False, True) if may_differ else (False,):
+            texts = (*_folded(context), _folded(text)[0]) if loose else (context, range(len(context)), text)
+            search = _Search(*texts, cut, allowed)
+            if not (places := list(islice(search.onwards(0), 2))):
+                continue
+            if start is None:
+                span, mend = places[0], "no offset: guessed the first place" if places[1:] else "no offset: found"
+            else:
+                span, mend = _explained(context, search, start + first)
+            found = Reference(context[slice(*span)], span[0])
+            return found, "answer spelt with other accents or blanks" if loose else mend
+    return Reference(text, NOWHERE), None
 
 
 class _Search(NamedTuple):
-    """Finds one occurrence at a time. Listing them all takes quadratic time in a long run of one character."""
+    """Finds the occurrences whose `cut` is no worse than `allowed`, one at a time."""
 
     text: str
-    wanted: str
     offsets: Sequence[int]  # in the passage, of each character of `text`
+    wanted: str
+    cut: Callable[[int, int], Cut]
+    allowed: Cut
 
-    def first_from(self, offset: int) -> Span | None:
-        return self._span(self.text.find(self.wanted, bisect_left(self.offsets, offset)))
+    def onwards(self, offset: int) -> Iterator[Span]:
+        return self._spans(_occurrences(self.text, self.wanted, bisect_left(self.offsets, offset)))
 
-    def last_before(self, offset: int) -> Span | None:
+    def backwards(self, offset: int) -> Iterator[Span]:
+        """Searches the reversed text, as `rfind`, unlike `find`, can take quadratic time."""
         before = self.text[: bisect_left(self.offsets, offset) + len(self.wanted) - 1]
-        back = before[::-1].find(self.wanted[::-1])  # unlike `find`, `rfind` can take quadratic time
-        return self._span(len(before) - back - len(self.wanted) if back >= 0 else -1)
+        last = len(before) - len(self.wanted)
+        return self._spans(last - at for at in _occurrences(before[::-1], self.wanted[::-1], 0))
 
-    def _span(self, at: int) -> Span | None:
+    def _spans(self, places: Iterable[int]) -> Iterator[Span]:
         length = len(self.wanted.removesuffix(_BOUNDARY))
-        return (self.offsets[at], self.offsets[at + length - 1] + 1) if at >= 0 and length else None
+        spans = ((self.offsets[at], self.offsets[at + length - 1] + 1) for at in (places if length else ()))
+        return (span for span in spans if self.cut(*span) <= self.allowed)
+
+
+def _occurrences(text: str, wanted: str, start: int) -> Iterator[int]:
+    """Gives up only in a long run of one character, where they overlap and listing all would take quadratic time."""
+    for _ in range(_MOST_OVERLAP * (len(text) // len(wanted) + 1)):
+        if (start := text.find(wanted, start)) < 0:
+            return
+        yield start
+        start += 1
 
 
 def _explained(context: str, search: _Search, start: int) -> tuple[Span, str]:
     """The occurrence that a known miscount explains, else the nearest."""
     for mend, length in _MISCOUNTS.items():
-        span = search.first_from(_offset_counted_as(start, context, length))
+        span = next(search.onwards(_offset_counted_as(start, context, length)), None)
         if span and length(context[: span[0]]) == start:
             return span, mend
     unindented = start + len(context) - len(context.lstrip())
-    if (span := search.first_from(unindented)) and span[0] == unindented:
+    if (span := next(search.onwards(unindented), None)) and span[0] == unindented:
         return span, "offset ignored leading blanks"
-    around = filter(None, (search.last_before(start), search.first_from(start)))
+    around = (*islice(search.backwards(start), 1), *islice(search.onwards(start), 1), next(search.onwards(0)))
     return min(around, key=lambda span: abs(span[0] - start)), "wrong offset: took the nearest place"
 
 
@@ -119,11 +144,6 @@ def _piece_end(text: str, end: int) -> int:
         if not unicodedata.category(character).startswith("M") and not "\u1160" <= character <= "\u11ff":
             return at
     return end + 8
-
-
-def _loose_search(context: str, text: str) -> _Search:
-    folded, offsets = _folded(context)
-    return _Search(folded, _folded(text)[0], offsets)
 
 
 @lru_cache(maxsize=8)

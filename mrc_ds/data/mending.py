@@ -6,6 +6,7 @@ from collections import Counter
 from mrc_ds.data.examples import NOWHERE, YES_AND_NO, Example, Reference
 from mrc_ds.data.formats.records import Malformed, RawAnswer, Record, as_text
 from mrc_ds.data.locating import is_blank, locate, visible_span
+from mrc_ds.data.words import worst_cut
 from mrc_ds.system.errors import UserError
 
 MAX_PASSAGE_CHARACTERS = 5_000_000
@@ -32,7 +33,8 @@ def identifier(value: object) -> str:
 class Mender:
     """Counts its mends, and keeps one copy of each passage."""
 
-    def __init__(self) -> None:
+    def __init__(self, whole_first: bool = True) -> None:
+        self.whole_first = whole_first
         self.counts: Counter[str] = Counter()
         self._passages: dict[str, str] = {}
 
@@ -68,9 +70,10 @@ class Mender:
     def _references(self, context: str, answers: list[RawAnswer]) -> tuple[Reference, ...]:
         if all(is_blank(answer.text) for answer in answers):
             return ()
-        found = [_reference(context, answer) for answer in answers]
+        found = [self._reference(context, answer) for answer in answers]
         if all(reference.start == NOWHERE for reference, _ in found):
-            found = [_whole_number(context, answer) or result for answer, result in zip(answers, found, strict=True)]
+            numbers = (self._whole_number(context, answer) for answer in answers)
+            found = [number or result for number, result in zip(numbers, found, strict=True)]
         usable = any(ref.start != NOWHERE or ref.text in YES_AND_NO for ref, _ in found)
         for reference, mend in found:
             if mend:
@@ -79,23 +82,28 @@ class Mender:
                 self.counts["further answer not in the passage: kept for scoring"] += 1
         return tuple(reference for reference, _ in found)
 
-
-def _reference(context: str, answer: RawAnswer) -> tuple[Reference, str | None]:
-    text = whole_characters(answer.text)
-    if is_blank(text):
-        return Reference("", NOWHERE), None
-    word = text.strip()
-    if word.upper() in YES_AND_NO:
-        marked = answer.start == NOWHERE and word in YES_AND_NO
-        if marked or (answer.start in (None, NOWHERE) and not re.search(rf"(?<![A-Za-z]){word}(?![A-Za-z])", context)):
+    def _reference(self, context: str, answer: RawAnswer) -> tuple[Reference, str | None]:
+        text = whole_characters(answer.text)
+        if is_blank(text):
+            return Reference("", NOWHERE), None
+        if self._is_yes_or_no(context, word := text.strip(), answer.start):
             return Reference(word.upper(), NOWHERE), None
-    return locate(context, text, answer.start)
+        return locate(context, text, answer.start, self.whole_first)
 
+    def _is_yes_or_no(self, context: str, word: str, start: int | None) -> bool:
+        """As opposed to a span of the passage that happens to read so."""
+        if word.upper() not in YES_AND_NO:
+            return False
+        if start == NOWHERE and word in YES_AND_NO:
+            return True
+        if start is not None and start != NOWHERE and (context.startswith(word, start) or not self.whole_first):
+            return False
+        return all(worst_cut(context, *place.span()) for place in re.finditer(word, context))
 
-def _whole_number(context: str, answer: RawAnswer) -> tuple[Reference, str] | None:
-    """Spreadsheets and pandas write the answer 1987 as 1987.0."""
-    if number := re.fullmatch(r"\s*(-?\d+)\.0\s*", answer.text):
-        reference, _ = locate(context, number[1], answer.start)
-        if reference.start != NOWHERE:
-            return reference, "whole number written as a decimal"
-    return None
+    def _whole_number(self, context: str, answer: RawAnswer) -> tuple[Reference, str] | None:
+        """Spreadsheets and pandas write the answer 1987 as 1987.0."""
+        if number := re.fullmatch(r"\s*(-?\d+)\.0\s*", answer.text):
+            reference, _ = locate(context, number[1], answer.start, self.whole_first)
+            if reference.start != NOWHERE:
+                return reference, "whole number written as a decimal"
+        return None

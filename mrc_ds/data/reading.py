@@ -8,19 +8,22 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import NOWHERE, YES_AND_NO, Example
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.objects import records_of
-from mrc_ds.data.formats.records import Record
+from mrc_ds.data.formats.records import RawAnswer, Record
 from mrc_ds.data.listing import Entry, Listed, Listing, free_id
 from mrc_ds.data.locating import is_blank
 from mrc_ds.data.mending import Mender, identifier
 from mrc_ds.data.writing import write_examples
+from mrc_ds.settings.groups import LABEL_RULES
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import write_json_lines
 
 log = logging.getLogger(__name__)
+
+_BLANK, _UNLABELLED = "its answer is blank", "it has not been labelled"
 
 
 class Use(Enum):
@@ -33,6 +36,15 @@ class Use(Enum):
     CONVERT = auto()  # needs no answers; a skipped record is left out
     TRANSLATE = auto()  # answers are ignored; a skipped record is left out
     PAIR = auto()  # a translation: its answers are kept, but a fault in them only leaves it unlabelled
+
+
+class _Rules(NamedTuple):
+    """How one file is read."""
+
+    use: Use
+    on_bad_record: str
+    can_abstain: bool
+    current: bool  # False for a run that began under the first label rules, whose labels must not change
 
 
 class BadRecord(NamedTuple):
@@ -75,13 +87,18 @@ def read_files(
     on_bad_record: str = "error",
     encoding: str | None = None,
     columns: Mapping[str, str] | None = None,
+    can_abstain: bool = False,
+    label_rules: int = LABEL_RULES,
 ) -> Reading:
-    """Several files are one set. An id that an earlier file has taken gets its file's name in front."""
-    whole = Reading()
+    """Several files are one set. An id that an earlier file has taken gets its file's name in front.
+
+    A blank answer means that nobody has labelled the question, or with `can_abstain`, that it has no answer.
+    """
+    whole, rules = Reading(), _Rules(use, on_bad_record, can_abstain, label_rules == LABEL_RULES)
     taken: set[str] = set()
     for path in map(Path, paths):
         names = Columns(columns)
-        part = _read(file_records(path, encoding, names), str(path), use, on_bad_record, names)
+        part = _read(file_records(path, encoding, names, as_shown=rules.current), str(path), rules, names)
         for example in part.examples:
             id = free_id(example.id, path.name, taken)
             if id != example.id:
@@ -117,19 +134,27 @@ def open_dataset(name: str, config: str | None) -> Any:
 
 
 def read_rows(
-    rows: Iterable[Any], name: str, use: Use, on_bad_record: str, columns: Mapping[str, str] | None = None
+    rows: Iterable[Any],
+    name: str,
+    use: Use,
+    on_bad_record: str,
+    columns: Mapping[str, str] | None = None,
+    can_abstain: bool = False,
+    label_rules: int = LABEL_RULES,
 ) -> Reading:
     names = Columns(columns)
     records = (record for number, row in enumerate(rows, 1) for record in records_of(row, f"row {number}", names))
-    return _read(records, name, use, on_bad_record, names)
+    return _read(records, name, _Rules(use, on_bad_record, can_abstain, label_rules == LABEL_RULES), names)
 
 
-def _read(records: Iterable[Record], name: str, use: Use, on_bad_record: str, columns: Columns) -> Reading:
-    listed = list(records)
+def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns) -> Reading:
+    listed, use = list(records), rules.use
     labelled = _check_fields(listed, name, use, columns)
-    _settle_labels(listed, labelled)
+    _settle_labels(listed, labelled, blank_is_none=rules.can_abstain or not rules.current)
+    if rules.current:
+        _mark_yes_and_no(listed)
     file = Listing(name, translation=listed[0].translation)
-    mender, bad = Mender(), []
+    mender, bad = Mender(whole_first=rules.current), []
     entries: dict[str, tuple[Example, Record, str | None]] = {}
     for number, (record, id) in enumerate(zip(listed, _ids(listed), strict=True), 1):
         example, fault = mender.example(record, id, f"{name}, question {id}")
@@ -150,12 +175,15 @@ def _read(records: Iterable[Record], name: str, use: Use, on_bad_record: str, co
     examples = []
     for example, record, fault in entries.values():
         judged = labelled and use is not Use.PAIR
-        if cause := fault or ((record.label_fault or _answer_fault(example, use)) if judged else None):
+        if cause := fault or ((record.label_fault or _answer_fault(example, record, use)) if judged else None):
             bad.append(BadRecord(name, record.place, identifier(record.id) or example.id, cause, example.to_row()))
-        if not cause or use in (Use.VALIDATE, Use.PREDICT, Use.SCORE):
-            examples.append(example)
+        elif record.blank and not example.references:
+            mender.counts[f"blank answer: read as {'not labelled' if example.references is None else 'no answer'}"] += 1
+        if not cause or _still_counts(cause, use):
+            label_is_bad = bool(cause and judged and record.label_fault and example.references is None)
+            examples.append(replace(example, label_is_bad=True) if label_is_bad else example)
     reading = Reading(examples, mender.counts, bad, [file])
-    _account(reading, name, use, on_bad_record)
+    _account(reading, name, use, rules.on_bad_record)
     return reading
 
 
@@ -179,8 +207,8 @@ def _has_answer(record: Record) -> bool:
     return any(not is_blank(answer.text) for answer in record.answers or [])
 
 
-def _settle_labels(records: list[Record], labelled: bool) -> None:
-    """An empty answer means "no answer" only if nothing else in the record speaks against that."""
+def _settle_labels(records: list[Record], labelled: bool, blank_is_none: bool) -> None:
+    """An empty answer means "no answer" only if the record or the user says so, and nothing speaks against that."""
     answered = [record.unread for record in records if _has_answer(record)]
     everywhere = frozenset.intersection(*answered) if answered else frozenset()  # part of the task, not of its label
     for record in records:
@@ -193,6 +221,25 @@ def _settle_labels(records: list[Record], labelled: bool) -> None:
                 doubt = f"`{field}` is not understood; if it holds the answer, pass --columns answer={field}"
             if doubt:
                 record.answers, record.label_fault = None, doubt
+            elif not _says_no_answer(record):
+                record.answers, record.blank = [] if blank_is_none else None, True
+
+
+def _says_no_answer(record: Record) -> bool:
+    """By a flag, a word, the offset -1, or a list of answers that is there and empty."""
+    said = (answer.not_given or answer.start == NOWHERE for answer in record.answers or [])
+    return record.marked_unanswerable or record.answers == [] or any(said)
+
+
+def _mark_yes_and_no(records: list[Record]) -> None:
+    """In a file of nothing but yes and no, a `no` without an offset is no span, whatever its passage holds."""
+    words = {answer.text.strip().upper() for record in records for answer in record.answers or []}
+    if words - {""} == set(YES_AND_NO):
+        for record in filter(_has_answer, records):
+            record.answers = [
+                RawAnswer(answer.text.strip().upper(), NOWHERE) if answer.start in (None, NOWHERE) else answer
+                for answer in record.answers or []
+            ]
 
 
 def _ids(records: list[Record]) -> list[str]:
@@ -209,25 +256,45 @@ def _merged(first: Example, second: Example) -> Example:
     return replace(first, references=first.references + further)
 
 
-def _answer_fault(example: Example, use: Use) -> str | None:
+def _answer_fault(example: Example, record: Record, use: Use) -> str | None:
     if example.references is None:
-        return None if use in (Use.PREDICT, Use.CONVERT) else "it has not been labelled"
+        return None if use in (Use.PREDICT, Use.CONVERT) else _BLANK if record.blank else _UNLABELLED
     if example.references and example.label is None and use is not Use.SCORE:
         text = next(reference.text for reference in example.references if reference.text)
-        return f'the answer "{text[:80]}" is not in its passage'
+        return f'the answer "{text[:80]}" is not in its passage' + ", but for a part of a number" * (
+            text in example.context
+        )
     return None
+
+
+def _still_counts(cause: str, use: Use) -> bool:
+    """Whether a skipped record stays in its set. One that nobody has labelled has nothing to be scored against."""
+    return use in (Use.VALIDATE, Use.PREDICT, Use.SCORE) and cause not in (_BLANK, _UNLABELLED)
+
+
+def _refusal(bad: list[BadRecord]) -> str:
+    lines = [str(record) for record in bad[:5]]
+    if len(bad) > 5:
+        lines.append(f"… and {len(bad) - 5} more, which `mrc-ds inspect` shows.")
+    blank = sum(record.cause == _BLANK for record in bad)
+    if blank:
+        lines.append(
+            "If a blank answer means that the passage holds none, pass --can_abstain. "
+            "If such rows are not labelled yet, pass --on_bad_record skip to leave them out."
+        )
+    if blank < len(bad):
+        lines.append(f"Fix {'the records' if len(bad) > 1 else 'the record'}, or pass --on_bad_record skip.")
+    return "\n".join(lines)
 
 
 def _account(reading: Reading, name: str, use: Use, on_bad_record: str) -> None:
     bad = reading.bad
     if bad and on_bad_record == "error":
-        more = f"\n… and {len(bad) - 5} more, which `mrc-ds inspect` lists." if len(bad) > 5 else ""
-        them = "the records" if len(bad) > 1 else "the record"
-        raise UserError("\n".join(map(str, bad[:5])) + f"{more}\nFix {them}, or pass --on_bad_record skip.")
+        raise UserError(_refusal(bad))
     unanswerable = sum(example.references == () for example in reading.examples)
     log.info("%s: %d questions%s.", name, len(reading.examples), f", {unanswerable} unanswerable" * bool(unanswerable))
     for mend, count in reading.mended.most_common():
         log.info("%s: %d × %s.", name, count, mend)
-    if bad:
-        fate = "still count in the scores" if use in (Use.VALIDATE, Use.PREDICT, Use.SCORE) else "are left out"
-        log.warning("%d bad records %s. The first: %s", len(bad), fate, bad[0])
+    for counts, fate in ((True, "still count in the scores"), (False, "are left out")):
+        if records := [record for record in bad if _still_counts(record.cause, use) == counts]:
+            log.warning("%d bad records %s. The first: %s", len(records), fate, records[0])

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import xxhash
@@ -10,7 +11,7 @@ import xxhash
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading import BadRecord, Use, open_dataset, read_files, read_rows, require_some_answer
 from mrc_ds.data.translations import join_translations
-from mrc_ds.settings.groups import DataSettings
+from mrc_ds.settings.groups import LABEL_RULES, DataSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
@@ -32,7 +33,8 @@ def read_questions(settings: DataSettings, seed: int, *, translations: bool, tra
         """Files, or the name of a split."""
         if isinstance(source, str):
             name = f"{settings.dataset_name} ({source})"
-            reading = read_rows(splits[source], name, use, settings.on_bad_record, settings.columns)
+            options = {key: value for key, value in settings.reading().items() if key != "encoding"}
+            reading = read_rows(splits[source], name, use, **options)
         else:
             reading = read_files(source, use, **settings.reading())
         skipped.extend(reading.bad)
@@ -54,11 +56,24 @@ def read_questions(settings: DataSettings, seed: int, *, translations: bool, tra
     if settings.validation_fraction:
         train, validation[UNNAMED] = hold_out(train, settings.validation_fraction, seed)
     train = train[: math.ceil(len(train) * settings.train_fraction)][: settings.max_train_samples]
+    if settings.label_rules < LABEL_RULES:
+        log.warning(
+            "This run keeps the first label rules, which may place an answer inside a word and train a blank one as "
+            "none. For the current rules, start a run with --label_rules %d.",
+            LABEL_RULES,
+        )
+        train = list(map(_with_first_label_only, train))
     validation = {name: examples[: settings.max_eval_samples] for name, examples in validation.items()}
     _warn_of_leaks(train, validation)
     test = {name: read((path,), Use.PREDICT) for name, path in settings.test_files.items()}
     translate(list(test.values()), settings.test_translations)
     return Questions(train, validation, test, skipped)
+
+
+def _with_first_label_only(example: Example) -> Example:
+    """Under the first label rules, a window that holds only a further reference has no answer."""
+    translated = {language: references[:1] for language, references in example.translation_references.items()}
+    return replace(example, references=(example.label,) if example.label else (), translation_references=translated)
 
 
 def hold_out(examples: list[Example], fraction: float, seed: int) -> tuple[list[Example], list[Example]]:

@@ -35,7 +35,7 @@ class Window:
     passage_start: int = 0  # where the passage's tokens start in the window
     char_starts: np.ndarray = field(default_factory=lambda: _NO_OFFSETS)  # of the passage's tokens, in the passage
     char_ends: np.ndarray = field(default_factory=lambda: _NO_OFFSETS)
-    start: int = 0  # the labels: the answer's first and last token, or [CLS]
+    start: int = 0  # the labels: the first and last token of the first reference that it holds, or [CLS]
     end: int = 0
     kind: int = Kind.NONE
     sources: tuple[Source, ...] = ()
@@ -95,13 +95,13 @@ class Windower:
 
         @cache
         def segment_starts(context: str) -> np.ndarray:
-            cuts = segment_cuts(context, self.settings.segment_marks)
+            cuts = segment_cuts(context, self.settings.segment_marks, self.settings.segment_by_script)
             return np.unique(np.searchsorted(passages[context].starts, cuts))
 
         def windows_of(index: int, example: Example, length: int, language: str = "") -> _Cut:
-            passage, label, kind = passages[example.context], example.label, example.kind
+            passage, kind = passages[example.context], example.kind
             frames = self.frames(questions[example.question], passage, length)
-            answer = answer_tokens(passage, label) if label and kind is Kind.SPAN else None
+            answers = list(filter(None, (answer_tokens(passage, span) for span in example.spans)))
 
             def window(number: int) -> Window:
                 first, last = frames.spans[number]
@@ -116,7 +116,7 @@ class Windower:
                     first_token=first,
                     language=language,
                 )
-                if answer and first <= answer[0] and answer[1] < last:
+                if answer := next((tokens for tokens in answers if first <= tokens[0] and tokens[1] < last), None):
                     made.start, made.end = (token - first + made.passage_start for token in answer)
                     made.kind = Kind.SPAN
                 return made

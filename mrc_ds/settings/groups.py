@@ -10,6 +10,7 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
+LABEL_RULES = 2
 Scoring = Literal["raw", "ilf", "linear", "expected"]
 Metric = Literal["auto", "squad", "cmrc", "drcd", "cjrc", "mlqa", "korquad"]
 Precision = Literal["fp16", "bf16", "fp32"]
@@ -57,6 +58,13 @@ class DataSettings(Group):
     on_bad_record: OnBadRecord = setting("error", "What to do with a record that cannot be mended.")
     encoding: str | None = setting(None, "The text encoding of the data files. Default: detected.")
     columns: dict[str, str] = setting({}, "A table's own names, as context=review,answer=human_ans_spans.")
+    label_rules: int = setting(
+        LABEL_RULES,
+        "The version of the rules that turn answers into labels. A stored run goes on with its own.",
+        at_least=1,
+        at_most=LABEL_RULES,
+        formerly=1,
+    )
     cache_dir: str | None = setting(
         None, "Where windows are cached. Every node must see it. Default: under $MRC_CACHE.", path=True, free=True
     )
@@ -79,7 +87,7 @@ class DataSettings(Group):
 
     def reading(self) -> dict[str, Any]:
         """The options of `read_files`."""
-        return {"on_bad_record": self.on_bad_record, "encoding": self.encoding, "columns": self.columns}
+        return {name: getattr(self, name) for name in ("on_bad_record", "encoding", "columns", "label_rules")}
 
 
 DATA_FILES = [name for name, item in DataSettings.declared().items() if "path" in item.metadata and name != "cache_dir"]
@@ -102,6 +110,9 @@ class WindowSettings(Group):
     doc_stride: int = setting(128, "Tokens that neighbouring windows share; at most half of a window.", at_least=0)
     doc_step: int | None = setting(None, "Tokens from one window to the next, in place of --doc_stride.", at_least=1)
     segment_marks: str = setting(SEGMENT_MARKS, "The characters after which a segment ends.")
+    segment_by_script: bool = setting(
+        True, "Also cut as the passage's script needs: Japanese at 、, and Thai at its spaces.", formerly=False
+    )
     max_segments: int = setting(128, "Past this many segments in a window, the shortest neighbours merge.", at_least=3)
 
 
@@ -132,7 +143,9 @@ class TrainingSettings(Group):
     adam_epsilon: float | None = setting(None, "Default: the DeepSpeed file's, else 1e-8.", above=0)
     weight_decay: float = setting(0.0, "AdamW's decay, of matrices only.", at_least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 turns that off.", at_least=0)
-    can_abstain: bool | None = setting(None, "Let the model give no answer. Default: if the training data does.")
+    can_abstain: bool | None = setting(
+        None, "Let the model give no answer, and read a blank answer as none. Default: if the training data says none."
+    )
     seed: int = setting(42, "Fixes new weights, data order, dropout and the held-out articles.", at_least=0)
     precision: Precision | None = setting(None, "Also --fp16 and --bf16. Default: fp16 on a GPU, fp32 on a CPU.")
     deepspeed: str = setting(
@@ -248,6 +261,9 @@ class Settings(
     EncoderSettings,
 ):
     """All that a training run depends on. `docs/settings.md` lists the fields."""
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"can_abstain": bool(self.can_abstain)}
 
     def check_complete(self) -> None:
         """Refuses settings that are each valid but do not make a run together."""

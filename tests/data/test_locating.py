@@ -11,9 +11,13 @@ LONG = 400_000  # in quadratic time, each case below would take many minutes
 def test_the_nearest_place_is_that_of_a_search_through_all():
     rng = random.Random(0)
     for _ in range(2000):
-        context, answer = ("".join(rng.choices("ab", k=rng.randint(1, most))) for most in (30, 4))
+        context, answer = (
+            "".join(rng.choices(kinds, k=rng.randint(1, most))) for kinds, most in (("ab-", 30), ("ab", 3))
+        )
         start = rng.randrange(40)
         places = [at for at in range(len(context)) if context.startswith(answer, at)]
+        whole = [at for at in places if f"-{context}-".startswith(f"-{answer}-", at)]
+        places = places if start in places else whole or places
         assert locate(context, answer, start)[0].start == min(places, key=lambda at: abs(at - start), default=-1)
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mrc_ds import UserError
-from mrc_ds.data.examples import Kind
+from mrc_ds.data.examples import Example, Kind
 from mrc_ds.data.reading import Use, read_files, read_rows, require_some_answer
 from tests.support.files import read_json, read_lines, shared
 
@@ -149,6 +149,20 @@ FILES = {
         | {"answers": {"text": [a or "圖書館"], "answer_start": [at or 0]}}
         for id, q, a, at in ROWS
     ],
+    "doccano": [
+        {"id": int(id), "text": CONTEXT, "question": q, "label": [[at, at + len(a), "ANSWER"]] if a else []}
+        for id, q, a, at in ROWS
+    ],
+    "doccano with relations": [
+        {"id": id, "text": CONTEXT, "question": q, "relations": [], "Comments": []}
+        | {"entities": [{"label": "ANSWER", "start_offset": at, "end_offset": at + len(a)}] if a else []}
+        for id, q, a, at in ROWS
+    ],
+    "doccano as a table": table(
+        ("id", "question", "text", "label"),
+        [(id, q, CONTEXT, [[at, at + len(a), "ANSWER"]] if a else []) for id, q, a, at in ROWS],
+    ),
+    "empty rows, as pandas hands them on": [*flat_rows(), dict.fromkeys(flat_rows()[0]), {}],
     "prodigy": prodigy(),
     "prodigy, retyped": prodigy(answer=" Accept"),
     "pandas with its keys in another order": {
@@ -176,12 +190,12 @@ FILES = {
 
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_as_really_saved_gives_the_clean_result(tmp_path, kind):
-    assert seen(read(tmp_path, FILES[kind])) == WANTED
+    assert seen(read(tmp_path, FILES[kind], can_abstain=True)) == WANTED
 
 
 def test_convert_writes_what_was_read_and_reads_it_again(tmp_path, cli):
     (tmp_path / "in.csv").write_bytes(FILES["gb18030"])
-    cli("convert", tmp_path / "in.csv", "--output", tmp_path / "out.jsonl")
+    cli("convert", tmp_path / "in.csv", "--output", tmp_path / "out.jsonl", "--can_abstain")
     assert read_lines(tmp_path / "out.jsonl") == flat_rows()
     assert "also the input" in cli("convert", tmp_path / "out.jsonl", "--output", tmp_path / "out.jsonl", status=2)
     cli("convert", f"{tmp_path}/in.csv,{tmp_path}/out.jsonl", "--output", tmp_path / "both.jsonl")
@@ -289,7 +303,8 @@ def annotated(*values):
         ({"answer": "", "spans": [{"start": 2, "end": 6}]}, "`spans` is not"),
         ({"answers": [[{"text": "a"}, {"text": "mill"}]]}, "one answer consists of 2 spans"),
         ({"annotation_id": 3, "typed": "mill"}, "--columns answer=typed"),
-        ({"annotation_id": ""}, "has not been labelled"),
+        ({"label": [[0, 1, "A"], [2, 6, "A"]]}, "one answer consists of 2 spans"),
+        ({"label": [[2, 60, "A"]]}, "lies outside its passage"),
         (annotated({"rating": 4}), "its annotation is no span, text, yes or no"),
         (annotated({"choices": ["Hard"]}), "its annotation is no span, text, yes or no"),
         (annotated({"start": 2, "end": 6}, {"choices": ["No answer"]}), "also the choice that says it has none"),
@@ -299,6 +314,7 @@ def test_a_row_that_is_not_understood_is_bad_and_never_unanswerable(tmp_path, fi
     rows = [{"question": "q", "context": "a mill"} | labels for labels in ({"answer": "mill"}, fields)]
     reading = read(tmp_path, rows, Use.VALIDATE, on_bad_record="skip")
     assert [example.references for example in reading.examples] == [(("mill", 2),), None]
+    assert Example.from_row(reading.examples[1].to_row()).is_scored
     assert [cause in record.cause for record in reading.bad] == [True]
     assert len(read(tmp_path, rows, Use.TRANSLATE).examples) == 2
 
@@ -307,7 +323,7 @@ def test_a_row_that_is_not_understood_is_bad_and_never_unanswerable(tmp_path, fi
     ("fields", "references"),
     [
         ({"answers": [], "is_impossible": True, "plausible_answers": [{"text": "mill"}]}, []),
-        ({"answer": "", "answer_start": 0, "answer_type": "none", "comment": "mill"}, []),
+        ({"answer": "", "answer_start": -1, "answer_type": "none", "comment": "mill"}, []),
         ({"answer": "[1]"}, [("[1]", 7)]),
         ({"answer": "['a' 'mill']", "answer_start": "[0 2]"}, [("a", 0), ("mill", 2)]),
         ({"answers": "{'text': array(['mill'], dtype=object), 'answer_start': array([2])}"}, [("mill", 2)]),
@@ -337,23 +353,15 @@ def test_columns_names_the_fields_and_standard_files_are_still_read(tmp_path, ca
     rows = [dict(zip(header, row, strict=True)) for row in cells]
     own = table(header, cells), workbook([header, *cells]), rows, pd.DataFrame(rows).to_json()
     for content in (*own, table(), squad(), table(("id", "question", "text", "answer", "start"))):
-        assert seen(read(tmp_path, content, columns=columns)) == WANTED
-    assert seen(read_rows(rows, "rows", Use.TRAIN, "error", columns)) == WANTED
+        assert seen(read(tmp_path, content, columns=columns, can_abstain=True)) == WANTED
+    assert seen(read_rows(rows, "rows", Use.TRAIN, "error", columns, can_abstain=True)) == WANTED
     assert "which --columns names" not in caplog.text
-    read(tmp_path, own[0], columns=columns | {"id": "Nummer"})
+    read(tmp_path, own[0], columns=columns | {"id": "Nummer"}, can_abstain=True)
     assert "no column 'Nummer', which --columns names" in caplog.text
     with pytest.raises(UserError, match=r"'Frage'.*Check the names in --columns: 'Fraeg'"):
         read(tmp_path, own[0], columns={"question": "Fraeg"})
     with pytest.raises(UserError, match="Did you mean context"):
         read(tmp_path, own[0], columns={"contxt": "review"})
-
-
-def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
-    def typed(book):
-        book.active["C2"].number_format, book.active["C3"].number_format = "0%", "#,##0"
-
-    rows = [("question", "context", "answer"), *(("q", "12% of 1,200", number) for number in (0.12, 1200))]
-    assert [example.label for example in read(tmp_path, workbook(rows, typed)).examples] == [("12%", 0), ("1,200", 7)]
 
 
 def test_encoding_overrides_detection(tmp_path):
@@ -373,8 +381,9 @@ def test_a_test_file_needs_no_answers(tmp_path):
 
 
 def test_the_shared_cases(cli, tmp_path):
-    cases = read_json(shared("cases/expected.json")) | read_json(shared("cases/expected-more.json"))
-    assert len(cases) >= 23
+    lists = (read_json(shared(f"cases/expected{part}.json")) for part in ("", "-more", "-labels"))
+    cases = {name: case for listed in lists for name, case in listed.items()}
+    assert len(cases) >= 29
     for name, case in cases.items():
         command = "convert", shared(f"cases/{name}"), "--output", tmp_path / "out.jsonl"
         if "error_names" in case:

@@ -1,3 +1,4 @@
+import json
 import random
 import unicodedata
 from itertools import pairwise
@@ -11,9 +12,10 @@ from mrc_ds.data.reading import Use, read_files
 from mrc_ds.data.segments import merge_shortest, segment_cuts
 from mrc_ds.data.store import WindowStore, write_windows
 from mrc_ds.data.tokens import tokenizer_of
-from mrc_ds.data.windows import Windower
-from mrc_ds.settings.groups import SEGMENT_MARKS, WindowSettings
-from tests.support.files import shared
+from mrc_ds.data.windows import Windower, answer_tokens
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import SEGMENT_MARKS, AnswerSettings, HeadSettings, WindowSettings
+from tests.support.files import read_json, shared
 from tests.support.models import random_window
 
 KINDS = ["bert", "roberta", "xlm-roberta"]  # WordPiece, BPE and SentencePiece
@@ -55,11 +57,34 @@ PIECES = [
         ['He said "go."', ' "Why?"', " she asked"],
         ["1987，", "1988、1989"],
         ["نعم،", " لماذا؟", " क्यों।", " ok"],
+        ["東京は首都で、", "人口が多い。", "大阪、", "京都もある"],
+        ["宫崎骏的作品有《となりのトトロ》、《魔女の宅急便》，", "都很有名"],
+        ["北京、上海、东京（とうきょう）都是人口很多的城市，", "但是不在一个国家"],
+        ["เมืองนี้สร้างในปี พ.ศ. 2325 โดยกษัตริย์", " มีวัดต่าง ๆ", " และรถไฟ BTS มากมาย", " คนชอบมาเที่ยว"],
+        ["ວຽງຈັນເປັນນະຄອນຫຼວງ", " ມີຄົນຫຼາຍ"],
+        ["曼谷（กรุงเทพ มหานคร）是泰国的首都，", "人口很多"],
     ],
 )
 def test_where_a_passage_is_cut(segments):
     text = "".join(segments)
     assert [text[a:b] for a, b in pairwise([0, *segment_cuts(text, SEGMENT_MARKS), len(text)])] == segments
+
+
+@pytest.mark.parametrize("name", [name for name in SETS if name.startswith(("cmrc", "drcd", "cjrc", "xquad"))])
+def test_the_script_changes_nothing_for_chinese_or_for_text_with_spaces(name):
+    for text in {example.context for example in read_files([shared(f"data/{name}.json.gz")], Use.TRANSLATE).examples}:
+        assert segment_cuts(text, SEGMENT_MARKS).tolist() == segment_cuts(text, SEGMENT_MARKS, False).tolist(), text
+
+
+def test_a_stored_model_keeps_the_cutting_that_it_was_trained_with(encoders, tmp_path):
+    ModelSpec(HeadSettings(), WindowSettings(), AnswerSettings()).write(tmp_path, {})
+    config, counts = read_json(tmp_path / "config.json"), []
+    for _ in ("as stored now", "as stored before the script counted"):
+        windower = Windower(encoders.tokenizer("bert"), ModelSpec.read(tmp_path).windows)
+        counts += [len(window.segments) - 3 for window in windower.cut([Example("q", "何", "山は高く、川は長い")])]
+        config["mrc_ds"]["windows"].pop("segment_by_script", None)
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    assert counts == [2, 1]
 
 
 def test_the_marks_are_a_setting_and_the_shortest_neighbours_merge():
@@ -124,7 +149,7 @@ def test_decomposed_text_gives_the_same_tokens_and_whole_letters(encoders, kind)
 def test_every_answer_maps_back_from_its_labels(encoders, name):
     examples = read_files([shared(f"data/{name}.json.gz")], Use.TRAIN).examples
     for kind in KINDS:
-        held = set()
+        held, passages = set(), encoders.tokenizer(kind).tokenize(example.context for example in examples)
         for window in Windower(encoders.tokenizer(kind), WindowSettings()).cut(examples):
             example = examples[window.example]
             if window.kind != Kind.SPAN:
@@ -132,7 +157,9 @@ def test_every_answer_maps_back_from_its_labels(encoders, name):
                 continue
             held.add(window.example)
             first, last = window.start - window.passage_start, window.end - window.passage_start
-            answer, starts, ends = example.label, window.char_starts, window.char_ends
+            starts, ends = window.char_starts, window.char_ends
+            tokens = (window.first_token + first, window.first_token + last)
+            answer = next(span for span in example.spans if answer_tokens(passages[example.context], span) == tokens)
             # The labelled tokens cover the answer, but for characters that the tokenizer drops, and none is spare.
             before, after = example.context[answer.start : starts[first]], example.context[ends[last] : answer.end]
             assert not any(character.isalnum() for character in before + after), (kind, example.id)
@@ -146,6 +173,14 @@ def test_a_window_that_holds_part_of_the_answer_points_at_cls(encoders):
     example = Example("q", "问", "一二三四五六七八九十" * 2, (Reference("一二三", 10),))
     windows = list(Windower(encoders.tokenizer("bert"), WindowSettings(max_seq_length=16, doc_stride=4)).cut([example]))
     assert [(window.start, window.end, window.kind) for window in windows] == [(0, 0, Kind.NONE), (5, 7, Kind.SPAN)]
+
+
+def test_a_window_is_trained_on_the_first_reference_that_it_holds(encoders):
+    references = Reference("不在", -1), Reference("二三", 1), Reference("五", 4), Reference("九十", 18)
+    example = Example("q", "问", "一二三四五六七八九十" * 3, references)
+    windows = Windower(encoders.tokenizer("bert"), WindowSettings(max_seq_length=16, doc_stride=0)).cut([example])
+    wanted = [(4, 5, Kind.SPAN), (9, 10, Kind.SPAN), (0, 0, Kind.NONE)]
+    assert [(window.start, window.end, window.kind) for window in windows] == wanted
 
 
 def test_a_long_question_is_cut(encoders):

@@ -6,7 +6,6 @@ from pathlib import Path
 import yaml
 
 from mrc_ds.cli.registry import command, show, take
-from mrc_ds.runs.ownership import is_skipped_list
 from mrc_ds.settings.groups import AnswerSettings, OnBadRecord, WindowSettings
 from mrc_ds.system.outputs import Guard
 
@@ -51,6 +50,7 @@ def convert(
     *,
     output: str,
     on_bad_record: OnBadRecord = "error",
+    can_abstain: bool = False,
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
     overwrite: bool = False,
@@ -61,6 +61,7 @@ def convert(
         data: The file, or several with commas between.
         output: The file to write. Its suffix chooses the format, such as .jsonl, .csv or .parquet.
         on_bad_record: error, or skip to move bad records to OUTPUT.skipped.jsonl.
+        can_abstain: Write a blank answer as no answer. By default it is written as not labelled.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
@@ -68,8 +69,10 @@ def convert(
     from mrc_ds.data.reading import Use, read_files
 
     outputs = Path(output), Path(f"{output}.skipped.jsonl")
-    with Guard(data, overwrite).replacing(*outputs, is_ours=is_skipped_list) as aside:
-        reading = read_files(data, Use.CONVERT, on_bad_record=on_bad_record, encoding=encoding, columns=columns)
+    with Guard(data, overwrite).replacing(*outputs) as aside:
+        reading = read_files(
+            data, Use.CONVERT, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+        )
         reading.write(aside)
     if reading.bad:
         log.warning("The %d bad records are listed in %s.", len(reading.bad), outputs[1])

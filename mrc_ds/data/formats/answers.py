@@ -29,16 +29,32 @@ _LIKE_AN_ANSWER = re.compile(r"(?!plausible|noanswer|hasanswer).*(answers?|answe
 
 def fill_answers(record: Record, fields: Fields, *, trust_flag: bool = True) -> None:
     """CJRC's `is_impossible` is often wrong, so it is read without `trust_flag`."""
+    if verdict := _bioasq_verdict(fields):
+        record.answers = [RawAnswer(verdict, -1)]
+        return
     answers = _answers(fields, record.passage)
     if fields["isimpossible"] == UNLABELLED and not any_text(answers):
         return
     if not any_text(answers) and answers is not None:
         record.doubt = _sign_of_an_answer(fields, answers, record.passage)
-    record.answers = answers
+    # CJRC's way to say "no answer" is an empty text.
+    record.answers = [] if answers and not trust_flag and not any_text(answers) else answers
     if trust_flag or not any_text(answers):
         obey_flags(record, fields)
     if not trust_flag or any(answer.not_given for answer in answers or []):
         record.doubt = None
+
+
+def _bioasq_verdict(fields: Fields) -> str | None:
+    """In BioASQ's yes / no files, `answers` is the bare word, and `is_impossible` only repeats it."""
+    word, flag = fields.values.get("answers"), _TRUTH.get(str(fields["isimpossible"]).strip().lower())
+    if (
+        isinstance(word, str)
+        and "start" not in fields
+        and (word.strip().lower(), flag) in (("yes", False), ("no", True))
+    ):
+        return word.strip().upper()
+    return None
 
 
 def any_text(answers: list[RawAnswer] | None) -> bool:
@@ -78,7 +94,8 @@ def _answers(fields: Fields, context: str) -> list[RawAnswer] | None:
     for name, number in numbered:
         start = fields.values.get(f"answerstart{number}", fields.values.get(f"answer{number}start"))
         answers = (answers or []) + parse_answers(fields.values[name], start)
-    return [answer for answer in answers or [] if answer.text.strip() or answer.start is not None]
+    answers = answers or []
+    return [answer for answer in answers if answer.text.strip() or answer.start is not None] or answers[:1]
 
 
 def _sign_of_an_answer(fields: Fields, answers: list[RawAnswer], context: str) -> str | None:
@@ -128,10 +145,14 @@ def _detected_spans(detected: Any) -> list[tuple[str, int, int]]:
         pairs = [(Fields(answer)["text"], Fields(answer)["charspans"]) for answer in as_list(detected)]
     found = []
     for text, spans in pairs:
-        start, end = map(as_offset, (spans["start"][0], spans["end"][0]) if isinstance(spans, Mapping) else spans[0])
-        if start is None or end is None:
+        places = zip(spans["start"], spans["end"], strict=True) if isinstance(spans, Mapping) else spans
+        offsets = [(as_offset(start), as_offset(end)) for start, end in places]
+        whole = [
+            (as_text(text, "answer"), start, end) for start, end in offsets if start is not None and end is not None
+        ]
+        if not whole:
             raise ValueError
-        found.append((as_text(text, "answer"), start, end))
+        found += whole
     return found
 
 

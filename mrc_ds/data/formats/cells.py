@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 _OBJECTS = re.compile(r"""\s*\[?\s*\{\s*['"]\w+['"]\s*:""")
+_LISTS = re.compile(r"\[\s*\[\s*\d")
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?""")
 _ITEMS = rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]"
 _LIST = re.compile(_ITEMS)
@@ -18,7 +19,7 @@ def unpack_cell(cell: Any, passage: str = "") -> Any:
     if not isinstance(cell, str) or not (text := cell.strip()).startswith(("[", "{")) or text in passage:
         return cell
     is_list = _LIST.fullmatch(text)
-    if not is_list and not _OBJECTS.match(text):
+    if not is_list and not _OBJECTS.match(text) and not _LISTS.match(text):
         return cell
     with suppress(ValueError, RecursionError):
         return json.loads(text, parse_float=str, strict=False)

@@ -10,20 +10,22 @@ from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.objects import records_of
 from mrc_ds.data.formats.records import Record
-from mrc_ds.data.formats.workbooks import workbook_records
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.text import decode, read_bytes
 
 CORPUS_FORMAT = 1  # of the files that `mrc-ds translate` and `mrc-ds align` write
 
 
-def file_records(path: Path, encoding: str | None, columns: Columns) -> Iterator[Record]:
+def file_records(path: Path, encoding: str | None, columns: Columns, *, as_shown: bool = True) -> Iterator[Record]:
+    """`as_shown` is for the numbers and dates of a workbook."""
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
         yield from tables.parquet_records(data, path, columns)
         return
     if data.startswith(b"PK\x03\x04"):
-        yield from workbook_records(data, path, columns)
+        from mrc_ds.data.formats.workbooks import workbook_records  # it imports openpyxl, which takes its time
+
+        yield from workbook_records(data, path, columns, as_shown)
         return
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"{path} is an old workbook, or one with a password. Save the sheet as CSV or plain .xlsx.")

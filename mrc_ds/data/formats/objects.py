@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from mrc_ds.data.formats import label_studio, prodigy
+from mrc_ds.data.formats import doccano, label_studio, prodigy
 from mrc_ds.data.formats.answers import fill_answers
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list
@@ -18,6 +18,8 @@ def records_of(item: Any, place: str, columns: Columns) -> Iterator[Record]:
         return
     if not isinstance(item, Mapping):
         yield Record(place, fault=f"it is {str(item)[:40]!r}, not an object")
+        return
+    if all(value is None or value == "" for value in item.values()):  # a sheet's empty row, as pandas hands it on
         return
     fields = Fields(item)
     if rows := _frame_rows(item, columns.renamed(fields), columns):
@@ -43,7 +45,9 @@ def row_record(row: Mapping[Any, Any], place: str, columns: Columns) -> Record:
     record.article, record.domain = _name(fields["title"]), _name(fields["domain"])
     if prodigy.is_task(fields):
         return _labelled(record, prodigy.fill, fields)
-    return _labelled(record, label_studio.fill_flat if label_studio.is_flat_task(fields) else fill_answers, fields)
+    if label_studio.is_flat_task(fields):
+        return _labelled(record, label_studio.fill_flat, fields)
+    return _labelled(record, doccano.fill if doccano.is_task(fields) else fill_answers, fields)
 
 
 def _frame_rows(item: Mapping[Any, Any], fields: Fields, columns: Columns) -> list[Any] | None:

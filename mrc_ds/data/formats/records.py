@@ -39,6 +39,7 @@ class Record:
     article: str = ""
     domain: str = ""
     marked_unanswerable: bool = False
+    blank: bool = False  # its answer was left empty, and nothing says why
     fault: str | None = None
     label_fault: str | None = None  # matters only where the answers do
     doubt: str | None = None  # a field that speaks against "no answer", and is a fault if no answer was found

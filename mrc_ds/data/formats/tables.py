@@ -1,7 +1,6 @@
 """CSV, TSV and Parquet."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -19,6 +18,7 @@ ESCAPED_COLUMNS = (
     "apostrophe_added_to"  # the column in which `convert` lists the cells that it kept from being formulas
 )
 _SEPARATORS = ",\t;|"
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)?")
 
 Row = tuple[str, list[Any]]  # its place, and its cells
 
@@ -27,23 +27,57 @@ def is_header(cells: Sequence[Any], columns: Columns) -> bool:
     return columns.renamed(Fields(dict.fromkeys(cells))).has_texts()
 
 
+class _Lines:
+    """A text's lines. A spreadsheet may save millions of empty rows, so those are passed over at one stroke."""
+
+    def __init__(self, text: str, separators: str, position: int = 0) -> None:
+        self.text, self.position = text, position
+        self._blanks = re.compile(rf"[\s{separators}]*")
+        self._counted, self._number = 0, 1
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        start, self.position = self.position, self._end_of(_LINE)
+        if start == self.position:
+            raise StopIteration
+        return self.text[start : self.position]
+
+    def _end_of(self, pattern: re.Pattern[str]) -> int:
+        return match.end() if (match := pattern.match(self.text, self.position)) else self.position
+
+    def skip_empty(self) -> int:
+        """Goes on to the next line that holds anything, and returns its number. Call it only between rows."""
+        text, end = self.text, self._end_of(self._blanks)
+        self.position = max(self.position, *(text.rfind(mark, self.position, end) + 1 for mark in "\r\n"))
+        feeds, returns, both = (text.count(mark, self._counted, self.position) for mark in ("\n", "\r", "\r\n"))
+        self._counted, self._number = self.position, self._number + feeds + returns - both
+        return self._number
+
+    def filled(self) -> Iterator[tuple[int, int, str]]:
+        """The number, the position and the text of each line that holds anything."""
+        while (number := self.skip_empty()) and self.position < len(self.text):
+            yield number, self.position, next(self)
+
+
 def csv_records(text: str, path: Path, columns: Columns) -> Iterator[Record]:
-    lines = list(islice(io.StringIO(text[:1_000_000], newline=""), LINES_ABOVE_HEADER))
+    top = list(islice(_Lines(text, _SEPARATORS).filled(), LINES_ABOVE_HEADER))
     splits = [
-        (above, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for above, line in enumerate(lines)
+        (position, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for _, position, line in top
         for separator in _SEPARATORS
-        if len(line) < 10_000
+        if len(line) - line.count(separator) < 10_000
     ]
-    for above, separator, cells in splits:
+    for position, separator, cells in splits:
         if is_header(cells, columns):
-            return table_records(_rows(text, path, separator, above), path, columns, separator)
-    if json_line := next((n for n, line in enumerate(lines, 1) if re.match(r'\s*(\[?\s*\{\s*("|$)|\[\s*$)', line)), 0):
+            return table_records(_rows(text, path, separator, position), path, columns, separator)
+    if json_line := next((n for n, _, line in top if re.match(r'\s*(\[?\s*\{\s*("|$)|\[\s*$)', line)), 0):
         raise UserError(
             f"{path} is not valid JSON: it starts with {text.lstrip()[:40]!r}. Delete what is above line {json_line}."
         )
-    first = next((above for above, _, cells in splits if len(cells) > 1), None)
-    names = max((cells for above, _, cells in splits if above == first), key=len, default=[])
+    first = next((position for position, _, cells in splits if len(cells) > 1), None)
+    names = max((cells for position, _, cells in splits if position == first), key=len, default=[])
     raise UserError(
         f"{path} is neither valid JSON nor a table whose header names a question and a context column. "
         + ("" if names else f"It starts with {text.lstrip()[:60]!r}. ")
@@ -52,50 +86,51 @@ def csv_records(text: str, path: Path, columns: Columns) -> Iterator[Record]:
 
 
 def table_records(rows: list[Row], path: Path, columns: Columns, separator: str = "") -> Iterator[Record]:
-    """The first row is the header."""
+    """The first row is the header, and none is empty."""
     header = rows[0][1]
     names = [plain_name(name) for name in header]
     fields = columns.renamed(Fields(dict(zip(names, names, strict=True))))
     for role in ("id", "question", "context", "answer", "start"):
         if names.count(fields[role]) > 1:
             raise UserError(f"{path}: two columns are called {fields[role]}. Rename one of them.")
-    width = max(number for number, name in enumerate(names, 1) if name)
+    named = [(number, name) for number, name in enumerate(header) if names[number]]
+    width = named[-1][0] + 1
     for place, cells in rows[1:]:
-        texts = [str(cell).strip() for cell in cells]
-        if not any(texts) or all(
-            plain_name(text[:100]) == name for text, name in zip(texts + [""] * width, names, strict=False)
-        ):
-            continue
-        row = dict(zip(header, cells + [""] * len(header), strict=False))
+        row = {name: cells[number] if number < len(cells) else "" for number, name in named}
+        if all(plain_name(str(cell)[:100]) == plain_name(name) for name, cell in row.items()):
+            continue  # the header again, where tables were pasted together
         for name in str(row.get(ESCAPED_COLUMNS, "")).split():
             if name in row:
                 row[name] = str(row[name]).removeprefix("'")
         record = row_record(row, place, columns)
-        if any(texts[width:]):
+        if any(str(cell).strip() for cell in cells[width:]):
             record.fault = f"the row has more cells than the header; quote the cells that hold {separator!r}"
         yield record
 
 
-def _rows(text: str, path: Path, separator: str, above: int) -> list[Row]:
+def _rows(text: str, path: Path, separator: str, start: int) -> list[Row]:
+    """From the header on, which begins at `start`."""
     csv.field_size_limit(MAX_UNPACKED_BYTES - 1)
     text = text.rstrip("\x1a")
     try:
-        return _split(text, path, separator, above, csv.QUOTE_MINIMAL)
+        return _split(_Lines(text, separator, start), path, separator, csv.QUOTE_MINIMAL)
     except UserError:
         if separator == "\t":  # many programs never quote in TSV, and a quotation mark is then only text
-            return _split(text, path, separator, above, csv.QUOTE_NONE)
-        trimmed = re.sub(r'(?<=")[ \t]++(?=\r?$)', "", text, flags=re.MULTILINE)  # blanks after a line's last cell
-        return _split(trimmed, path, separator, above, csv.QUOTE_MINIMAL)
+            return _split(_Lines(text, separator, start), path, separator, csv.QUOTE_NONE)
+        trimmed = re.sub(r'(?<=")[ \t]++(?=\r?$)', "", text[start:], flags=re.MULTILINE)  # after a line's last cell
+        return _split(_Lines(text[:start] + trimmed, separator, start), path, separator, csv.QUOTE_MINIMAL)
 
 
-def _split(text: str, path: Path, separator: str, above: int, quoting: Any) -> list[Row]:
-    lines = islice(io.StringIO(text, newline=""), above, None)
+def _split(lines: _Lines, path: Path, separator: str, quoting: Any) -> list[Row]:
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t")
-    rows, line = [], above + 1
+    rows, line = [], lines.skip_empty()
     try:
         for cells in reader:
-            rows.append((f"line {line}", cells))
-            line = above + reader.line_num + 1
+            while cells and not cells[-1]:  # one coloured cell in a far column gives every row thousands of these
+                cells.pop()
+            if any(map(str.strip, cells)):
+                rows.append((f"line {line}", cells))
+            line = lines.skip_empty()
     except csv.Error as error:
         raise UserError(
             f"{path}, line {line}: {error}. Close each quoted cell, and double the quotation marks inside it."
@@ -114,8 +149,11 @@ def parquet_records(data: bytes, path: Path, columns: Columns) -> Iterator[Recor
         for batch in file.iter_batches(batch_size=64):  # a repeated value is stored once, so measure before keeping
             size += batch.nbytes
             check_size(path, size)
-        rows = (row for batch in file.iter_batches(batch_size=1024) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield from records_of(row, f"row {number}", columns)
+        first = 1
+        for batch in file.iter_batches(batch_size=1024):
+            if any(column.null_count < len(batch) for column in batch.columns):
+                for number, row in enumerate(batch.to_pylist(), first):
+                    yield from records_of(row, f"row {number}", columns)
+            first += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}") from None
