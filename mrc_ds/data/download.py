@@ -4,43 +4,48 @@ import json
 import logging
 import os
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 from urllib.request import urlretrieve
 
+import tenacity
+
 from mrc_ds.system.errors import UserError, suggest
-from mrc_ds.system.files import written_aside
+from mrc_ds.system.files import lack_of_room, require_writable, written_aside
 from mrc_ds.system.logs import bars_shown
 
 log = logging.getLogger(__name__)
 
-_GITHUB = "https://raw.githubusercontent.com/{}/HEAD/{}".format
-# Each set's address and files.
+_GITHUB = "https://raw.githubusercontent.com/{}/{}/{}".format
+# Each set's address and files. A checksum holds only for a commit, so each address names one.
 SETS = {
     "squad": (
-        "https://rajpurkar.github.io/SQuAD-explorer/dataset/",
+        _GITHUB("rajpurkar/SQuAD-explorer", "eee5fdbf62f8613a7812b03419e6b29617b74fd1", "dataset/"),
         [f"{part}-v{version}.json" for part in ("train", "dev") for version in ("1.1", "2.0")],
     ),
     "cmrc2018": (
-        _GITHUB("ymcui/cmrc2018", "squad-style-data/"),
+        _GITHUB("ymcui/cmrc2018", "c0eb1b6ba219847457e6af3180da722bbeb656af", "squad-style-data/"),
         [f"cmrc2018_{part}.json" for part in ("train", "dev", "trial")],
     ),
-    "drcd": (_GITHUB("DRCKnowledgeTeam/DRCD", ""), [f"DRCD_{part}.json" for part in ("training", "dev", "test")]),
+    "drcd": (
+        _GITHUB("DRCKnowledgeTeam/DRCD", "b944790de5af02c5fbb7cd9cb1473d27d169eebf", ""),
+        [f"DRCD_{part}.json" for part in ("training", "dev", "test")],
+    ),
     "cjrc": (
-        _GITHUB("china-ai-law-challenge/CAIL2019", quote("阅读理解/data/")),
+        _GITHUB("china-ai-law-challenge/CAIL2019", "010ebcedb4a1faf0ae25576254d134fa518e4830", quote("阅读理解/data/")),
         ["big_train_data.json", "dev_ground_truth.json", "test_ground_truth.json"],
     ),
     "xquad": (
-        _GITHUB("google-deepmind/xquad", ""),
+        _GITHUB("google-deepmind/xquad", "7d30520c717524000f0d9d2f9c10a069acd9d285", ""),
         [
             f"xquad.{language}.json"
             for language in ["ar", "de", "el", "en", "es", "hi", "ro", "ru", "th", "tr", "vi", "zh"]
         ],
     ),
     "squad_ja_fr": (
-        _GITHUB("AkariAsai/extractive_rc_by_runtime_mt", "data/"),
+        _GITHUB("AkariAsai/extractive_rc_by_runtime_mt", "66611b8b6c4ebf2465b590fa09a03f86b071cf5c", "data/"),
         ["squad_japanese_test.json", "squad_french_test.json"],
     ),
 }
@@ -59,7 +64,7 @@ CHECKSUMS = {
     "xquad/xquad.vi.json": "f619a1eb11fb42d3ab0834259e488a65f585447ef6154437bfb7199d85161a04",
     "xquad/xquad.zh.json": "691d0b3359bc6b8faa8de931dfdfe21d50a65861ae348e32a0d1a0190b0c8835",
 }
-_PAUSES = (0.5, 2, 4)  # seconds before each further try
+_TRIES, _FIRST_PAUSE = 4, 1  # in seconds, and it doubles
 _TIMEOUT = 15
 
 
@@ -76,7 +81,10 @@ def files_of(name: str, folder: Path) -> dict[Path, str]:
 def download_sets(names: Sequence[str], folder: Path) -> None:
     if not names:
         raise UserError(f"Name the sets to download: {', '.join(SETS)}.")
-    for path, url in [item for name in names for item in files_of(name, folder).items()]:
+    files = [item for name in names for item in files_of(name, folder).items()]
+    for path in (path for path, _ in files if not path.exists()):
+        require_writable(path)
+    for path, url in files:
         download(path, url)
 
 
@@ -85,22 +93,35 @@ def download(path: Path, url: str) -> None:
     if path.exists():
         return
     name = f"{path.parent.name}/{path.name}"
-    for pause in (*_PAUSES, None):
-        try:
-            body = _fetch(url, CHECKSUMS.get(name))
-            json.loads(body)  # neither cut short, nor a proxy's login page
-        except (OSError, ValueError) as error:
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            cause = f"the server answered with status {status}" if status else _cause(error, path)
-            if pause is None or (status and status < 500 and status not in (408, 429)):
-                raise UserError(f"{name} could not be downloaded: {cause}.") from None
-            log.warning("%s: %s. Trying again.", path.name, cause)
-            time.sleep(pause)
-        else:
-            with written_aside(path) as aside:
-                aside.write_bytes(body)
-            log.info("Downloaded %s (%.1f MB).", path, len(body) / 1e6)
-            return
+
+    def warn(state: Any) -> None:
+        log.warning("%s: %s. Trying again.", path.name, _cause(state.outcome.exception(), path))
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        stop=tenacity.stop_after_attempt(_TRIES),
+        wait=tenacity.wait_exponential(_FIRST_PAUSE),
+        before_sleep=warn,
+        reraise=True,
+    )
+    try:
+        body = retrying(_fetch, url, CHECKSUMS.get(name))
+    except (OSError, ValueError) as error:
+        raise UserError(f"{name} could not be downloaded: {_cause(error, path)}.") from None
+    with written_aside(path) as aside:
+        aside.write_bytes(body)
+    log.info("Downloaded %s (%.1f MB).", path, len(body) / 1e6)
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether another try may go better."""
+    if status := _status(error):
+        return status >= 500 or status in (408, 429)
+    return isinstance(error, OSError | ValueError) and not lack_of_room(error)
 
 
 def _fetch(url: str, checksum: str | None) -> bytes:
@@ -112,7 +133,9 @@ def _fetch(url: str, checksum: str | None) -> bytes:
     if url.startswith("file:"):  # a mirror that is a folder
         downloader = _copy
     with tempfile.TemporaryDirectory(prefix="mrc-ds-") as folder:
-        return Path(pooch.retrieve(url, checksum, "download", folder, downloader=downloader)).read_bytes()
+        body = Path(pooch.retrieve(url, checksum, "download", folder, downloader=downloader)).read_bytes()
+    json.loads(body)  # neither cut short, nor a proxy's login page
+    return body
 
 
 def _copy(url: str, target: str, _pooch: object) -> None:
@@ -121,6 +144,8 @@ def _copy(url: str, target: str, _pooch: object) -> None:
 
 def _cause(error: Exception, path: Path) -> str:
     """In our own words, as the libraries' messages quote the address."""
+    if status := _status(error):
+        return f"the server answered with status {status}"
     if isinstance(error, json.JSONDecodeError | UnicodeError):
         return "the reply is not whole JSON"
     if isinstance(error, OSError):

@@ -14,7 +14,7 @@ BODY = b'{"data": ["whole"]}'
 
 @pytest.fixture
 def mirror(monkeypatch):
-    monkeypatch.setattr(download, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(download, "_FIRST_PAUSE", 0)
     replies, asked = [], []
 
     def reply(path):
@@ -73,15 +73,20 @@ def test_a_failed_download_leaves_no_file(mirror, tmp_path, cli, failure, tries)
     assert (len(asked), list(tmp_path.rglob("*"))) == (tries, [])
 
 
-def test_names_are_checked_before_any_download(mirror, tmp_path, cli):
+def test_names_and_the_output_are_checked_before_any_download(mirror, tmp_path, cli):
     assert "Did you mean cmrc2018?" in cli("download", "drcd", "cmrc", "--output_dir", tmp_path, status=2)
+    (tmp_path / "xquad").touch()
+    assert "cannot be written" in cli("download", "drcd", "xquad", "--output_dir", tmp_path, status=2)
     assert not mirror[1]
 
 
-def test_without_a_mirror_the_addresses_are_the_publishers(monkeypatch):
+def test_without_a_mirror_the_addresses_are_fixed_commits_of_the_publishers(monkeypatch):
     monkeypatch.delenv("MRC_MIRROR")
     addresses = {path: url for name in download.SETS for path, url in download.files_of(name, Path()).items()}
     assert addresses[Path("cmrc2018/cmrc2018_dev.json")].endswith(
-        "/ymcui/cmrc2018/HEAD/squad-style-data/cmrc2018_dev.json"
+        "/ymcui/cmrc2018/c0eb1b6ba219847457e6af3180da722bbeb656af/squad-style-data/cmrc2018_dev.json"
     )
-    assert all(url.startswith("https://") and url.isascii() for url in addresses.values())
+    assert all(
+        re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", url) and url.isascii()
+        for url in addresses.values()
+    )
