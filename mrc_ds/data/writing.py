@@ -1,9 +1,11 @@
 """Writes examples in the format that a file's name promises. Each of them reads back as the same examples."""
 
+import codecs
 import csv
 import gzip
 import io
 import re
+import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,26 +22,25 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)
 _CELL_LENGTH, _SHEET_ROWS = 32_767, 1_048_575
 _OTHER_FORMATS = re.compile(r"\.(xls[bm]?|ods|docx?|pdf|html?|xml|ya?ml|arrow|feather|pkl|zip|tar|tgz|bz2|xz|zst|7z)")
 
+Writer = Callable[[IO[bytes], Sequence[Example]], None]
 
-def write_examples(path: Path, examples: Sequence[Example]) -> None:
-    """A name that promises no format gets JSON Lines."""
-    name = path.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
+
+def writer_for(path: Path) -> Writer:
+    """If the name promises no format, that of JSON Lines."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if _OTHER_FORMATS.fullmatch(suffix):
         raise UserError(f"{path}: mrc-ds cannot write {suffix}. End the name in {', '.join(_WRITERS)}, or add .gz.")
-    write = _WRITERS.get(suffix, _json_lines)
+    return _WRITERS.get(suffix, _json_lines)
+
+
+def write_examples(path: Path, examples: Sequence[Example]) -> None:
+    write = writer_for(path)
     with written_aside(path) as aside, aside.open("wb") as file:
-        if name.endswith(".gz"):
-            with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:
-                packed.write(_in_memory(write, examples))
+        if path.name.lower().endswith(".gz"):
+            write(buffer := io.BytesIO(), examples)
+            file.write(gzip.compress(buffer.getvalue(), mtime=0))
         else:
             write(file, examples)
-
-
-def _in_memory(write: Callable[[IO[bytes], Sequence[Example]], None], examples: Sequence[Example]) -> bytes:
-    """A workbook's writer seeks backwards, which a gzip stream cannot do."""
-    write(buffer := io.BytesIO(), examples)
-    return buffer.getvalue()
 
 
 def _rows(examples: Sequence[Example]) -> list[dict[str, Any]]:
@@ -92,10 +93,9 @@ def _separated(separator: str, file: IO[bytes], examples: Sequence[Example]) -> 
         if formulas := [name for name, cell in row.items() if isinstance(cell, str) and _FORMULA.match(cell)]:
             row |= {name: f"'{row[name]}" for name in formulas} | {ESCAPED_COLUMNS: " ".join(formulas)}
     header += [ESCAPED_COLUMNS] * any(ESCAPED_COLUMNS in row for row in rows)
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")  # without the mark, Excel takes a local encoding
+    text = codecs.getwriter("utf-8-sig")(file)  # without the mark, Excel takes a local encoding
     text.write(separator.join(header) + "\r\n")
     csv.DictWriter(text, header, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-    text.detach()
 
 
 def _workbook(file: IO[bytes], examples: Sequence[Example]) -> None:
@@ -120,10 +120,28 @@ def _workbook(file: IO[bytes], examples: Sequence[Example]) -> None:
                     )
                 cell = sheet.cell(number, column, text)
                 cell.data_type, cell.number_format = "s", "@"  # text, also if it starts with = or is edited later
-    book.save(file)
+    file.write(_workbook_bytes(book))
 
 
-_WRITERS: dict[str, Callable[[IO[bytes], Sequence[Example]], None]] = {
+def _workbook_bytes(book: Any) -> bytes:
+    """`book.save` goes through a temporary file, and on a full disk leaves writers that fail again at exit."""
+    from openpyxl.drawing.spreadsheet_drawing import SpreadsheetDrawing
+    from openpyxl.worksheet._writer import WorksheetWriter
+    from openpyxl.writer.excel import ExcelWriter
+
+    class InMemory(ExcelWriter):  # type: ignore[misc]
+        def write_worksheet(self, sheet: Any) -> None:
+            writer = WorksheetWriter(sheet, io.BytesIO())
+            writer.write()
+            sheet._drawing, sheet._rels = SpreadsheetDrawing(), writer._rels
+            self._archive.writestr(sheet.path[1:], writer.read())
+            self.manifest.append(sheet)
+
+    InMemory(book, zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED)).save()
+    return packed.getvalue()
+
+
+_WRITERS: dict[str, Writer] = {
     ".jsonl": _json_lines,
     ".json": _json,
     ".csv": partial(_separated, ","),

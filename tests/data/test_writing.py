@@ -2,6 +2,8 @@ import csv
 import gzip
 import json
 import random
+import subprocess
+import sys
 
 import openpyxl
 import pyarrow.parquet as pq
@@ -10,6 +12,7 @@ import pytest
 from mrc_ds import UserError
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.reading import Reading, Use, read_files
+from tests.support.disks import largest_file
 
 SUFFIXES = ["jsonl", "json", "csv", "tsv", "parquet", "xlsx", "csv.gz", "jsonl.gz", "XLSX.gz"]
 PIECES = [*"=+-@'\",;|\t\r\n \x00\x1a\x85\u2028\ufeff桥😀a", '" \n', "\r\n", "_x000D_", "[]", "007", "YES", "'="]
@@ -60,3 +63,29 @@ def test_what_cannot_be_written_is_refused(tmp_path, name, cause):
     with pytest.raises(UserError, match=cause):
         Reading([Example("a", "q", "c" * 32_768)]).write(tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("name", "cause"), [("o.xls", "cannot write .xls"), ("in.jsonl/o.csv", "cannot be written")])
+def test_convert_looks_at_its_output_before_it_reads(tmp_path, cli, name, cause):
+    (tmp_path / "in.jsonl").write_text("{not JSON")
+    assert cause in cli("convert", tmp_path / "in.jsonl", "--output", tmp_path / name, status=2)
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "csv", "parquet", "jsonl.gz"])
+def test_a_full_disk_gives_one_message(tmp_path, suffix):
+    Reading(awkward_examples()).write(tmp_path / "in.jsonl")
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "mrc_ds",
+        "convert",
+        tmp_path / "in.jsonl",
+        "--output",
+        tmp_path / f"o.{suffix}",
+    ]
+    with largest_file(2000):
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    said = [line for line in done.stderr.splitlines() if "in.jsonl: " not in line]
+    assert (done.returncode != 0, len(said), f"o.{suffix}" in said[0]) == (True, 1, True), done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["in.jsonl"]

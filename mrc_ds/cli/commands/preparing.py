@@ -67,7 +67,9 @@ def convert(
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.reading import Use, read_files
+    from mrc_ds.data.writing import writer_for
 
+    writer_for(Path(output))  # refuses a format that we cannot write, before the work
     outputs = Path(output), Path(f"{output}.skipped.jsonl")
     with Guard(data, overwrite).replacing(*outputs) as aside:
         reading = read_files(
