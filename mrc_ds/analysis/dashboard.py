@@ -7,6 +7,7 @@ from typing import Any
 import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
+from wandb_workspaces._graphql import execute_graphql
 
 from mrc_ds.heads.combining import head_class
 from mrc_ds.modeling.model import KIND_CLASSIFIER, TRANSLATION_LOSS
@@ -17,6 +18,19 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.training.tracking import DEFAULT_PROJECT, has_login
 
 GROUPED_BY = ("head", "scoring")
+_TABLE_NOTE = (
+    "The table of predictions holds questions, passages and answers, so a run sends it only when it is trained with "
+    "`--log_predictions`. Without sending any text, `mrc-ds report RUN` shows the same on your own machine."
+)
+# W&B would give each saved view a random name. By a fixed one, ours is found again even if its title has been changed.
+_VIEW_NAME = "nw-mrcdsreader-v"
+_VIEW_QUERY = """
+query View($entityName: String, $name: String, $viewName: String) {
+  project(name: $name, entityName: $entityName) {
+    allViews(viewType: "project-view", viewName: $viewName) { edges { node { id } } }
+  }
+}
+"""
 
 
 def build_workspace(entity: str, project: str) -> Any:
@@ -38,6 +52,9 @@ def build_workspace(entity: str, project: str) -> Any:
         "Scores": [
             line("EM and F1", *scores),
             panels.BarPlot(title="Final EM and F1, by head and scoring", metrics=[*scores]),
+        ],
+        "Predictions": [
+            panels.MarkdownPanel(markdown=_TABLE_NOTE),
             panels.WeavePanelSummaryTable(table_name=keys.PREDICTIONS),
         ],
         "Speed and memory": [
@@ -74,8 +91,18 @@ def panel_keys(workspace: Any) -> Iterator[tuple[str, list[str]]]:
         for panel in section.panels:
             if isinstance(panel, panels.LinePlot):
                 yield section.name, [str(key) for key in (panel.x, *panel.y)]
-            else:
-                yield section.name, list(panel.metrics) if isinstance(panel, panels.BarPlot) else [panel.table_name]
+            elif isinstance(panel, panels.BarPlot):
+                yield section.name, list(panel.metrics)
+            elif isinstance(panel, panels.WeavePanelSummaryTable):
+                yield section.name, [panel.table_name]
+
+
+def _save(workspace: Any) -> str:
+    """Replaces the view that an earlier call saved, if the project has it. Returns the view's address."""
+    variables = {"entityName": workspace.entity, "name": workspace.project, "viewName": _VIEW_NAME}
+    views = execute_graphql(wandb.Api(), _VIEW_QUERY, variables)["project"]["allViews"]["edges"]
+    workspace._internal_name, workspace._internal_id = _VIEW_NAME, views[0]["node"]["id"] if views else ""
+    return str(workspace.save().url)
 
 
 def publish(entity: str | None, project: str | None, dry_run: bool) -> str:
@@ -85,11 +112,12 @@ def publish(entity: str | None, project: str | None, dry_run: bool) -> str:
     )
     if dry_run:
         shown = panel_keys(build_workspace(entity or "", project))
-        return table(["section", "keys"], [[section, ", ".join(names)] for section, names in shown])
+        rows = [[section, ", ".join(names)] for section, names in shown]
+        return f"{table(['section', 'keys'], rows)}\n\n{_TABLE_NOTE}"
     if not has_login():
         raise UserError("A dashboard lives on a W&B server. Run `wandb login` first, or use `mrc-ds report`.")
     try:
-        return str(build_workspace(entity or wandb.Api().default_entity or "", project).save().url)
+        return _save(build_workspace(entity or wandb.Api().default_entity or "", project))
     except Exception as error:  # its text may quote the API key, so only its kind is shown
         raise UserError(
             f"W&B did not save the workspace ({type(error).__name__}). Check the login, and that {project} has a run."

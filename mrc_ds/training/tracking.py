@@ -1,4 +1,7 @@
-"""One W&B run per job, from rank 0. It never prompts, and nothing that goes wrong in it stops training."""
+"""One W&B run per job, from rank 0. It never prompts, and nothing that goes wrong in it stops training.
+
+W&B gets numbers and settings. Users' text reaches it only under --log_predictions, whether online or offline.
+"""
 
 import logging
 import os
@@ -22,6 +25,17 @@ log = logging.getLogger(__name__)
 DEFAULT_PROJECT = "mrc-ds"
 _TABLE_ROWS = 2000
 _CONTEXT_CHARACTERS = 80
+# Left to itself, W&B collects all of this. An account's own preferences can turn on the saving of code.
+_COLLECT_NOTHING: dict[str, Any] = {
+    "console": "off",  # our warnings and errors quote the data
+    "save_code": False,  # the calling script or notebook, and the uncommitted changes of its repository
+    "disable_code": True,
+    "disable_git": True,  # the repository's address and commit
+    "label_disable": True,  # comments at the top of the calling script
+    "x_disable_meta": True,  # the command line, the user's name and address, and Slurm's variables
+    "x_save_requirements": False,  # the installed packages
+    "host": "",
+}
 
 
 class ChainPlace(NamedTuple):
@@ -36,6 +50,8 @@ def _wandb_settings() -> Any:
     """What W&B has read from the environment and from the files that `wandb login` and `wandb offline` write."""
     from wandb.sdk import wandb_setup
 
+    # W&B's own crash reports go to its makers and quote the error, which may quote anything.
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     return wandb_setup.singleton().settings
 
 
@@ -65,7 +81,7 @@ def wandb_mode() -> str:
 class Tracker:
     def __init__(self, settings: Settings, run_id: str, chain: ChainPlace | None) -> None:
         self._run: Any = None
-        self._chain = chain
+        self._chain, self._may_send_text = chain, settings.log_predictions
         self._warned = False
         mode = "disabled"
         if ranks.is_main():
@@ -95,7 +111,9 @@ class Tracker:
             resume="allow",  # offline too, or each restart would be uploaded as a history that begins again
             allow_val_change=True,
             reinit="create_new",
-            settings=wandb.Settings(console="off", silent=True, init_timeout=float(env.get("WANDB_INIT_TIMEOUT", 30))),
+            settings=wandb.Settings(
+                silent=True, init_timeout=float(env.get("WANDB_INIT_TIMEOUT", 30)), **_COLLECT_NOTHING
+            ),
         )
         self._run.define_metric("*", step_metric=keys.STEP)
         if mode == "offline":
@@ -127,7 +145,7 @@ class Tracker:
             self.log(step, scores)
 
     def log_predictions(self, step: int, results: Results, scorer: Scorer) -> None:
-        if not self._run:
+        if not self._run or not self._may_send_text:
             return
         import wandb
 

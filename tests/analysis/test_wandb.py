@@ -54,7 +54,7 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     monkeypatch.setenv("HF_TOKEN", f"hf_{SECRET}")
     yes = write_lines(tmp_path / "yes.jsonl", [{"question": "Is it?", "context": "It is.", "answer": "YES"}])
     flags = ["--model_name_or_path", tiny, "--max_steps=4", "--logging_steps=1", "--head=esp+xlrc"]
-    flags.append("--chinese.xlrc_carry=true")
+    flags += ["--chinese.xlrc_carry=true", "--chinese.log_predictions=true"]
     command = (
         "chain",
         "demo_chain",
@@ -87,14 +87,79 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     logged_keys = {key for row in first[1] + last[1] for key in row}
     assert {key for _, keys in panel_keys(workspace) for key in keys} <= logged_keys
     assert set(GROUPED_BY) <= {item.key for item in first[0].config.update}
-    assert "train/loss_scale" in cli("dashboard", "--dry_run")
+    assert all(part in cli("dashboard", "--dry_run") for part in ("train/loss_scale", "--log_predictions"))
     assert "wandb login" in cli("dashboard", status=2)
 
-    (table,) = (tmp_path / "run/chinese").glob("wandb/offline*/files/media/table/*.json")
+    (table,) = (tmp_path / "run").glob("*/wandb/offline*/files/media/table/*.json")  # only one stage asked for it
     row = dict(zip(read_json(table)["columns"], read_json(table)["data"][0], strict=True))
     assert f"⟦{read_json(tmp_path / 'run/chinese/predictions.json')[row['id']]}⟧" in row["in_context"]
     assert row["error_type"].endswith(("answer", "correct"))
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+CALLER = """# @wandb{{id=private_label}}
+import json, logging, sys
+from mrc_ds import Settings, fit
+from mrc_ds.training.engine import Engine
+
+step = Engine.step
+
+def quoting(*arguments):
+    print({question!r}, file=sys.stderr)
+    logging.getLogger("mrc_ds").warning({question!r})
+    return step(*arguments)
+
+def failing(*arguments):
+    raise ValueError({question!r})
+
+for name, Engine.step in (("finished", quoting), ("failed", failing)):
+    fit(Settings(**json.loads(sys.argv[1]), output_dir=name))
+"""
+
+
+def test_by_default_wandb_gets_no_text_no_code_and_nothing_of_the_machine(tiny, tmp_path):
+    """From a script in a repository with uncommitted changes, for an account that has chosen to save code."""
+    paragraphs = [p for article in read_json(SAMPLE / "dev.zh.json")["data"] for p in article["paragraphs"]]
+    questions = [qa["question"] for paragraph in paragraphs for qa in paragraph["qas"]]
+    private = [*questions, *(paragraph["context"][:8] for paragraph in paragraphs)]
+    private += [json.dumps(text)[1:-1] for text in private]
+    private += ["private_label", "private-remote", "private-argument", "private-job", "private-host", "def quoting"]
+    (tmp_path / "caller.py").write_text("")
+    for line in ("init", "add .", "-c user.name=a -c user.email=a@b commit -m a", "remote add origin /private-remote"):
+        subprocess.run(["git", *line.split()], cwd=tmp_path, check=True, capture_output=True)
+    (tmp_path / "caller.py").write_text(CALLER.format(question=questions[0]))
+    settings = quick_settings(tiny, "", max_steps=2, output_dir=None)
+    with wandb_server() as server:
+        env = {"WANDB_API_KEY": SECRET, "WANDB_BASE_URL": server.url, "WANDB_HOST": "private-host"}
+        env |= {"SLURM_JOB_NAME": "private-job", "PYTHONPATH": str(ROOT)}
+        env["WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL"] = server.url  # W&B may ask no other address
+        command = [sys.executable, "caller.py", json.dumps(settings), "private-argument"]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True)
+    assert f"ValueError: {questions[0]}" in done.stderr
+    assert [len(history) > 2 for history in server.histories.values()] in ([True], [True, False])
+
+    # Online too, W&B writes the log that an offline run would upload later, and the files that go with it.
+    logs, files = list(tmp_path.glob("*/wandb/run-*/*.wandb")), list(tmp_path.glob("*/wandb/run-*/files/**/*.*"))
+    assert len(logs) == 2
+    assert {file.name for file in files} <= {"config.yaml", "wandb-summary.json"}
+    sent = b"".join([*server.bodies, *(file.read_bytes() for file in (*logs, *files))])
+    assert b"eval/f1" in sent
+    assert b"learning_rate" in sent
+    assert [text for text in private if text.encode() in sent] == []
+
+
+def test_the_dashboard_updates_its_view(cli, monkeypatch):
+    with wandb_server() as server:
+        monkeypatch.setenv("WANDB_API_KEY", SECRET)
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        address = cli("dashboard")
+        (view,) = server.views.values()
+        view["spec"] = "of an earlier release"
+        assert cli("dashboard") == address
+        wandb.teardown()
+    (view,) = server.views.values()
+    assert address.strip().startswith(f"{server.url}/team/mrc-ds?nw=")
+    assert "--log_predictions" in view["spec"]
 
 
 def test_a_self_hosted_login_and_wandb_offline_are_honoured_and_restarts_upload_as_one_history(tmp_path, caplog):
@@ -109,7 +174,8 @@ def test_a_self_hosted_login_and_wandb_offline_are_honoured_and_restarts_upload_
         tracker.finish(failed=False)
 
     assert (has_login(), wandb_mode()) == (False, "offline")
-    with wandb_server() as (url, histories):
+    with wandb_server() as server:
+        url, histories = server.url, server.histories
         shell(f"wandb login --host {url} {SECRET}")
         assert (has_login(), wandb_mode()) == (True, "online")
         job(1, 2)
