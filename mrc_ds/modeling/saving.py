@@ -1,6 +1,7 @@
 """Writes a model folder: JSON, safetensors and a model card."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from mrc_ds.modeling.model import Model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.runs.tables import score_cells, table
 from mrc_ds.settings.groups import Settings
-from mrc_ds.system.files import write_text, written_aside
+from mrc_ds.system.files import written_aside
+from mrc_ds.system.outputs import write_sealed
 
 
 def named_weights(
@@ -51,6 +53,13 @@ def save_model(
         (aside / "model.safetensors").chmod((aside / "config.json").stat().st_mode)  # safetensors makes it private
 
 
+def _quoted(text: str) -> str:
+    """As one line of code in Markdown, where nothing has a meaning. Line breaks and the like are shown as escapes."""
+    line = "".join(sign if sign.isprintable() else sign.encode("unicode_escape").decode() for sign in text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))  # only as many backticks can end it
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
 def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: dict[str, dict[str, Any]]) -> None:
     """It names files without their folders, as a card is made to be published."""
     local = Path(settings.model_name_or_path).exists()
@@ -65,15 +74,20 @@ def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: 
         "Training": f"batch {settings.batch_size}, learning rate {settings.learning_rate:g}, {spec.precision}",
         "Can abstain": "yes" if spec.abstains else "no",
         "Can say yes or no": "yes" if spec.yes_no else "no",
+        "Confidence": "fitted on the validation data" if spec.calibration else "not fitted",
     }
-    rows = [[name, found["metric"], found["total"], *score_cells(found)] for name, found in scores.items() if found]
+    rows = [
+        [_quoted(name).replace("|", r"\|"), found["metric"], found["total"], *score_cells(found)]
+        for name, found in scores.items()
+        if found
+    ]
     sections = [
         f"---\n{yaml.safe_dump(header | ({} if local else {'base_model': base}))}---",
         "# An extractive reader trained with mrc-ds",
-        "\n".join(f"- {label}: `{value}`" for label, value in facts.items()),
+        "\n".join(f"- {label}: {_quoted(value)}" for label, value in facts.items()),
         "```python\nfrom mrc_ds import Reader\n\n"
         'answer = Reader.from_pretrained("THIS_FOLDER_OR_HUB_NAME").answer(question, context)\n```',
     ]
     if rows:
         sections += ["## Scores at the end of training", table(["set", "metric", "questions", "EM", "F1"], rows)]
-    write_text(folder / "README.md", "\n\n".join(sections) + "\n")
+    write_sealed(folder / "README.md", "\n\n".join(sections) + "\n")
