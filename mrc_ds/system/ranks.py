@@ -24,6 +24,7 @@ DEFAULT_TIMEOUT = 1800
 _PULSE_SECONDS = 0.25  # well under the shortest timeout, which is a second
 # Both groups give up after the timeout. `values` carries what ranks share, and `pulse` the signs of life of busy ranks.
 _groups: dict[str, Any] = {}
+_variables: dict[str, str] = {}  # of the environment, which DeepSpeed and gloo read whenever an engine starts
 
 
 def rank() -> int:
@@ -67,11 +68,15 @@ def _refusal(message: str) -> Failure:
 
 
 def join(timeout: int = DEFAULT_TIMEOUT) -> None:
-    """Connects the ranks, once per process. A lone process gets a group of its own, as DeepSpeed needs one."""
+    """Connects the ranks, once per process. A lone process gets a group of its own, as DeepSpeed needs one.
+
+    A later call only sets the environment's variables again, since `fit` takes them away when it returns.
+    """
     import torch
     import torch.distributed as dist
 
     if _groups:
+        os.environ.update(_variables)
         return
     here, wait = device(), timedelta(seconds=timeout)
     os.environ["LOCAL_RANK"] = str(here.index if here.type == "cuda" else launchers.place().local_rank)
@@ -85,6 +90,7 @@ def join(timeout: int = DEFAULT_TIMEOUT) -> None:
             # DeepSpeed makes groups of its own, and gives them no timeout.
             dist.distributed_c10d.default_pg_timeout = dist.distributed_c10d.default_pg_nccl_timeout = wait
         _groups.update({name: dist.new_group(backend="gloo", timeout=wait) for name in ("values", "pulse")})
+    _variables.update({name: os.environ[name] for name in ("LOCAL_RANK", "GLOO_SOCKET_IFNAME") if name in os.environ})
 
 
 def _leave() -> None:

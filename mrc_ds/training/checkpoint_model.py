@@ -22,18 +22,9 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import file_digest
 from mrc_ds.system.hub import model_folder
 from mrc_ds.training.checkpoints import Checkpoint
+from mrc_ds.training.pickles import pickles_in, refuse_code
 from mrc_ds.training.planning import runs_packed, spec_for
 from mrc_ds.training.sets import read_sets
-
-# All that DeepSpeed's files name beyond tensors and plain containers. None of it runs anything when it is unpickled.
-_HARMLESS = {
-    "deepspeed.runtime.fp16.loss_scaler.LossScaler",
-    "deepspeed.runtime.fp16.loss_scaler.DynamicLossScaler",
-    "deepspeed.runtime.fp16.loss_scaler.LossScaleConfig",
-    "deepspeed.runtime.fp16.loss_scaler.LossScaleProfile",
-    "deepspeed.runtime.zero.config.ZeroStageEnum",
-    "deepspeed.utils.tensor_fragment.fragment_address",
-}
 
 
 @contextmanager
@@ -69,9 +60,8 @@ def _weights(checkpoint: Checkpoint, trust_remote_code: bool) -> dict[str, Tenso
     for file in files:
         if file_digest(file) != checkpoint.files.get(file.name):
             raise UserError(f"The checkpoint {path} is damaged: {file.name} has changed since it was written.")
-        named = set(torch.serialization.get_unsafe_globals_in_checkpoint(file)) - _HARMLESS
-        if named and not trust_remote_code:
-            raise UserError(f"{file} is a pickle that would call {min(named)}. To let it, pass --trust_remote_code.")
+    if not trust_remote_code:
+        refuse_code(pickles_in(path))
     with redirect_stdout(sys.stderr):
         from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 

@@ -8,7 +8,7 @@ from argparse import Namespace
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mrc_ds.runs.folder import CHECKPOINT_STATE
 from mrc_ds.system import ranks
@@ -23,11 +23,13 @@ from mrc_ds.system.files import (
     write_json,
 )
 from mrc_ds.training.engine import Engine
+from mrc_ds.training.pickles import pickles_in, refuse_code
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT = 1
 _ASIDE = ".partial"
+Name = TypeVar("Name", str, Path)
 
 
 @dataclass
@@ -72,15 +74,15 @@ class Checkpoint:
         write_json(self.path / CHECKPOINT_STATE, stored | {"digest": value_digest(stored)})
 
 
-def _my_share(names: list[str]) -> list[str]:
+def _my_share(names: list[Name]) -> list[Name]:
     return sorted(names)[ranks.rank() :: ranks.size()]
 
 
 class Checkpoints:
     """All ranks must call each method together, unless it says otherwise."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, trust_remote_code: bool = False) -> None:
+        self.folder, self.trust_remote_code = folder, trust_remote_code
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step}"
@@ -106,6 +108,7 @@ class Checkpoints:
         return None
 
     def verified(self, step: int) -> Checkpoint | None:
+        """None if it is damaged. One that is whole but would run code is refused, and stays where it is."""
         path = self.path(step)
 
         def check_version() -> None:
@@ -133,6 +136,9 @@ class Checkpoints:
             log.warning("The checkpoint %s is damaged, and is passed over: %s", path, damage)
             ranks.on_main(set_aside)
             return None
+        if not self.trust_remote_code:  # whoever can change a pickle can change its digest too
+            pickles = ranks.on_main(lambda: pickles_in(path))
+            ranks.on_all(lambda: refuse_code(_my_share(pickles)))
         return checkpoint
 
     def save(self, engine: Engine, state: TrainingState, keep: int) -> None:

@@ -27,6 +27,22 @@ from mrc_ds.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 
+@contextmanager
+def _keeping_environment() -> Iterator[None]:
+    """DeepSpeed, gloo and W&B are steered by variables, which must not reach the caller or its children.
+
+    Where `LOCAL_RANK` is set, for one, the `Trainer` of transformers takes itself for a rank of a launched job.
+    """
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@_keeping_environment()
 def fit(
     settings: Settings,
     *,
@@ -54,7 +70,7 @@ def fit(
                 log.info("The run in %s is finished.", run.path)
                 return run.read_metrics()
             trained = ranks.on_main(lambda: trained_state(run, status.wandb_id or "") if status else None)
-            checkpoint = None if trained else Checkpoints(run.checkpoints).newest()
+            checkpoint = None if trained else Checkpoints(run.checkpoints, settings.trust_remote_code).newest()
             if state := trained or (checkpoint and checkpoint.state):
                 refuse_changes(run, state.fingerprint, current)
             else:  # nothing to lose, so changed settings simply start the run again
