@@ -196,7 +196,7 @@ def read_journal(path: Path) -> list[Any]:
 @contextmanager
 def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
     """Holds an OS lock, which ends with this process. Waits for it, or fails at once with the message `busy`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    real(path.parent).mkdir(parents=True, exist_ok=True)
     with path.open("a+", errors="replace") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))

@@ -9,7 +9,7 @@ from typing import Any
 
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure
-from mrc_ds.system.files import json_line, read_journal, remove
+from mrc_ds.system.files import json_line, read_journal, remove, writing_to
 from mrc_ds.system.logs import progress
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ def work_through(
     folder.mkdir(parents=True, exist_ok=True)
     with (
         signals.deferred(),
+        writing_to(folder),
         (folder / f"rank-{ranks.rank()}.jsonl").open("a", encoding="utf-8") as journal,
         progress(doing, total, unit, total - left_over) as advance,
     ):

@@ -49,7 +49,7 @@ def test_long_passages_every_kind_of_answer_and_a_wrong_translation(tmp_path, cl
     ]
     translated = [{"id": id, "question": "??", "context": text} for id, (*_, text) in cases.items() if text]
     files = write_lines(tmp_path / "a.jsonl", original), write_lines(tmp_path / "b.jsonl", translated)
-    assert json.loads(cli("align", *files, "--output", tmp_path / "c.json")) == {
+    assert json.loads(cli("align", *files, "--can_abstain", "--output", tmp_path / "c.json")) == {
         "kept": 4,
         "unsure": 1,
         "untranslated": 1,

@@ -30,6 +30,7 @@ def translate(
     align_model: str = aligning.DEFAULT_MODEL,
     align_model_revision: str | None = None,
     min_confidence: float = aligning.MIN_CONFIDENCE,
+    can_abstain: bool = False,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
@@ -55,6 +56,7 @@ def translate(
         align_model: The multilingual encoder that aligns the words.
         align_model_revision: Its branch, tag or commit on the Hub.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
+        can_abstain: Read a blank answer as no answer.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the data. The default is to detect it.
@@ -66,7 +68,12 @@ def translate(
     from mrc_ds.translation.corpus import input_digests
 
     guard = Guard([*data, import_texts, exported_texts, model, align_model], overwrite)
-    reading: Any = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns}
+    reading: Any = {
+        "on_bad_record": on_bad_record,
+        "encoding": encoding,
+        "columns": columns,
+        "can_abstain": can_abstain,
+    }
     examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
     if export_texts:
         service.export_texts(examples, Path(export_texts), guard)
@@ -107,6 +114,7 @@ def align(
     model_revision: str | None = None,
     min_confidence: float = aligning.MIN_CONFIDENCE,
     batch_size: int = 32,
+    can_abstain: bool = False,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
@@ -123,6 +131,7 @@ def align(
         model_revision: The branch, tag or commit of a Hub model.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         batch_size: Windows in one pass.
+        can_abstain: Read a blank answer as no answer.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the files. The default is to detect it.
@@ -130,13 +139,19 @@ def align(
         overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
     Guard([*labelled, translation, model], overwrite).check_files([Path(output)], is_corpus)
-    options: Any = {"model": model, "min_confidence": min_confidence, "batch_size": batch_size}
-    options |= {
-        "revision": model_revision,
-        "overwrite": overwrite,
-        "trust_remote_code": trust_remote_code,
-        "on_bad_record": on_bad_record,
-        "encoding": encoding,
-        "columns": columns,
-    }
-    show(aligning.align_files(labelled, Path(translation), Path(output), **options))
+    counts = aligning.align_files(
+        labelled,
+        Path(translation),
+        Path(output),
+        model=model,
+        revision=model_revision,
+        min_confidence=min_confidence,
+        batch_size=batch_size,
+        trust_remote_code=trust_remote_code,
+        overwrite=overwrite,
+        on_bad_record=on_bad_record,
+        encoding=encoding,
+        columns=columns,
+        can_abstain=can_abstain,
+    )
+    show(counts)
