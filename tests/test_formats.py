@@ -23,6 +23,7 @@ def test_the_model_folder(trained):
         *(f"head.xlrc.{n}" for n in xlrc),
     }
     stored = read_json(model / "config.json")["mrc_ds"]
+    assert set(stored.pop("calibration")) == {"bias", "score", "lead", "log_share", "overlap", "other_script"}
     assert set(stored) == {"head", "windows", "answers", "languages", "abstains", "yes_no", "precision", "tuned_on"}
 
 

@@ -1,80 +1,15 @@
-"""Fits a model's confidence on questions with their own passages and with wrong ones."""
+"""Fits a model's confidence again for `tune`, and measures how well it holds."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
-from mrc_ds.data.examples import Example, Translation
-from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
-from mrc_ds.scoring.confidence import chances, evidence, spans_among
-from mrc_ds.scoring.decoding import decode
-from mrc_ds.scoring.metrics import Scorer
-from mrc_ds.settings.groups import AnswerSettings
+from mrc_ds.scoring.calibration import Outcomes, fit, paired
+from mrc_ds.scoring.confidence import chances
 
 _BINS = 10
 _FOLDS = 5
-_TRIES = 20  # to find a wrong passage that lacks the answer
-# How far each weight is expected to lie from its default. It keeps a fit on few questions near the defaults.
-_LEEWAY = np.array([5.0, 0.5, 0.5, 2.0, 5.0])
-
-
-class Outcomes(NamedTuple):
-    """Of the best span for each pair of a question and a passage."""
-
-    rows: np.ndarray  # see `evidence`
-    right: np.ndarray  # its exact match
-
-    @classmethod
-    def of(cls, logits: Logits, examples: Sequence[Example], settings: AnswerSettings, scorer: Scorer) -> "Outcomes":
-        decoded = decode(logits, [example.context for example in examples], settings)
-        best = [next((span.text for span in spans_among(answers)), "") for answers in decoded.answers]
-        right = [scorer.score(e, text).exact_match * bool(e.references) for e, text in zip(examples, best, strict=True)]
-        return cls(evidence(decoded, examples, settings), np.array(right))
-
-
-def with_wrong_passages(examples: Sequence[Example], most: int) -> dict[int, Example]:
-    """Up to `most` of the labelled questions, by their places, each with another passage that lacks its answer.
-
-    A retriever's mistakes are often on the subject, so every second one comes from the same article, if it can.
-    """
-    rng = np.random.default_rng(0)
-    passages = list({example.context: example for example in examples}.values())
-    articles: dict[str, list[Example]] = {}
-    for passage in passages:
-        articles.setdefault(passage.article, []).append(passage)
-    labelled = [place for place, example in enumerate(examples) if example.references is not None]
-    found = {}
-    for number, place in enumerate(rng.permutation(labelled)[:most].tolist()):
-        asked = examples[place]
-        pools = [articles.get(asked.article, passages), passages][number % 2 :]
-        for other in (pool[at] for pool in pools for at in rng.integers(len(pool), size=_TRIES)):
-            answers = (reference.text for reference in asked.references or () if reference.text)
-            if other.context != asked.context and not any(text in other.context for text in answers):
-                translations = {
-                    language: Translation(own.question, other.translations[language].context)
-                    for language, own in asked.translations.items()
-                    if language in other.translations
-                }
-                found[place] = replace(asked, context=other.context, references=(), translations=translations)
-                break
-    return found
-
-
-def fit(rows: np.ndarray, right: np.ndarray) -> Calibration:
-    """A logistic regression, drawn towards the defaults."""
-    defaults = np.array(astuple(Calibration()))
-
-    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
-        odds = rows @ (defaults + change * _LEEWAY)
-        value = (np.logaddexp(0, odds) - right * odds).sum() + change @ change / 2
-        return value, (expit(odds) - right) @ rows * _LEEWAY + change
-
-    return Calibration(*(defaults + minimize(loss, np.zeros(len(defaults)), jac=True).x * _LEEWAY).tolist())
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
@@ -87,7 +22,7 @@ def calibrate(
     own: Outcomes, wrong: Outcomes, places: list[int], before: Calibration | None
 ) -> tuple[Calibration, dict[str, Any]]:
     """`wrong` has the questions at `places` in `own`. The new error is that of questions left out of the fit."""
-    rows, right = (np.concatenate([mine[places], other]) for mine, other in zip(own, wrong, strict=True))
+    rows, right = paired(own, wrong, places)
     folds, held_out = np.tile(np.arange(len(places)) % _FOLDS, 2), np.zeros(len(right))
     for fold in range(_FOLDS):
         held_out[folds == fold] = chances(rows[folds == fold], fit(rows[folds != fold], right[folds != fold]))

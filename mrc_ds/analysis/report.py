@@ -13,17 +13,18 @@ from mrc_ds.analysis.report_looks import look_inside
 from mrc_ds.analysis.report_runs import Outcome, Pair, Question, Run, compared, open_runs
 from mrc_ds.scoring.error_types import CORRECT, ERROR_TYPES, nearest_reference
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import write_text
+from mrc_ds.system.outputs import is_sealed
 
 
 def is_report(path: Path) -> bool:
+    """And not edited since. The pages of earlier releases have no seal by which to tell."""
     with path.open("rb") as file:
-        return b"<title>mrc-ds report" in file.read(4096)
+        return b"<title>mrc-ds report" in file.read(4096) and is_sealed(path) is not False
 
 
-def write_report(
-    folders: Sequence[Path], output: Path, questions: Sequence[str] | None, model: Path | None, trust_remote_code: bool
-) -> None:
+def report_page(
+    folders: Sequence[Path], questions: Sequence[str] | None, model: Path | None, trust_remote_code: bool
+) -> str:
     if not folders:
         raise UserError("Name the folder of at least one run or chain.")
     runs = open_runs(folders)
@@ -32,7 +33,7 @@ def write_report(
     numbers = {question: n for n, question in enumerate(dict.fromkeys(q for run in runs for q in run.outcomes))}
     environment = jinja2.Environment(loader=jinja2.PackageLoader("mrc_ds.analysis", ""), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    page = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         runs=runs,
         pairs=pairs,
         wording=comparison_text,
@@ -43,7 +44,6 @@ def write_report(
         training_charts=training_charts(runs),
         plotly=get_plotlyjs(),
     )
-    write_text(output, page)
 
 
 def _searchable(runs: Sequence[Run], pairs: Sequence[Pair], numbers: dict[Question, int]) -> dict[str, Any]:

@@ -1,16 +1,21 @@
 """The report's look inside the models, each on the same questions."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mrc_ds.analysis.figures import heat_map
+from mrc_ds.analysis.provenance import wrote
 from mrc_ds.analysis.report_runs import Outcome, Pair, Question, Run
+from mrc_ds.answering.reader import Reader
 from mrc_ds.scoring.error_types import ERROR_TYPES, nearest_reference
 from mrc_ds.system.errors import UserError
 
 if TYPE_CHECKING:
     from mrc_ds.analysis.insights import Insight
+
+log = logging.getLogger(__name__)
 
 _BY_DEFAULT = 2
 
@@ -55,11 +60,18 @@ def look_inside(
             from mrc_ds.analysis.insights import Inspector  # it imports torch, which a page without models can spare
 
             inspector = Inspector(folder, trust_remote_code)
+            if folder != run.folder.model and not _wrote(run, inspector.reader):
+                log.warning("%s did not write the logits of %s, so the page does not look inside it.", folder, run.name)
+                continue
             for question, outcome in outcomes.items():
                 insight = inspector.look(outcome.example, outcome.answer)
                 charts = [heat_map(attention) for attention in insight.attention]
                 looks[question].append({"run": run, "segments": segment_rows(insight, outcome), "charts": charts})
     return looks
+
+
+def _wrote(run: Run, reader: Reader) -> bool:
+    return run.saved is not None and wrote(run.saved, reader.digest, lambda: reader)
 
 
 def segment_rows(insight: "Insight", outcome: Outcome) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ It then fits the confidence, and stores both with the model.
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,25 +13,34 @@ from typing import Any
 
 import numpy as np
 
-from mrc_ds.analysis.calibrating import Outcomes, calibrate, with_wrong_passages
+from mrc_ds.analysis.calibrating import calibrate
+from mrc_ds.analysis.provenance import wrote
 from mrc_ds.answering.reader import Reader
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.runs.logits import weights_digest
 from mrc_ds.runs.spec import Calibration, ModelSpec, read_config
+from mrc_ds.scoring.calibration import MOST_QUESTIONS, Outcomes, with_wrong_passages
 from mrc_ds.scoring.decoding import Decisions, choose_answers, find_candidates
 from mrc_ds.scoring.metrics import Score
-from mrc_ds.scoring.results import StoredResults, best_threshold, described, has_unanswerable, set_digest
+from mrc_ds.scoring.results import (
+    StoredResults,
+    best_threshold,
+    described,
+    has_unanswerable,
+    scored_places,
+    set_digest,
+)
 from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import written_aside
+from mrc_ds.system.files import is_leftover, require_writable
 from mrc_ds.system.hub import model_folder
-from mrc_ds.system.outputs import require_empty
+from mrc_ds.system.outputs import new_folder, require_empty
 
 log = logging.getLogger(__name__)
 
 MUS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 LENGTHS = (15, 30, 64, 128)
 CARRY_WEIGHTS = (0, 2, 4, 8, 16, 32, 64)
-CALIBRATION_QUESTIONS = 1000
 
 
 def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
@@ -40,7 +49,7 @@ def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator
     The weight of carried answers is searched before the rest, which then keep the best one.
     """
     examples, logits, base = saved.examples, saved.logits, saved.answers
-    contexts = [example.context for example in examples]
+    contexts, scored = [example.context for example in examples], scored_places(examples)
 
     @cache
     def score(question: int, text: str) -> Score:
@@ -52,10 +61,10 @@ def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator
         for scoring, mu in dict.fromkeys(scorings):
             settings = replace(common, scoring=scoring, ilf_mu=mu)
             chosen = choose_answers(candidates, decisions.always_answering(), contexts, settings, keep=1)
-            answering = np.array([score(question, answers[0].text) for question, answers in enumerate(chosen)])
+            answering = np.array([score(question, chosen[question][0].text) for question in scored])
             if logits.abstains:
-                abstaining = np.array([score(question, "") for question in range(len(examples))])
-                found = best_threshold(decisions.leads(), answering, abstaining)
+                abstaining = np.array([score(question, "") for question in scored])
+                found = best_threshold(decisions.leads()[scored], answering, abstaining)
                 settings = replace(settings, null_score_diff_threshold=found["null_score_diff_threshold"])
                 yield settings, Score(found["exact_match"], found["f1"])
             else:
@@ -85,7 +94,8 @@ def tune_run(
     *,
     store: bool,
     output: Path | None = None,
-    calibration_questions: int = CALIBRATION_QUESTIONS,
+    calibration_questions: int = MOST_QUESTIONS,
+    revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> dict[str, Any]:
     """Chooses by EM + F1 on one set, and scores the run's other sets with that choice.
@@ -103,15 +113,35 @@ def tune_run(
     if on not in folders:
         raise UserError(f"{path} has no scored set {on}. It has: {', '.join(folders) or 'none'}.")
     sets = {key: StoredResults.open(folder.path) for key, folder in folders.items()}
+    # A dry run on a folder of predictions needs no model.
+    source = model_folder(name, revision) if model or store or run.model.is_dir() else None
+
+    @cache
+    def reader() -> Reader:
+        carries = sets[on].logits.votes is not None
+        return Reader.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code, xlrc_carry=carries)
+
+    if source:
+        read_config(source)
+        needs_check = model or sets[on].logits.model  # a run of an earlier release vouches for its own model
+        if needs_check and not wrote(sets[on], weights_digest(source), reader):
+            raise UserError(
+                f"{name} did not write the logits in {folders[on].path}. "
+                "Name the model that did, at the same revision, or run `mrc-ds predict` with this one first."
+            )
+    for key in [key for key, saved in sets.items() if saved.logits.model != sets[on].logits.model]:
+        log.warning("The set %s is left out, as its logits are not known to be those of the same model.", key)
+        del sets[key]
     abstains = sets[on].logits.abstains or has_unanswerable(sets[on].examples)
     sets = {key: saved._replace(logits=replace(saved.logits, abstains=abstains)) for key, saved in sets.items()}
     chosen, digest = best_of(search(sets[on])), set_digest(sets[on].examples)
     calibration, confidence = sets[on].calibration, None
-    if calibration_questions and (fitted := _fit(name, sets[on], chosen, calibration_questions, trust_remote_code)):
+    if calibration_questions and (fitted := _fit(reader, sets[on], chosen, calibration_questions)):
         calibration, confidence = fitted
-    if store:
-        changes = {"answers": chosen, "abstains": abstains, "tuned_on": digest}
-        _store(name, output, changes | ({"calibration": calibration} if confidence else {}), trust_remote_code)
+    if store and source:
+        changes = {"answers": chosen, "abstains": abstains, "tuned_on": digest, "foreign": False}
+        changes |= {"calibration": calibration} if confidence else {}
+        _store(name, source, output, changes, trust_remote_code)
 
     def figures(saved: StoredResults) -> dict[str, Any]:
         both = {"before": saved.metrics, "after": saved._replace(calibration=calibration).judged(chosen).metrics}
@@ -126,15 +156,14 @@ def tune_run(
 
 
 def _fit(
-    model: str, saved: StoredResults, chosen: AnswerSettings, most: int, trust_remote_code: bool
+    opened: Callable[[], Reader], saved: StoredResults, chosen: AnswerSettings, most: int
 ) -> tuple[Calibration, dict[str, Any]] | None:
     """The saved logits serve the right passages, and the model reads the wrong ones. None if that cannot be done."""
     wrong = with_wrong_passages(saved.examples, most)
     try:
         if not wrong:
             raise UserError("No question has a wrong passage to go with it. Tune on a set with more passages.")
-        carries = saved.logits.votes is not None
-        reader = Reader.from_pretrained(model, trust_remote_code=trust_remote_code, xlrc_carry=carries)
+        reader = opened()
     except UserError as error:
         log.warning("The confidence stays as it was. %s", error)
         return None
@@ -148,21 +177,22 @@ def _fit(
 def _check_place(model: str, output: Path | None) -> None:
     if output:
         require_empty(output)
-        read_config(model_folder(model))
     elif not Path(model).is_dir():
         raise UserError(f"{model} does not exist. Name a folder with --model, or pass --output_dir or --dry_run.")
     elif ModelSpec.read(Path(model)) is None:
         raise UserError(f"{model} was not written by mrc-ds, so it has no place for settings. Pass --output_dir.")
+    else:
+        require_writable(Path(model, "config.json"))
 
 
-def _store(model: str, output: Path | None, changes: dict[str, Any], trust_remote_code: bool) -> None:
-    source = model_folder(model)
+def _store(model: str, source: Path, output: Path | None, changes: dict[str, Any], trust_remote_code: bool) -> None:
+    """`source` is the folder of `model`."""
     spec = ModelSpec.read(source)
     if spec and not output:
         replace(spec, **changes).write(source, read_config(source))
     elif spec and output:
-        files = [file for file in source.iterdir() if file.is_file()]
-        with written_aside(output) as aside:
+        files = [file for file in source.iterdir() if file.is_file() and not is_leftover(file)]
+        with new_folder(output) as aside:
             aside.mkdir()
             for file in files:
                 shutil.copyfile(file, aside / file.name)
@@ -171,7 +201,8 @@ def _store(model: str, output: Path | None, changes: dict[str, Any], trust_remot
         from mrc_ds.modeling.loading import ModelFolder
         from mrc_ds.modeling.saving import named_weights, save_model
 
-        reader = Reader.from_pretrained(model, device="cpu", trust_remote_code=trust_remote_code)
+        reader = Reader.from_pretrained(source, device="cpu", trust_remote_code=trust_remote_code)
         folder = ModelFolder.open(source, trust_remote_code)
         spec = replace(reader.spec, **changes)
-        save_model(output, named_weights(reader.model), spec, folder, folder.tokenizer(), model)
+        with new_folder(output) as aside:
+            save_model(aside, named_weights(reader.model), spec, folder, folder.tokenizer(), model)

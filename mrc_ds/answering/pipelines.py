@@ -1,4 +1,8 @@
-"""`mrc_ds.pipeline`: the call, options and results of the question-answering pipeline in transformers 4.57."""
+"""`mrc_ds.pipeline`: the call, options and results of the question-answering pipeline in transformers 4.57.
+
+Someone else's checkpoint is read and decoded as that pipeline did it. A model of ours answers as it does in `predict`,
+and each option that is given takes the place of one of its settings.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,10 +15,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mrc_ds.answering.reader import Reader, examples_of
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import NOWHERE, Example
 from mrc_ds.data.tokens import TextTokenizer
 from mrc_ds.data.windows import Window, Windower
 from mrc_ds.data.words import UNSPACED
+from mrc_ds.scoring.decoding import Answer
 from mrc_ds.scoring.ranking import whole_words
 from mrc_ds.settings.schema import Group, setting
 from mrc_ds.system.errors import UserError, suggest
@@ -25,6 +30,8 @@ _DTYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "auto": Non
 _WITHOUT_EFFECT = ("batch_size", "num_workers", "padding", "framework", "use_fast")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
+_OLD_ANSWER_LENGTH, _OLD_QUESTION_LENGTH, _OLD_LENGTH, _OLD_STRIDE = 15, 64, 384, 128  # the old pipeline's defaults
+
 Result = dict[str, Any]  # score, start, end and answer
 
 
@@ -34,13 +41,15 @@ class PipelineError(UserError, ValueError):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Group):
+    """None stands for an option that nobody has set."""
+
     top_k: int = setting(1, "The most answers.", at_least=1)
-    max_answer_len: int = setting(15, "The most tokens in an answer.", at_least=1)
-    max_seq_len: int | None = setting(None, "Tokens in a window. Default: the model's, up to 384.", at_least=16)
-    doc_stride: int | None = setting(None, "Tokens that windows share. Default: half, up to 128.", at_least=0)
-    max_question_len: int = setting(64, "A question is cut to this.", at_least=1)
-    handle_impossible_answer: bool = setting(False, "Rank the empty answer too.")
-    align_to_words: bool = setting(True, "Widen answers to whole words.")
+    max_answer_len: int | None = setting(None, "The most tokens in an answer.", at_least=1)
+    max_seq_len: int | None = setting(None, "Tokens in a window.", at_least=16)
+    doc_stride: int | None = setting(None, "Tokens that windows share.", at_least=0)
+    max_question_len: int | None = setting(None, "A question is cut to this.", at_least=1)
+    handle_impossible_answer: bool | None = setting(None, "Rank the empty answer too.")
+    align_to_words: bool | None = setting(None, "Widen answers to whole words.")
 
     def changed(self, given: Mapping[str, Any]) -> "Options":
         values = {"top_k" if name == "topk" else name: value for name, value in given.items() if value is not None}
@@ -138,6 +147,33 @@ class Pipeline:
         """Each question's results, the best first."""
         if not examples:
             return []
+        if self.reader.spec.foreign:
+            return self._as_the_old_pipeline(examples, options)
+        ranked = self._reader_with(options).ranked(examples, options.top_k)
+        return [_results(e.context, answers, options) for e, answers in zip(examples, ranked, strict=True)]
+
+    def count_windows(self, example: Example, options: Options) -> int:
+        if self.reader.spec.foreign:
+            return sum(1 for _ in self._cut(0, example, options))
+        return self._reader_with(options).count_windows([example])
+
+    def _reader_with(self, options: Options) -> Reader:
+        spec = self.reader.spec
+        windows = replace(
+            spec.windows,
+            max_seq_length=self._length(options),
+            max_question_length=options.max_question_len or spec.windows.max_question_length,
+        )
+        if options.doc_stride is not None:
+            windows = replace(windows, doc_stride=options.doc_stride, doc_step=None)
+        answers = replace(spec.answers, max_answer_length=options.max_answer_len or spec.answers.max_answer_length)
+        if options.handle_impossible_answer is False:
+            answers = replace(answers, min_confidence=0.0)
+        abstains = spec.abstains if options.handle_impossible_answer is None else options.handle_impossible_answer
+        return self.reader.with_spec(replace(spec, windows=windows, answers=answers, abstains=abstains))
+
+    def _as_the_old_pipeline(self, examples: Sequence[Example], options: Options) -> list[list[Result]]:
+        options = replace(options, align_to_words=options.align_to_words is not False)
         windows = [window for number, example in enumerate(examples) for window in self._cut(number, example, options)]
         logits = self.reader.read(windows, [example.id for example in examples])
         assert logits is not None
@@ -157,18 +193,20 @@ class Pipeline:
         return [sorted(own.values(), key=lambda result: -result["score"])[: options.top_k] for own in found]
 
     def _length(self, options: Options) -> int:
-        return options.max_seq_len or min(self.reader.spec.windows.max_seq_length, 384)
+        own = self.reader.spec.windows.max_seq_length
+        return options.max_seq_len or (min(own, _OLD_LENGTH) if self.reader.spec.foreign else own)
 
     def _cut(self, number: int, example: Example, options: Options) -> Iterator[Window]:
         """Windows whose passage is stretched back to [CLS] with empty tokens, as its logits join the softmax."""
         tokenizer, length = self.reader.windower.tokenizer, self._length(options)
         asked = len(tokenizer.token_ids([example.question])[example.question])
-        room = length - tokenizer.template.length - min(asked, options.max_question_len, length // 2)
-        shared = min(length // 2, 128) if options.doc_stride is None else options.doc_stride
+        longest_question = options.max_question_len or _OLD_QUESTION_LENGTH
+        room = length - tokenizer.template.length - min(asked, longest_question, length // 2)
+        shared = min(length // 2, _OLD_STRIDE) if options.doc_stride is None else options.doc_stride
         settings = replace(
             self.reader.spec.windows,
             max_seq_length=length,
-            max_question_length=options.max_question_len,
+            max_question_length=longest_question,
             doc_step=max(room - shared, room // 8, 1),
         )
         for window in Windower(tokenizer, settings).cut([example]):
@@ -197,6 +235,21 @@ class _Words:
         )
 
 
+def _results(context: str, answers: list[Answer], options: Options) -> list[Result]:
+    """Our answers in the pipeline's form, in which an answer with no place in the passage starts and ends at 0."""
+    found: dict[tuple[int, str], Result] = {}  # spans that are widened to the same words become one
+    for answer in answers:
+        start, end, text = answer.start, answer.end, answer.text
+        if start == NOWHERE:
+            start = end = 0
+        elif options.align_to_words:
+            start, end = whole_words(context, start, end)
+            text = context[start:end]
+        new = {"score": 0.0, "start": start, "end": end, "answer": text}
+        found.setdefault((start, text), new)["score"] += answer.probability
+    return list(found.values())[: options.top_k]
+
+
 def alone_if_one(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else items
 
@@ -212,7 +265,7 @@ def _best_spans(window: Window, spans: np.ndarray, options: Options) -> tuple[fl
     chances = np.exp(logits - np.logaddexp.reduce(logits))
     null = float(chances[0].prod())
     chances[window.char_ends == window.char_starts] = 0  # [CLS], and any blank
-    longest = min(options.max_answer_len, len(chances))
+    longest = min(options.max_answer_len or _OLD_ANSWER_LENGTH, len(chances))
     scores = chances[:, :1] * sliding_window_view(np.pad(chances[:, 1], (0, longest - 1)), longest)  # [start, length]
     count = 2 * options.top_k + 10 if options.align_to_words else options.top_k  # widened spans merge
     best = [divmod(place, longest) for place in np.argsort(-scores, axis=None)[:count].tolist()]

@@ -1,7 +1,8 @@
 """`Reader`: loads a trained model and answers questions. It needs no DeepSpeed, and for ONNX no torch."""
 
+import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -11,11 +12,12 @@ from mrc_ds.data.mending import check_length, whole_characters
 from mrc_ds.data.tokens import TextTokenizer
 from mrc_ds.data.windows import Window, Windower
 from mrc_ds.modeling.onnx_model import OnnxModel, is_exported
-from mrc_ds.runs.logits import Logits
+from mrc_ds.runs.logits import Logits, weights_digest
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.confidence import confident_answers
 from mrc_ds.scoring.decoding import Answer
 from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
+from mrc_ds.scoring.results import has_unanswerable
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
 from mrc_ds.system import ranks
@@ -26,6 +28,7 @@ from mrc_ds.system.values import UNNAMED, convert
 if TYPE_CHECKING:
     import torch
 
+    from mrc_ds.data.batches import Batch
     from mrc_ds.modeling.model import Model
     from mrc_ds.translation.translator import Translator
 
@@ -35,9 +38,12 @@ Translations = Mapping[str, Sequence[str] | Mapping[str, str]]  # a language's q
 
 
 class Reader:
-    def __init__(self, model: "Model | OnnxModel", tokenizer: TextTokenizer, batch_size: int = 32) -> None:
+    def __init__(
+        self, model: "Model | OnnxModel", tokenizer: TextTokenizer, batch_size: int = 32, digest: str | None = None
+    ) -> None:
+        """`digest` is the `weights_digest` of the model's folder, with which its logits are marked."""
         self.model: Any = model
-        self.spec, self.batch_size = model.spec, batch_size
+        self.spec, self.batch_size, self.digest = model.spec, batch_size, digest
         self.uses_torch = not isinstance(model, OnnxModel)
         self.device: Any
         if isinstance(model, OnnxModel):
@@ -46,7 +52,8 @@ class Reader:
             self.device, self.max_length = next(model.eval().parameters()).device, model.encoder.max_length
         self.windower = Windower(tokenizer, self.spec.windows)
         self._translators: dict[tuple[str, str, str], Translator] = {}
-        self._warned = False
+        self._warned: set[bool] = set()  # a set, so that the copies from `with_spec` share it
+        self.before_pass: Callable[[], None] = lambda: None  # the server uses it to let other requests in, or to stop
 
     @classmethod
     def from_pretrained(
@@ -71,7 +78,8 @@ class Reader:
         if is_exported(path) and (spec := ModelSpec.read(path)):
             if str(device or "cpu") != "cpu" or precision not in (None, "fp32"):
                 raise UserError(f"{name} runs on the CPU as it was exported. Leave out the device and the precision.")
-            return cls(OnnxModel(path, _overridden(spec, settings)), TextTokenizer.saved_in(path), batch_size)
+            graph = OnnxModel(path, _overridden(spec, settings))
+            return cls(graph, TextTokenizer.saved_in(path), batch_size, weights_digest(path))
         from mrc_ds.modeling.opening import open_trained
 
         model, tokenizer = open_trained(
@@ -83,7 +91,28 @@ class Reader:
             trust_remote_code=trust_remote_code,
             packed=packed_encoder,
         )
-        return cls(model, tokenizer, batch_size)
+        return cls(model, tokenizer, batch_size, weights_digest(path))
+
+    def with_spec(self, spec: ModelSpec) -> "Reader":
+        """The same loaded model, with other windows, or another way of choosing answers from its logits."""
+        other = copy.copy(self)
+        other.spec, other.windower = spec, Windower(self.windower.tokenizer, spec.windows)
+        return other
+
+    def for_data(self, examples: Sequence[Example]) -> "Reader":
+        """Where nothing says how a checkpoint was trained, labelled data with unanswerable questions lets it abstain.
+
+        A model of ours knows whether it abstains. And a label never costs an unlabelled question its answer.
+        """
+        all_labelled = all(example.is_scored for example in examples)
+        if self.spec.abstains or not (self.spec.foreign and all_labelled and has_unanswerable(examples)):
+            return self
+        log.info("The model may give no answer, as the labelled data has unanswerable questions.")
+        return self.with_spec(replace(self.spec, abstains=True))
+
+    def count_windows(self, examples: Sequence[Example]) -> int:
+        """How many windows the model would have to read for these questions."""
+        return sum(1 for _ in self.windower.cut(examples, answer_translations=self.spec.answers.xlrc_carry))
 
     @overload
     def answer(self, question: str, context: str, *, top_k: None = None, **translating: Any) -> Answer: ...
@@ -109,7 +138,7 @@ class Reader:
         """
         check_top_k(1 if top_k is None else top_k)
         examples = examples_of(question, context, translations)
-        ranked = self._decoded(self.translated(examples, translation_model, translate_from), top_k)
+        ranked = self.ranked(self.translated(examples, translation_model, translate_from), top_k)
         found = [answers[:top_k] if top_k else answers[0] for answers in ranked]
         return found[0] if isinstance(question, str) and isinstance(context, str) else found
 
@@ -145,12 +174,13 @@ class Reader:
         orders = [sorted(enumerate(group), key=lambda item: item[1].context) for group in groups]
         examples = [example for order in orders for _, example in order]
         examples = self.translated(examples, translation_model, translate_from)
-        decoded = iter(self._decoded(examples, top_k * SPANS_PER_ANSWER))
+        decoded = iter(self.ranked(examples, top_k * SPANS_PER_ANSWER))
         read = [[(number, example.context, next(decoded)) for number, example in order] for order in orders]
         found = [rank_across(own, top_k, self.spec.answers.min_confidence) for own in read]
         return found[0] if isinstance(question, str) else found
 
-    def _decoded(self, examples: list[Example], at_least: int | None) -> list[list[Answer]]:
+    def ranked(self, examples: Sequence[Example], at_least: int | None) -> list[list[Answer]]:
+        """Each question's answer, and then its runners-up."""
         if not examples:
             return []
         logits = self.logits(examples)
@@ -190,8 +220,8 @@ class Reader:
         """With `together`, all ranks share the work, and only rank 0 gets the result."""
         given = {language for example in examples for language in example.translations}
         self._check_languages(given)
-        if bool(given) != self._takes_translations and not self._warned:
-            self._warned = True
+        if bool(given) != self._takes_translations and bool(given) not in self._warned:
+            self._warned.add(bool(given))
             if given:
                 log.warning("This model was not trained on translations, so they are ignored without --xlrc_carry.")
             elif not self.spec.languages:
@@ -206,9 +236,17 @@ class Reader:
 
     def read(self, windows: list[Window], ids: list[str], *, together: bool = False) -> Logits | None:
         """The same for windows that are already cut."""
+        logits = self._run(windows, ids, together)
+        return logits and replace(logits, abstains=self.spec.abstains, model=self.digest)
+
+    def _run(self, windows: list[Window], ids: list[str], together: bool) -> Logits | None:
         if isinstance(self.model, OnnxModel):  # it runs in one process
-            return self.model.read(windows, ids) if ranks.is_main() or not together else None
+            return self.model.read(windows, ids, self.before_pass) if ranks.is_main() or not together else None
         from mrc_ds.modeling.inference import WindowList, read_logits
+
+        def run(batch: "Batch", with_middle: bool) -> Any:
+            self.before_pass()
+            return self.model(batch, with_middle)
 
         return read_logits(
             self.model,
@@ -217,6 +255,7 @@ class Reader:
             device=self.device,
             batch_size=self.batch_size,
             filler=self.windower.filler() if together else None,
+            run=run,
         )
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mrc_ds.answering.predicting import Answered
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import NOWHERE, Example, Reference
 from mrc_ds.data.formats.columns import Columns
@@ -78,11 +79,11 @@ def _texts(record: Record, where: str) -> tuple[str, list[str]]:
     return question.strip(), passages
 
 
-def predict_retrieved(
-    reader: Reader, questions: list[Retrieved], output: Path, metric: MetricSettings, **translating: Any
-) -> Mapping[str, Any]:
-    """Returns the metrics, or where there are no answers, what was written."""
+def answer_retrieved(
+    reader: Reader, questions: list[Retrieved], metric: MetricSettings, **translating: Any
+) -> Answered:
     examples, ranked = [question.example for question in questions], []
+    reader = reader.for_data(examples)
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
             part = questions[first : first + _QUESTIONS_AT_ONCE]
@@ -91,13 +92,17 @@ def predict_retrieved(
             advance(len(part))
     found = dict(zip((example.id for example in examples), ranked, strict=True))
     predictions = {id: answers[0].text if answers else "" for id, answers in found.items()}
-    folder = ResultFolder(output)
-    for stale in (folder.logits, folder.questions, folder.metrics, folder.skipped):
-        stale.unlink(missing_ok=True)
-    write_json_lines(folder.nbest, ({"id": id, "candidates": [a.to_dict() for a in own]} for id, own in found.items()))
-    write_json(folder.predictions, predictions)
-    if not any(example.references for example in examples):
-        return {"total": len(examples), "predictions": str(folder.predictions)}
-    metrics = Scorer.for_data(examples, metric).metrics(examples, predictions) | {"format_version": RESULTS_FORMAT}
-    write_json(folder.metrics, metrics)
-    return metrics
+    calibrated, metrics = reader.spec.calibration is not None, {}
+    if any(example.references for example in examples):
+        metrics = Scorer.for_data(examples, metric).metrics(examples, predictions)
+        metrics |= {"calibrated": calibrated, "format_version": RESULTS_FORMAT}
+
+    def save(path: Path) -> None:
+        folder = ResultFolder(path)
+        rows = ({"id": id, "candidates": [answer.to_dict() for answer in own]} for id, own in found.items())
+        write_json_lines(folder.nbest, rows)
+        write_json(folder.predictions, predictions)
+        if metrics:
+            write_json(folder.metrics, metrics)
+
+    return Answered(save, metrics, len(examples), calibrated)

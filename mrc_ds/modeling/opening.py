@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from mrc_ds.data.tokens import TextTokenizer
+from mrc_ds.modeling.abstention import trained_to_abstain
 from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.model import Model
 from mrc_ds.modeling.trust import check_head_code
@@ -32,7 +33,7 @@ def open_trained(
 ) -> tuple[Model, TextTokenizer]:
     """`path` is the folder of the model `name`, and `change` applies the user's settings."""
     folder = ModelFolder.open(path, trust_remote_code)
-    spec = change(folder.spec or _spec_of_transformers_model(folder))
+    spec = change(folder.spec or _spec_of_transformers_model(name, folder))
     if not trust_remote_code:
         check_head_code(spec.head.head, path, from_hub=not Path(name).is_dir())
     model, transfer = build_model(folder, spec, packed=packed)
@@ -45,7 +46,8 @@ def open_trained(
     return model.to(where, DTYPES[str(precision)]), tokenizer
 
 
-def _spec_of_transformers_model(folder: ModelFolder) -> ModelSpec:
+def _spec_of_transformers_model(name: str, folder: ModelFolder) -> ModelSpec:
     spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=16), AnswerSettings(scoring="raw"))
     longest = empty_encoder(folder, spec)[0].max_length
-    return replace(spec, windows=WindowSettings(max_seq_length=min(longest or 512, 512)))
+    windows = WindowSettings(max_seq_length=min(longest or 512, 512))
+    return replace(spec, windows=windows, abstains=trained_to_abstain(name, folder.path), foreign=True)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from mrc_ds.system.errors import UserError, check_format
-from mrc_ds.system.files import written_aside
+from mrc_ds.system.files import file_digest, value_digest, written_aside
 
 LOGITS_FORMAT = 2  # version 2 adds the votes, and a file without them is still written as version 1
 SPANS_THAT_VOTE = 5
@@ -47,12 +47,14 @@ class Logits:
     null: np.ndarray  # [W]: start + end logit of [CLS]
     kinds: np.ndarray  # [W, 4]: the kind classifier's logits, or [W, 0] without one
     votes: Votes | None = None
+    model: str | None = None  # the `weights_digest` of the model that wrote them, which earlier releases did not note
 
     def save(self, path: Path) -> None:
-        arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:-1]}
+        arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:-2]}
         arrays |= {f"vote_{name}": array for name, array in zip(Votes._fields, self.votes or (), strict=False)}
         arrays["ids"] = np.frombuffer(json.dumps(self.ids).encode(), dtype=np.uint8)
         metadata = {"format_version": str(LOGITS_FORMAT if self.votes else 1), "abstains": json.dumps(self.abstains)}
+        metadata |= {"model": self.model} if self.model else {}
         with written_aside(path) as aside:
             aside.write_bytes(save(arrays, metadata))
 
@@ -66,4 +68,11 @@ class Logits:
         except (OSError, SafetensorError) as error:
             raise UserError(f"{path} cannot be read: {error}.") from None
         votes = Votes(*(arrays.pop(f"vote_{name}") for name in Votes._fields)) if "vote_shares" in arrays else None
-        return cls(json.loads(arrays.pop("ids").tobytes()), json.loads(metadata["abstains"]), **arrays, votes=votes)
+        ids, abstains = json.loads(arrays.pop("ids").tobytes()), json.loads(metadata["abstains"])
+        return cls(ids, abstains, **arrays, votes=votes, model=metadata.get("model"))
+
+
+def weights_digest(model: Path) -> str:
+    """Tells one model from another, wherever its folder has been moved, and however it has been tuned."""
+    found = (sorted(model.glob(pattern)) for pattern in ("model*.safetensors", "pytorch_model*.bin", "model.onnx*"))
+    return value_digest([file_digest(file) for file in next(filter(None, found), [])])

@@ -12,6 +12,7 @@ from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
 MODEL_FORMAT = 1
+USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,16 @@ class Calibration:
     lead: float = 0.02  # that, less the logits of no answer
     log_share: float = 1.4  # the log of the best span's share in the softmax over the passage's spans
     overlap: float = 4.2  # the share of the question's words that stand near it
+    other_script: float = USUAL_OVERLAP * overlap  # the share that cannot, as the passage is in another script
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, astuple(self))):
             raise TypeError("the weights of a calibration must be finite numbers")
+
+    @classmethod
+    def from_stored(cls, weights: dict[str, float]) -> "Calibration":
+        """One that was fitted without `other_script` has made up for it in its other weights."""
+        return cls(**{"other_script": 0.0} | weights)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class ModelSpec:
     yes_no: bool = False
     precision: str = "fp32"  # in which it was trained
     tuned_on: str | None = None  # the digest of the questions on which `answers` was chosen
-    calibration: Calibration | None = None  # if `tune` has fitted one
+    calibration: Calibration | None = None  # if its run or `tune` has fitted one
+    foreign: bool = False  # someone else's checkpoint, or an export of one, whose settings are only our defaults
 
     @classmethod
     def read(cls, folder: Path) -> "ModelSpec | None":
@@ -61,15 +69,16 @@ class ModelSpec:
                 stored[name] = {key: value for key, value in FORMERLY.items() if key in own} | stored[name]
             parts = {name: group(**stored[name]) for name, group in groups.items()}
             if stored.get("calibration"):
-                parts["calibration"] = Calibration(**stored["calibration"])
+                parts["calibration"] = Calibration.from_stored(stored["calibration"])
             return cls(**{**stored, **parts, "languages": tuple(stored["languages"])})
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / 'config.json'} is damaged: {error!r}.") from None
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
         ours = asdict(self) | {"head": self.head.values()}
-        if self.calibration is None:
-            del ours["calibration"]
+        for optional in ("calibration", "foreign"):
+            if not ours[optional]:
+                del ours[optional]
         write_json(folder / "config.json", {**encoder_config, "format_version": MODEL_FORMAT, "mrc_ds": ours})
 
 

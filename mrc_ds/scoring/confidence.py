@@ -2,8 +2,11 @@
 
 import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,16 +20,48 @@ from mrc_ds.settings.groups import AnswerSettings
 _NEAR = 300  # characters on each side of an answer
 _STEM = 5  # characters of a word that are looked for, so that its ending may differ
 _MOST_TERMS = 200
+_LEAST_SHARE = 0.2  # of a text's letters, by their bytes, that makes it a text in their script and not in Latin
+_LEAST_KANA = 0.05  # of its Chinese characters, that makes it Japanese
+_SCRIPTS = {"HIRAGANA": "kana", "KATAKANA": "kana", "KATAKANA-HIRAGANA": "kana", "FULLWIDTH": "LATIN"}
 # Each pair of neighbours in a script without spaces, and the words of any other.
 _TERMS = re.compile(rf"(?=([{UNSPACED}]{{2}}))|([^\W{UNSPACED}]+)")
 
 
-def overlap(question: str, context: str, answer: Answer) -> float:
-    """The share of the question's words that stand near the answer. Longer words, being rarer, count for more."""
+@lru_cache(1 << 16)
+def _script_of_letter(letter: str) -> str:
+    """A letter's Unicode name begins with its script."""
+    first = unicodedata.name(letter, "").partition(" ")[0]
+    return _SCRIPTS.get(first, first)
+
+
+def _script(text: str) -> str | None:
+    """Every language writes names in Latin letters, so a text is Latin only if it has little else."""
+    sizes: Counter[str] = Counter()
+    for letter, count in Counter(text).items():
+        if letter.isalpha():
+            sizes[_script_of_letter(letter)] += count * len(letter.encode())
+    if sizes["kana"] > _LEAST_KANA * sizes["CJK"]:
+        sizes["kana"] += sizes.pop("CJK", 0)
+    common = (script for script, size in sizes.most_common() if size >= _LEAST_SHARE * sizes.total())
+    return next((script for script in common if script != "LATIN"), "LATIN") if sizes else None
+
+
+def overlap(question: str, context: str, answer: Answer) -> tuple[float, float]:
+    """The share of the question's words that stand near the answer, and the share that are absent only because the
+    passage is in another script. Longer words, being rarer, count for more."""
     near = context[max(answer.start - _NEAR, 0) : answer.end + _NEAR].casefold()
     terms = [pair or word for pair, word in _TERMS.findall(question.casefold())[:_MOST_TERMS]]
-    weights = [(min(len(term.encode()), 2 * _STEM), term[:_STEM] in near) for term in terms]
-    return sum(weight for weight, found in weights if found) / max(sum(weight for weight, _ in weights), 1)
+    asked = _script(question)
+    differs = asked is not None and _script(near) not in (asked, None)
+    own = {asked, "CJK"} if asked == "kana" else {asked}
+    found = unreadable = total = 0
+    for term in terms:
+        total += (weight := min(len(term.encode()), 2 * _STEM))
+        if term[:_STEM] in near:
+            found += weight
+        elif differs and _script_of_letter(term[0]) in own:
+            unreadable += weight
+    return found / max(total, 1), unreadable / max(total, 1)
 
 
 def spans_among(answers: Sequence[Answer]) -> list[Answer]:
@@ -40,7 +75,7 @@ def evidence(decoded: Decoded, examples: Sequence[Example], settings: AnswerSett
         if spans := spans_among(answers)[: settings.n_best_size]:
             best, null = decoded.decisions.best[question], decoded.decisions.null[question]
             log_share = -np.logaddexp.reduce([span.score - spans[0].score for span in spans])
-            rows[question] = 1, best, best - null, log_share, overlap(example.question, example.context, spans[0])
+            rows[question] = 1, best, best - null, log_share, *overlap(example.question, example.context, spans[0])
     return rows
 
 
@@ -59,16 +94,18 @@ def confident_answers(
 ) -> Decoded:
     """As `decode`, with each answer's confidence, and with no answer first where that is under `min_confidence`."""
     decoded = decode(logits, [example.context for example in examples], settings, at_least)
+    calibrated = calibration is not None
     best = chances(evidence(decoded, examples, settings), calibration).tolist()
-    ranked = [_with_confidence(*pair) for pair in zip(decoded.answers, best, strict=True)]
+    ranked = [_with_confidence(*pair, calibrated) for pair in zip(decoded.answers, best, strict=True)]
     for answers, null in zip(ranked, decoded.decisions.null.tolist(), strict=True):
         if answers[0].text and answers[0].confidence < settings.min_confidence:
-            nothing = next((answer for answer in answers if not answer.text), Answer("", NOWHERE, NOWHERE, null, 0.0))
+            unranked = Answer("", NOWHERE, NOWHERE, null, 0.0, calibrated=calibrated)
+            nothing = next((answer for answer in answers if not answer.text), unranked)
             answers[:] = [nothing, *(answer for answer in answers if answer.text)]
     return Decoded(ranked, decoded.decisions)
 
 
-def _with_confidence(answers: list[Answer], chance: float) -> list[Answer]:
+def _with_confidence(answers: list[Answer], chance: float, calibrated: bool) -> list[Answer]:
     """`chance` is the best span's. Another falls short of it as its score does, and can be right only in its stead."""
     rated, best, left = [], None, 1.0
     for a in answers:
@@ -79,5 +116,7 @@ def _with_confidence(answers: list[Answer], chance: float) -> list[Answer]:
             confidence, best = left * chance, a
         else:
             confidence = left * min(chance * math.exp(min(a.score - best.score, 0)), 1 - chance)
-        rated.append(Answer(a.text, a.start, a.end, a.score, a.probability, confidence))
+        is_yes_or_no = a.start == NOWHERE and bool(a.text)
+        fitted = calibrated and not is_yes_or_no
+        rated.append(Answer(a.text, a.start, a.end, a.score, a.probability, confidence, calibrated=fitted))
     return rated

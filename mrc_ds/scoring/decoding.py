@@ -25,6 +25,7 @@ class Answer:
     probability: float  # a softmax over the candidates kept; for a yes or no, the classifier's
     confidence: float = 0.0  # the chance that it is right, comparable across passages; 0 for no answer
     passage: int = 0  # which of several passages it comes from
+    calibrated: bool = False  # whether `confidence` was fitted for this model; if not, it only ranks answers
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -1,5 +1,6 @@
 """From a set's logits to its predictions and metrics, and to the files that hold them."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +23,8 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import read_journal, read_stored_json, value_digest, write_json, write_json_lines
 from mrc_ds.system.text import read_text
 
+log = logging.getLogger(__name__)
+
 RESULTS_FORMAT = 1
 
 
@@ -33,6 +36,7 @@ class Results(NamedTuple):
     metrics: dict[str, Any]  # empty where the data has no answers
 
     def save(self, path: Path) -> None:
+        """`path` is the scratch folder of `writing_results`, which replaces all of a folder's results at once."""
         folder = ResultFolder(path)
         self.logits.save(folder.logits)
         write_json_lines(folder.questions, (example.to_row() for example in self.examples))
@@ -46,8 +50,13 @@ class Results(NamedTuple):
         write_json(folder.predictions, self.predictions)
         if self.metrics:
             write_json(folder.metrics, self.metrics)
-        else:
-            folder.metrics.unlink(missing_ok=True)
+
+
+def save_skipped(records: Sequence[dict[str, Any]], scratch: ResultFolder, place: ResultFolder) -> None:
+    """`place` is where the files in `scratch` end up."""
+    if records:
+        write_json_lines(scratch.skipped, records)
+        log.warning("The %d bad records are listed in %s.", len(records), place.skipped)
 
 
 def judge(
@@ -61,27 +70,30 @@ def judge(
     """`tuned_on` is the `set_digest` of the questions on which `answers` was chosen, if it was."""
     decoded = confident_answers(logits, examples, answers, calibration)
     predictions = {example.id: found[0].text for example, found in zip(examples, decoded.answers, strict=True)}
-    labelled = [example for example in examples if example.references is not None]
-    if not labelled:
+    if all(example.references is None for example in examples):
         return Results(examples, logits, decoded, predictions, {})
     metrics = scorer.metrics(examples, predictions)
-    if len(labelled) < len(examples):
-        metrics["unlabelled"] = len(examples) - len(labelled)
     if logits.abstains or has_unanswerable(examples):
-        spans = [next((answer.text for answer in found if answer.text), "") for found in decoded.answers]
-        answering = np.array([scorer.score(*pair) for pair in zip(examples, spans, strict=True)])
-        abstaining = np.array([scorer.score(example, "") for example in examples])
-        metrics["best_threshold"] = best_threshold(decoded.decisions.abstaining().leads(), answering, abstaining) | {
-            "tuned_on_this_set": True
-        }
+        places = scored_places(examples)
+        scored = [examples[place] for place in places]
+        spans = [next((answer.text for answer in decoded.answers[place] if answer.text), "") for place in places]
+        answering = np.array([scorer.score(*pair) for pair in zip(scored, spans, strict=True)])
+        abstaining = np.array([scorer.score(example, "") for example in scored])
+        leads = decoded.decisions.abstaining().leads()[places]
+        metrics["best_threshold"] = best_threshold(leads, answering, abstaining) | {"tuned_on_this_set": True}
     if logits.votes and answers.xlrc_carry:
         metrics["carried"] = logits.votes.counts(answers.xlrc_carry_floor)
     if tuned_on == set_digest(examples):
         metrics["tuned_on_this_set"] = True
+    metrics["calibrated"] = calibration is not None
     if calibration:
         metrics["calibration"] = asdict(calibration)
     metrics |= {**described(answers, logits.abstains), "format_version": RESULTS_FORMAT}
     return Results(examples, logits, decoded, predictions, metrics)
+
+
+def scored_places(examples: Sequence[Example]) -> list[int]:
+    return [place for place, example in enumerate(examples) if example.is_scored]
 
 
 def has_unanswerable(examples: Sequence[Example]) -> bool:
@@ -132,7 +144,7 @@ class StoredResults(NamedTuple):
         if [example.id for example in examples] != logits.ids:
             raise UserError(f"{folder.questions} does not match {folder.logits}. Run `mrc-ds predict` again.")
         scorer = Scorer(metrics["metric"], metrics.get("language"))
-        calibration = Calibration(**metrics["calibration"]) if "calibration" in metrics else None
+        calibration = Calibration.from_stored(metrics["calibration"]) if "calibration" in metrics else None
         return cls(examples, logits, AnswerSettings(**metrics["answers"]), scorer, metrics, calibration)
 
     def judged(self, answers: AnswerSettings | None = None) -> Results:

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from mrc_ds.data.examples import Kind
 from mrc_ds.data.order import TrainingOrder
-from mrc_ds.data.reading import write_skipped
 from mrc_ds.data.tokens import TextTokenizer, lower_cases
 from mrc_ds.data.windows import Windower
 from mrc_ds.modeling.loading import ModelFolder, empty_encoder
 from mrc_ds.modeling.saving import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.runs.ownership import writing_results
+from mrc_ds.scoring.results import save_skipped
 from mrc_ds.settings.groups import EncoderSettings, Settings, WindowSettings
 from mrc_ds.system import memory, ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
@@ -50,7 +51,7 @@ class Trainer:
         self.settings = settings = replace(settings, do_lower_case=lower_cases(self.tokenizer))
         if state.fingerprint.setdefault("do_lower_case", settings.do_lower_case) != settings.do_lower_case:
             raise UserError(f"The run in {run.path} was started with --do_lower_case {not settings.do_lower_case}.")
-        windower = Windower(TextTokenizer.of(self.tokenizer), settings.part(WindowSettings))
+        self.windower = windower = Windower(TextTokenizer.of(self.tokenizer), settings.part(WindowSettings))
         self.filler = windower.filler()
         self.sets = load_sets(settings, state.fingerprint, windower)
         if settings.validates_in_training and not self.sets.validation:
@@ -79,7 +80,7 @@ class Trainer:
     def train(self, checkpoint: Checkpoint | None, trained: bool, chain: ChainPlace | None, job: ExitStack) -> None:
         """If it is `trained` already, only its scores are missing. Signals are deferred until `job` ends."""
         settings, run, state = self.settings, self.run, self.state
-        checkpoints = Checkpoints(run.checkpoints)
+        checkpoints = Checkpoints(run.checkpoints, settings.trust_remote_code)
         final = FinalModel(run, state)
         if trained:
             ranks.on_main(lambda: final.restore(self._write_model))
@@ -97,7 +98,7 @@ class Trainer:
             ranks.on_main(self._write_start, may_take_long=False)
             tracker = Tracker(settings, state.wandb_id, chain)
             stack.push(lambda kind, *_: tracker.finish(failed=kind not in (None, Interrupted)))
-            evaluator = Evaluator(engine, self.sets, self.filler, settings, run, tracker)
+            evaluator = Evaluator(engine, self.sets, self.windower, settings, run, tracker)
             meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
             loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
             job.enter_context(signals.deferred())
@@ -111,7 +112,8 @@ class Trainer:
                 if not trained:
                     loop.save()
                 raise
-            ranks.on_main(lambda: write_model_card(run.model, self.spec, settings, scores), may_take_long=False)
+            spec = replace(self.spec, calibration=evaluator.calibration)
+            ranks.on_main(lambda: write_model_card(run.model, spec, settings, scores), may_take_long=False)
             tracker.log_model(run.model)
 
     def _write_start(self) -> None:
@@ -119,7 +121,8 @@ class Trainer:
         self.run.cut_logs(self.state.step, self.state.evaluated_step)
         for folder in (self.run.path, self.run.model, self.run.checkpoints):
             remove_leftovers(folder)
-        write_skipped(self.run.skipped, self.sets.skipped)
+        with writing_results(self.run.path, files=[self.run.skipped]) as new:
+            save_skipped(self.sets.skipped, new, self.run)
 
     def _save_model(self, loop: Loop, final: FinalModel) -> None:
         settings, state, engine = self.settings, self.state, loop.engine

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from mrc_ds.analysis.report import write_report
+from mrc_ds.analysis.report import report_page
 from mrc_ds.data.examples import Example, Reference
 from tests.support.browser import PHONE, browser, watched_page  # noqa: F401 (a fixture)
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, read_json, read_lines, write_lines
@@ -43,7 +43,7 @@ def learnt(trained, tmp_path_factory):
     assert 0 < first < 100
     assert second > 0
     path = tmp_path_factory.mktemp("report") / "r.html"
-    write_report(runs, path, None, None, False)
+    path.write_text(report_page(runs, None, None, False), encoding="utf-8")
     return runs, path
 
 

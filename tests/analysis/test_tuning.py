@@ -1,26 +1,31 @@
 import json
 import shutil
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 
 from mrc_ds import Reader
-from mrc_ds.analysis.calibrating import calibration_error, fit, with_wrong_passages
+from mrc_ds.analysis import tuning
+from mrc_ds.analysis.calibrating import calibration_error
 from mrc_ds.analysis.tuning import search
 from mrc_ds.data.examples import Example, Reference
+from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
+from mrc_ds.scoring.calibration import fit, with_wrong_passages
 from mrc_ds.scoring.confidence import chances
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.settings.groups import AnswerSettings
 from tests.support.answering import SQUAD_MODEL, xquad
+from tests.support.disks import largest_file
 from tests.support.files import SAMPLE, read_json, write_lines
+from tests.support.hub import mock_hub
 
 
 def test_the_search_scores_each_choice_as_decoding_would(trained, tmp_path):
     none = write_lines(
         tmp_path / "none.jsonl",
-        [{"question": f"谁{n}？", "context": "无人在此。", "answer": "人" * (n % 2)} for n in range(6)],
+        [{"question": f"谁{n}？", "context": "无人在此。", "answers": ["人"] * (n % 2)} for n in range(6)],
     )
     for run in (trained(), trained(train_file=f"{SAMPLE}/train.zh.json,{none}", validation_file=none)):
         saved = StoredResults.open(run)
@@ -55,8 +60,8 @@ def test_the_choice_is_stored_and_marked_where_it_was_tuned(trained, tmp_path, c
 
 
 def test_the_fit_finds_the_weights_that_made_the_outcomes():
-    rng, true = np.random.default_rng(0), Calibration(-1.0, 0.3, -0.1, 0.8, 2.0)
-    rows = np.column_stack([np.ones(20000), rng.normal(0, 1, (20000, 4)) * [5, 5, 1, 0.5]])
+    rng, true = np.random.default_rng(0), Calibration(-1.0, 0.3, -0.1, 0.8, 2.0, 0.5)
+    rows = np.column_stack([np.ones(20000), rng.normal(0, 1, (20000, 5)) * [5, 5, 1, 0.5, 0.5]])
     right = rng.random(20000) < 1 / (1 + np.exp(-rows @ astuple(true)))
     found = fit(rows, right)
     assert astuple(found) == pytest.approx(astuple(true), abs=0.1)
@@ -74,21 +79,54 @@ def test_a_wrong_passage_never_holds_the_answer():
     assert with_wrong_passages(examples[:1], 30) == {}
 
 
-def test_a_transformers_model_says_that_it_does_not_abstain_and_is_tuned_to(tmp_path, cli, caplog):
+def test_a_transformers_model_is_tuned_to_abstain(tmp_path, cli):
     asked = sorted(xquad("en")[::20], key=lambda example: len(example.context))[:6]
     rows = [{"question": e.question, "context": e.context, "answer": e.references[0].text} for e in asked[:3]]
-    rows += [{"question": e.question, "context": asked[0].context, "answer": ""} for e in asked[3:]]
+    rows += [{"question": e.question, "context": asked[0].context, "answers": []} for e in asked[3:]]
     data, out, tuned = write_lines(tmp_path / "data.jsonl", rows), tmp_path / "out", tmp_path / "tuned"
     before = json.loads(cli("predict", SQUAD_MODEL, data, "--output_dir", out))
-    assert not before["abstains"]
-    assert "null_score_diff_threshold" not in before["answers"]
-    assert "never abstains" in caplog.text
-    assert before["best_threshold"]["f1"] > before["f1"] + 30
+    assert (before["abstains"], before["answers"]["null_score_diff_threshold"]) == (True, 0)
 
+    shutil.copytree(out, tmp_path / "first")
     assert "--output_dir" in cli("tune", out, "--model", SQUAD_MODEL, status=2)
     found = json.loads(cli("tune", out, "--model", SQUAD_MODEL, "--output_dir", tuned))
     after = json.loads(cli("predict", tuned, data, "--output_dir", out))
-    assert after["abstains"]
+    assert (after["abstains"], Reader.from_pretrained(tuned).spec.foreign) == (True, False)
     assert after["f1"] == found["sets"]["validation"]["after"]["f1"] >= before["best_threshold"]["f1"] - 1e-9
     assert StoredResults.open(out).calibration == Reader.from_pretrained(tuned).spec.calibration is not None
     assert "not empty" in cli("tune", out, "--model", tuned, "--output_dir", tmp_path, status=2)
+    with largest_file(1 << 20):
+        message = cli("tune", tmp_path / "first", "--model", SQUAD_MODEL, "--output_dir", tmp_path / "full", status=1)
+    assert "Make room" in message
+    assert not list(tmp_path.glob("*full*"))
+
+
+def test_only_the_model_that_wrote_the_logits_is_tuned(trained, tmp_path, cli, monkeypatch, caplog):
+    right, wrong, out = trained() / "model", trained(head="span") / "model", tmp_path / "out"
+    cli("predict", right, SAMPLE / "dev.zh.json", "--output_dir", out)
+    cli("predict", wrong, f"other={SAMPLE / 'dev.zh.json'}", "--output_dir", out)
+    with mock_hub(monkeypatch, tmp_path / "hub", {"main": wrong, "v1": right}):
+        command = "tune", out, "--model", "team/reader", "--output_dir", tmp_path / "tuned"
+        assert "did not write the logits" in cli(*command, status=2)
+        assert not (tmp_path / "tuned").exists()
+        assert list(json.loads(cli(*command, "--model_revision", "v1"))["sets"]) == ["validation"]
+    cli("report", out, "--model", wrong, "--output", tmp_path / "report.html")
+    assert "so the page does not look inside" in caplog.text
+
+    for _ in range(2):
+        for folder in (trained(), out):
+            cli("tune", folder, "--model", tmp_path / "tuned", "--dry_run", "--calibration_questions", 0)
+            assert "did not write the logits" in cli("tune", folder, "--model", wrong, "--dry_run", status=2)
+        # Again with logits as earlier releases wrote them.
+        replace(Logits.load(out / "logits.safetensors"), model=None).save(out / "logits.safetensors")
+
+
+def test_files_that_appear_in_the_output_meanwhile_stay(trained, tmp_path, cli, monkeypatch):
+    def searching(saved):
+        (tmp_path / "notes.txt").write_text("mine")
+        return search(saved, (3,))
+
+    monkeypatch.setattr(tuning, "search", searching)
+    cli("tune", trained(), "--output_dir", tmp_path)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert Reader.from_pretrained(tmp_path).spec.tuned_on

@@ -23,7 +23,8 @@ def test_the_right_passage_wins_and_nonsense_has_no_confidence():
     assert (banana.probability, empty.probability, empty.confidence) == (1, 1, 0)
     assert banana.confidence < 0.05
     assert alone.confidence == pytest.approx(best.confidence, abs=1e-4)
-    assert list(best.to_dict()) == ["text", "start", "end", "score", "probability", "confidence", "passage"]
+    keys = ["text", "start", "end", "score", "probability", "confidence", "passage", "calibrated"]
+    assert (list(best.to_dict()), best.calibrated) == (keys, False)
 
 
 def test_answers_are_distinct_whole_words_whatever_the_order(trained):

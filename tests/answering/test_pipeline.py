@@ -1,11 +1,15 @@
+import shutil
+from dataclasses import replace
+
 import pytest
 import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
-from mrc_ds import pipeline
+from mrc_ds import Reader, pipeline
 from mrc_ds.answering.pipelines import Pipeline
+from mrc_ds.runs.spec import ModelSpec, read_config
 from tests.support.answering import PASSAGES, QUESTION, SQUAD_MODEL, squad_reader, xquad
-from tests.support.files import read_json, shared
+from tests.support.files import read_json, read_lines, shared, write_lines
 
 CONTEXT = PASSAGES[2]
 
@@ -51,6 +55,47 @@ def test_every_way_to_call_it(trained):
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_model_of_ours_answers_as_in_predict_until_an_option_is_set(trained, tmp_path):
+    rows = read_lines(trained() / "questions.jsonl")
+    answer = pipeline(model=trained() / "model")
+    for found, row in zip(answer(rows), read_lines(trained() / "nbest.jsonl"), strict=True):
+        best = row["candidates"][0]
+        assert_same(
+            found, {"score": best["probability"], "start": best["start"], "end": best["end"], "answer": best["text"]}
+        )
+    unpenalised = pipeline(model=trained(head="span") / "model")
+    assert max(len(result["answer"]) for found in unpenalised(rows, top_k=20) for result in found) > 20
+    for options, settings in (
+        ({"max_answer_len": 2}, {"max_answer_length": 2}),
+        (
+            {"max_seq_len": 32, "doc_stride": 3, "max_question_len": 4},
+            {"max_seq_length": 32, "doc_stride": 3, "max_question_length": 4},
+        ),
+    ):
+        reader = Reader.from_pretrained(trained() / "model", **settings)
+        wanted = reader.answer([row["question"] for row in rows], [row["context"] for row in rows])
+        assert [found["answer"] for found in answer(rows, **options)] == [found.text for found in wanted]
+        chosen = answer.defaults.changed(options)
+        (example,) = answer.examples(rows[0]["question"], rows[0]["context"], chosen)
+        assert answer.count_windows(example, chosen) == len(reader.logits([example]).null)
+    (widened,) = {found["answer"] for found in as_list(answer(QUESTION, "unbelievably", top_k=5, align_to_words=True))}
+    assert widened == "unbelievably"
+
+    model = shutil.copytree(trained() / "model", tmp_path / "model")
+    spec = ModelSpec.read(model)
+    for changes in ({"null_score_diff_threshold": -100}, {"min_confidence": 1}):
+        replace(spec, abstains=True, answers=replace(spec.answers, **changes)).write(model, read_config(model))
+        answer = pipeline(model=model)
+        assert [answer(QUESTION, CONTEXT)[key] for key in ("answer", "start", "end")] == ["", 0, 0]
+        assert answer(QUESTION, CONTEXT, handle_impossible_answer=False)["answer"]
+
+
+def test_a_model_of_ours_says_yes(trained, tmp_path):
+    yes = write_lines(tmp_path / "yes.jsonl", [{"question": "是吗？", "context": "是的。", "answer": "YES"}])
+    model = trained(train_file=yes, validation_file=None) / "model"
+    assert pipeline(model=model)("是吗？", "是的。")["answer"] == "YES"
 
 
 @pytest.mark.parametrize("kind", ["roberta", pytest.param("xlm-roberta", marks=pytest.mark.full)])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.groups import MetricSettings, OnBadRecord
-from mrc_ds.system.outputs import Guard
+from mrc_ds.system.outputs import Guard, write_sealed
 
 
 @command(MetricSettings)
@@ -15,6 +15,7 @@ def evaluate(
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
+    can_abstain: bool = False,
     **flags: str,
 ) -> None:
     """Score predictions as the official scorers do.
@@ -25,12 +26,15 @@ def evaluate(
         on_bad_record: error, or skip to go on with bad records, which still count.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
+        can_abstain: Read a blank answer as no answer.
     """
     from mrc_ds.data.reading import Use, read_files
     from mrc_ds.scoring import results
 
     metric = take(flags, MetricSettings)
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns).examples
+    examples = read_files(
+        data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+    ).examples
     show(results.evaluate(examples, Path(predictions), metric))
 
 
@@ -46,6 +50,7 @@ def compare(
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
+    can_abstain: bool = False,
     **flags: str,
 ) -> None:
     """Test whether predictions B are better than predictions A, as they are and decoded alike.
@@ -60,11 +65,14 @@ def compare(
         on_bad_record: error, or skip to go on with bad records, which still count.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
+        can_abstain: Read a blank answer as no answer.
     """
     from mrc_ds.analysis import comparison
     from mrc_ds.data.reading import Use, read_files
 
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns).examples
+    examples = read_files(
+        data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+    ).examples
     found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
     show(found if json else comparison.as_text(found, examples))
 
@@ -75,6 +83,7 @@ def tune(
     *,
     on: str | None = None,
     model: str | None = None,
+    model_revision: str | None = None,
     output_dir: str | None = None,
     calibration_questions: int = 1000,
     dry_run: bool = False,
@@ -85,7 +94,8 @@ def tune(
     Args:
         run: A finished run, or a folder that `mrc-ds predict` wrote.
         on: The name of the validation set to tune on. The default is the main one.
-        model: The model that made the predictions. The default is the run's.
+        model: The model that made the predictions. The default is the run's. Any other is refused.
+        model_revision: The branch, tag or commit of a Hub model.
         output_dir: A new folder for a tuned copy of the model, which then stays as it is. A Hub model needs one.
         calibration_questions: The most questions that the model reads with a wrong passage. 0 fits no confidence.
         dry_run: Store nothing.
@@ -100,6 +110,7 @@ def tune(
         store=not dry_run,
         output=Path(output_dir) if output_dir else None,
         calibration_questions=calibration_questions,
+        revision=model_revision,
         trust_remote_code=trust_remote_code,
     )
     show(found)
@@ -124,15 +135,16 @@ def report(
         trust_remote_code: Let the model's own Python code run.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
-    from mrc_ds.analysis.report import is_report, write_report
+    from mrc_ds.analysis.report import is_report, report_page
     from mrc_ds.runs.chains import ChainFolder
 
     folders = [ChainFolder(Path(run)) for run in runs]
     read = [path for folder in folders for run in folder.runs() for path in (folder.index, *run.own_paths())]
-    Guard([*read, model], overwrite).check([Path(output)], is_report)
-    write_report(
-        [Path(run) for run in runs], Path(output), questions, Path(model) if model else None, trust_remote_code
-    )
+    guard = Guard([*read, model], overwrite)
+    guard.check_files([Path(output)], is_report)
+    page = report_page([Path(run) for run in runs], questions, Path(model) if model else None, trust_remote_code)
+    guard.spare_foreign([Path(output)], is_report)  # it may have appeared, or been edited, meanwhile
+    write_sealed(Path(output), page)
     show(output)
 
 

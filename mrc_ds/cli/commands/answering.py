@@ -34,6 +34,7 @@ def predict(
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
+    can_abstain: bool = False,
     overwrite: bool = False,
     **flags: str,
 ) -> None:
@@ -57,6 +58,7 @@ def predict(
         on_bad_record: error, or skip to list bad records and still count them.
         encoding: The text encoding of the files. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
+        can_abstain: Read a blank answer as no answer. By default such a question is not labelled.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     metric = take(flags, MetricSettings)
@@ -72,22 +74,26 @@ def predict(
             name: retrieved.read_retrieved(own, encoding, columns)[:max_eval_samples] for name, own in files.items()
         }
     else:
-        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns}
+        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns, "can_abstain": can_abstain}
         sets = predicting.read_sets(files, translations or {}, max_eval_samples, **options)
     inputs = [model, *(path for own in files.values() for path in own), *(translations or {}).values()]
-    predicting.check_output(output, files, Guard(inputs, overwrite))
+    guard = Guard(inputs, overwrite)
+    predicting.check_output(output, files, guard)
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
     reader = open_reader(model, flags, trust_remote_code, **loading)
-    found = {}
+    answered = {}
     for name in files:
-        folder = predicting.folder_of(name, output)
         if several_passages:
             translating = {"translation_model": translation_model, "translate_from": translate_from}
-            found[name] = retrieved.predict_retrieved(reader, pooled[name], folder, metric, **translating)
+            answered[name] = retrieved.answer_retrieved(reader, pooled[name], metric, **translating)
         else:
             examples, skipped = sets[name]
             examples = reader.translated(examples, translation_model, translate_from)
-            found[name] = predicting.predict(reader, examples, skipped, folder, metric)
+            if results := predicting.answer_set(reader, examples, skipped, metric):
+                answered[name] = results
+    folders = {name: predicting.folder_of(name, output) for name in answered}
+    predicting.write_sets({folders[name]: results for name, results in answered.items()}, guard)
+    found = {name: results.summary(folders[name]) for name, results in answered.items()}
     show(found.get("", found))
 
 
@@ -102,6 +108,7 @@ def ask(
     translations: str | None = None,
     translation_model: dict[str, str] | None = None,
     translate_from: str | None = None,
+    model_revision: str | None = None,
     trust_remote_code: bool = False,
     **flags: str,
 ) -> None:
@@ -118,6 +125,7 @@ def ask(
         translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the question, for the translation model.
+        model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
     """
     if (context is None) == (passages is None):
@@ -126,7 +134,7 @@ def ask(
         raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
     given = json_object(translations or "{}", "--translations")
     texts = None if passages is None else _passages(passages)
-    reader = open_reader(model, flags, trust_remote_code)
+    reader = open_reader(model, flags, trust_remote_code, revision=model_revision)
     translating = {"translation_model": translation_model, "translate_from": translate_from}
     if texts is not None:
         answers = reader.answer_from(question, texts, 3 if top_k is None else top_k, **translating)

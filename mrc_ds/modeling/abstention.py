@@ -1,0 +1,40 @@
+"""Whether someone else's checkpoint was trained to give no answer. Its configuration does not say."""
+
+import logging
+import os
+import re
+from pathlib import Path
+
+import yaml
+from huggingface_hub.repocard import metadata_load
+
+log = logging.getLogger(__name__)
+
+# The public sets with unanswerable questions, as cards and names spell them: squad_v2, SQuAD2.0, fquad2, cuad-qa.
+# The 2 must be a version, so squad-2epochs, squad-2023 and squad-2e-5 are not SQuAD 2.0.
+_WITH_UNANSWERABLE = re.compile(
+    r"(squad|fquad)[-_ .]?v?2([._]0)?(?![a-z0-9]|\.\d|[-_]ep)|(?<![a-z])(cuad|subjqa|quac|cjrc)(?![a-z])", re.IGNORECASE
+)
+_SQUAD_1 = re.compile(r"(.*/)?squad([-_ ]?v?1(\.1)?)?", re.IGNORECASE)
+_WITHIN_A_MODEL = re.compile(r"/(snapshots/[0-9a-f]+|checkpoint-\d+)$")  # the Hub's cache, and Trainer's folders
+
+
+def trained_to_abstain(name: str, folder: Path) -> bool:
+    """The card's `datasets` decides if it lists a set that we know, and otherwise the model's name does."""
+    datasets = _datasets(folder / "README.md")
+    if found := next(filter(_WITH_UNANSWERABLE.search, datasets), None):
+        log.info("%s may give no answer, as its card lists %s, which has unanswerable questions.", name, found)
+        return True
+    if any(map(_SQUAD_1.fullmatch, datasets)):
+        return False
+    if named := _WITH_UNANSWERABLE.search(Path(_WITHIN_A_MODEL.sub("", os.path.abspath(name))).name):
+        log.info("%s may give no answer, as its name has %s, which has unanswerable questions.", name, named[0])
+    return bool(named)
+
+
+def _datasets(card: Path) -> list[str]:
+    try:
+        listed = (metadata_load(card) or {}).get("datasets") or []
+    except (OSError, ValueError, RecursionError, yaml.YAMLError):  # a model needs no card, so a broken one is none
+        return []
+    return [item for item in (listed if isinstance(listed, list) else [listed]) if isinstance(item, str)]
