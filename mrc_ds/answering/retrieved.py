@@ -31,7 +31,11 @@ class Retrieved(NamedTuple):
 
 
 def read_retrieved(
-    paths: Sequence[str], encoding: str | None = None, columns: Mapping[str, str] | None = None
+    paths: Sequence[str],
+    encoding: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    *,
+    can_abstain: bool = False,
 ) -> list[Retrieved]:
     """A record has one passage or a list. Records with one id, or without ids with one question, are pooled."""
     pooled: dict[str, Retrieved] = {}
@@ -44,7 +48,7 @@ def read_retrieved(
             example, earlier = pooled.get(id, (Example(id, question, next(iter(passages), "")), []))
             if example.question != question:
                 raise UserError(f"{where}: another question has the id {id}. Give each question an id of its own.")
-            if record.answers is not None:
+            if record.answers is not None and (can_abstain or not record.blank):
                 texts = [whole_characters(answer.text).strip() for answer in record.answers]
                 references = (*(example.references or ()), *(Reference(text, NOWHERE) for text in texts if text))
                 example = replace(example, references=tuple(dict.fromkeys(references)))

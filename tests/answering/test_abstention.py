@@ -90,6 +90,17 @@ def test_labelled_data_with_unanswerable_questions_decides_for_itself_alone(doub
     assert ["the labelled data" in line for line in reasons(caplog)] == [True]
 
 
+@pytest.mark.parametrize("flags", [(), ("--several_passages",)])
+def test_a_blank_cell_is_no_sign_of_an_unanswerable_question(doubter, tmp_path, cli, flags):
+    sheet = tmp_path / "half.csv"
+    sheet.write_text(f"id,question,context,answer\nq,{QUESTION},{CONTEXT},14 metres\nblank,When?,{CONTEXT},\n")
+    command = "predict", doubter, sheet, "--output_dir", tmp_path / "out", *flags
+    found = json.loads(cli(*command))
+    assert (found["total"], found["unlabelled"]) == (1, 1)
+    assert all(read_json(tmp_path / "out/predictions.json").values())
+    assert json.loads(cli(*command, "--can_abstain"))["unanswerable"]["f1"] == 100
+
+
 @pytest.mark.full
 def test_deepsets_reader_abstains():
     mill, bridge = Reader.from_pretrained("deepset/roberta-base-squad2").answer(QUESTION, PASSAGES[2:])

@@ -71,7 +71,8 @@ def predict(
             raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
         predicting.check_limit(max_eval_samples)
         pooled = {
-            name: retrieved.read_retrieved(own, encoding, columns)[:max_eval_samples] for name, own in files.items()
+            name: retrieved.read_retrieved(own, encoding, columns, can_abstain=can_abstain)[:max_eval_samples]
+            for name, own in files.items()
         }
     else:
         options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns, "can_abstain": can_abstain}
