@@ -12,6 +12,7 @@ from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_text, plain_name
 from mrc_ds.data.mending import check_length, identifier, whole_characters
+from mrc_ds.data.reading import _says_no_answer
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import RESULTS_FORMAT
@@ -48,8 +49,8 @@ def read_retrieved(
             example, earlier = pooled.get(id, (Example(id, question, next(iter(passages), "")), []))
             if example.question != question:
                 raise UserError(f"{where}: another question has the id {id}. Give each question an id of its own.")
-            if record.answers is not None and (can_abstain or not record.blank):
-                texts = [whole_characters(answer.text).strip() for answer in record.answers]
+            texts = [whole_characters(answer.text).strip() for answer in record.answers or ()]
+            if record.answers is not None and (any(texts) or can_abstain or _says_no_answer(record)):
                 references = (*(example.references or ()), *(Reference(text, NOWHERE) for text in texts if text))
                 example = replace(example, references=tuple(dict.fromkeys(references)))
             pooled[id] = Retrieved(example, earlier + passages)
@@ -87,7 +88,8 @@ def answer_retrieved(
     reader: Reader, questions: list[Retrieved], metric: MetricSettings, **translating: Any
 ) -> Answered:
     examples, ranked = [question.example for question in questions], []
-    reader = reader.for_data(examples)
+    labelled = any(example.references for example in examples)  # a test set may have an empty list for every question
+    reader = reader.for_data(examples) if labelled else reader
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
             part = questions[first : first + _QUESTIONS_AT_ONCE]
@@ -97,7 +99,7 @@ def answer_retrieved(
     found = dict(zip((example.id for example in examples), ranked, strict=True))
     predictions = {id: answers[0].text if answers else "" for id, answers in found.items()}
     calibrated, metrics = reader.spec.calibration is not None, {}
-    if any(example.references for example in examples):
+    if labelled:
         metrics = Scorer.for_data(examples, metric).metrics(examples, predictions)
         metrics |= {"calibrated": calibrated, "format_version": RESULTS_FORMAT}
 

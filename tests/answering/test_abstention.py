@@ -82,6 +82,7 @@ def test_labelled_data_with_unanswerable_questions_decides_for_itself_alone(doub
     bare = {"id": "q", "question": QUESTION, "context": CONTEXT}
     labelled = [bare | {"answers": ["14 metres"]}, bare | {"id": "none", "answers": []}]
     sets = {"labelled": labelled, "bare": [bare], "answerable": labelled[:1], "mixed": [bare, labelled[1]]}
+    sets["hidden"] = [bare | {"answers": []}]  # as test sets are published
     data = ",".join(f"{name}={write_lines(tmp_path / f'{name}.jsonl', rows)}" for name, rows in sets.items())
     found = json.loads(cli("predict", doubter, data, "--output_dir", tmp_path / "out", *flags))
     answers = {name: read_json(tmp_path / "out/eval" / name / "predictions.json")["q"] for name in sets}
