@@ -106,7 +106,8 @@ def _fused(
     width = query.shape[2]
     if width % 8:  # both kernels load 16 bytes at a time
         query, key, value = (functional.pad(part, (0, -width % 8)) for part in (query, key, value))
-    layout = queries.offsets, keys.offsets, queries.longest, keys.longest
+    # In a graph's bucket `longest` is only a limit. The efficient kernel's backward pass refuses one above the rows.
+    layout = queries.offsets, keys.offsets, min(queries.longest, queries.rows), min(keys.longest, keys.rows)
     output: Tensor
     if backend == "flash":  # the public varlen_attn has no dropout
         flash = torch.ops.aten._flash_attention_forward

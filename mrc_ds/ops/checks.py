@@ -11,6 +11,7 @@ from mrc_ds.ops import pooling
 from mrc_ds.ops.attention import attention, attention_twin
 
 QUERIES, KEYS = (5, 300, 1, 64), (9, 3, 70, 64)
+LONGEST_IN_A_BUCKET = 512  # a graph's bucket gives a limit for its runs, which may be more than all its rows
 # Heads, their width, and the reach: an encoder's, an odd width, XLRC's at two widths, and ModernBERT's local layers.
 ATTENTION_CASES = [(12, 64, None), (2, 12, None), (1, 768, None), (1, 1024, None), (12, 64, 64), (2, 12, 3)]
 _TOLERANCES = {torch.float16: 5e-3, torch.bfloat16: 4e-2, torch.float32: 2e-3}
@@ -20,19 +21,26 @@ POOLING_CASES = [(8, 0), (264, 0), (33, 0), (1, 0), (64, 1)]  # the width, and a
 
 
 def attention_inputs(
-    heads: int, width: int, dtype: torch.dtype, device: torch.device | str, keys: Sequence[int] = KEYS
+    heads: int,
+    width: int,
+    dtype: torch.dtype,
+    device: torch.device | str,
+    keys: Sequence[int] = KEYS,
+    longest: int | None = None,
 ) -> tuple[list[Tensor], list[Ragged]]:
     generator = torch.Generator().manual_seed(0)
     parts = [torch.randn(sum(rows), heads, width, generator=generator) for rows in (QUERIES, keys, keys)]
-    runs = [Ragged.of(rows) for rows in (QUERIES, keys)]
+    runs = [Ragged.of(rows, longest) for rows in (QUERIES, keys)]
     return (
         [part.to(device, dtype).requires_grad_() for part in parts],
         [own._replace(offsets=own.offsets.to(device), slots=own.slots.to(device)) for own in runs],
     )
 
 
-def attention_equals_twin(device: torch.device, dtype: torch.dtype, heads: int, width: int, reach: int | None) -> None:
-    parts, (queries, keys) = attention_inputs(heads, width, dtype, device, KEYS if reach is None else QUERIES)
+def attention_equals_twin(
+    device: torch.device, dtype: torch.dtype, heads: int, width: int, reach: int | None, longest: int | None = None
+) -> None:
+    parts, (queries, keys) = attention_inputs(heads, width, dtype, device, KEYS if reach is None else QUERIES, longest)
     query, key, value = parts
     direction = torch.randn(query.shape, generator=torch.Generator().manual_seed(1)).to(query)
     outputs = [

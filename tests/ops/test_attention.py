@@ -74,6 +74,17 @@ def test_the_gpu_calls_fit_torchs_operators(monkeypatch, backend, heads, width):
     assert output.requires_grad
 
 
+def test_the_efficient_kernel_is_given_no_longest_run_above_its_rows(monkeypatch):
+    """Only the backward pass on a card checks this, with "Invalid max_seqlen_k"."""
+    monkeypatch.setattr(module, "backend_for", lambda *_: "efficient")
+    efficient, given = torch.ops.aten._efficient_attention_forward, []
+    monkeypatch.setattr(torch.ops.aten, efficient.__name__, lambda *a, **k: given.append(a[6:8]) or efficient(*a, **k))
+    for longest in (None, 310, checks.LONGEST_IN_A_BUCKET):
+        parts, runs = attention_inputs(1, 768, torch.float16, "meta", longest=longest)
+        attention(*parts, *runs, scale=1.0)
+    assert given == [(300, 70), (310, 146), (370, 146)]  # there are 370 queries and 146 keys
+
+
 def test_the_flash_kernel_is_given_the_reach_on_both_sides(monkeypatch):
     monkeypatch.setattr(module, "backend_for", lambda *_: "flash")
     parts, runs = attention_inputs(2, 64, torch.float16, "meta", QUERIES)
@@ -114,7 +125,8 @@ def test_fused_attention_equals_its_twin(dtype, heads, width, reach):
     if module.kernel_for(card, dtype, width) is None:
         pytest.skip("this card only emulates bf16")
     assert module.why_not_fused(card, dtype, width) is None
-    checks.attention_equals_twin(card, dtype, heads, width, reach)
+    for longest in (None, checks.LONGEST_IN_A_BUCKET):
+        checks.attention_equals_twin(card, dtype, heads, width, reach, longest)
 
 
 @pytest.mark.gpu
