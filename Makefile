@@ -1,9 +1,13 @@
 # Each target sets up .venv first if need be. PYTHON makes it; TORCH overrides the choice of torch.
+# TORCH_BUILD, such as cu126, pypi or cpu, also replaces the torch of a .venv that is already set up.
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup demo test test-full test-gpu lint benchmark
+ifdef TORCH_BUILD
+.PHONY: .venv/.installed
+endif
 
 setup: .venv/.installed
 
@@ -18,7 +22,7 @@ test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 test-full: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m ""
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not gpu"
 
 test-gpu: setup
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('These checks need a GPU.')"

@@ -1,7 +1,7 @@
 #!/bin/bash
 # install.sh VENV PIP_ARGUMENTS...: makes the environment, puts in a torch that suits this machine unless it has one,
 # then installs the rest. Torch comes first because DeepSpeed builds against it.
-# TORCH gives pip's arguments for torch. TORCH_BUILD, such as cu126, names one of PyTorch's builds, and replaces any other.
+# TORCH gives pip's arguments for torch. TORCH_BUILD, such as cu126, pypi or cpu, names a build and replaces any other.
 set -euo pipefail
 venv=$1
 shift
@@ -46,7 +46,7 @@ suitable_build() {
 install_torch() {
     echo "Installing $torch ($1) into $venv." >&2
     case $1 in
-    pypi) "${pip[@]}" "$torch" ;;
+    pypi) "${pip[@]}" "${torch/==/===}" ;;  # with only ==, pip would keep a build such as +cpu
     cpu)  # a tenth of the size: from pip's own sources if they have it, else from PyTorch's
         "${pip[@]}" "$torch+cpu" 2>/dev/null || "${pip[@]}" "$torch+cpu" --index-url "$index/cpu" || "${pip[@]}" "$torch" ;;
     *) "${pip[@]}" "$torch+$1" --index-url "$index/$1" ;;

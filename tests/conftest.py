@@ -21,12 +21,18 @@ os.environ.update(
 os.environ.pop("WANDB_API_KEY", None)
 
 
+def pytest_configure(config):
+    """Only `-m gpu` sees a card. The other tests hold runs to the same bits, in fp32, and share the machine."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
 
         if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA GPU")
+            pytest.skip("needs a CUDA GPU, and `-m gpu`")
 
 
 @pytest.fixture(autouse=True)

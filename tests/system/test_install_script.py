@@ -1,8 +1,10 @@
 """Which torch `scripts/install.sh` chooses. A mock nvidia-smi describes the machine, and a mock pip takes notes."""
 
+import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -29,8 +31,8 @@ for card in $CARDS; do
     esac
 done
 """
-PYPI, CPU = "torch==2.13.0", "torch==2.13.0+cpu"
-CU126, CU129 = (f"{PYPI}+{tag} --index-url https://download.pytorch.org/whl/{tag}" for tag in ("cu126", "cu129"))
+PYPI, CPU = "torch===2.13.0", "torch==2.13.0+cpu"
+CU126, CU129 = (f"torch==2.13.0+{tag} --index-url https://download.pytorch.org/whl/{tag}" for tag in ("cu126", "cu129"))
 
 
 def install(folder, programs=("nvidia-smi",), **env):
@@ -93,6 +95,34 @@ def test_a_torch_that_is_there_is_kept_and_gets_its_bindings(tmp_path, cuda, ext
     done, calls = install(tmp_path, HAS_TORCH="1", CUDA=cuda, DRIVER="580.65.06", CARDS="9.0")
     assert calls == ["mrc-ds", f"cuda-core[minimal-sysctk{extra}"]
     assert ("cannot use this machine's GPU" in done.stderr) == (not cuda)
+
+
+def test_real_pip_replaces_another_build_with_pypis(tmp_path):
+    """It is given the script's own words, and empty wheels in place of an index."""
+    for version in ("2.13.0", "2.13.0+cpu"):
+        with zipfile.ZipFile(tmp_path / f"torch-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"torch-{version}.dist-info"
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "".join(f"{info}/{name},,\n" for name in ("METADATA", "WHEEL", "RECORD")))
+    venv = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-index", "-f", tmp_path]
+    for build, version in (("cpu", "2.13.0+cpu"), ("pypi", "2.13.0")):
+        (tmp_path / build).mkdir()
+        wanted = install(tmp_path / build, TORCH_BUILD=build, HAS_TORCH="1")[1][0]
+        subprocess.run([*pip, wanted], env={"PIP_CONFIG_FILE": os.devnull}, check=True)  # so no real torch is found
+        assert [path.name for path in venv.glob("lib/*/site-packages/torch-*")] == [f"torch-{version}.dist-info"]
+
+
+def test_make_sets_up_again_for_another_build(tmp_path):
+    for name in ("setup.py", "scripts/install.sh", ".venv/.installed"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    make = ["make", "--dry-run", "--file", ROOT / "Makefile", "setup"]
+    for env, installs in (({}, False), ({"TORCH_BUILD": "pypi"}, True)):
+        planned = subprocess.check_output(make, cwd=tmp_path, env={"PATH": os.environ["PATH"], **env}, text=True)
+        assert ("install.sh" in planned) == installs
 
 
 @pytest.mark.full
