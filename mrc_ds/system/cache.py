@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import socket
 from pathlib import Path
+
+from mrc_ds.system import launchers
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _CACHES = {
@@ -11,7 +14,6 @@ _CACHES = {
     "HF_XET_CACHE": "xet",
     "TORCH_EXTENSIONS_DIR": "builds",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
-    "TRITON_CACHE_DIR": "triton",
     "WANDB_CACHE_DIR": "wandb",
     "WANDB_DATA_DIR": "wandb-staging",
 }
@@ -30,6 +32,11 @@ def place_caches() -> None:
         # HF_HOME itself stays where it is, as it holds the user's login.
         if not (variable.startswith("HF_") and "HF_HOME" in os.environ):
             os.environ.setdefault(variable, str(cache_root() / folder))
+    # Triton replaces files that another process may be reading, which fails on a network disk. So each rank
+    # gets a folder of its own, even if it has inherited that of the command that started it.
+    triton = cache_root() / "triton"
+    if Path(os.environ.get("TRITON_CACHE_DIR", triton)).is_relative_to(triton):
+        os.environ["TRITON_CACHE_DIR"] = str(triton / f"{socket.gethostname()}-{launchers.place().rank}")
 
 
 def shipped(folder: str) -> Path:

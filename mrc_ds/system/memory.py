@@ -1,12 +1,32 @@
-"""Memory between the stages of a job, and within the steps of a CPU run."""
+"""How much memory a job may use, and giving it back between its stages and within the steps of a CPU run."""
 
 import ctypes
 import gc
 import platform
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 from mrc_ds.system import ranks
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+
+
+def host_limit(root: Path = Path("/")) -> int:
+    """In bytes: the machine's memory, or the least that a cgroup above this process allows, as under Slurm's --mem."""
+    limits, listing = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each controller, and version 2 one tree for all.
+        tree, name = (controllers, "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # a container shows only a part of the tree, and "max" is no limit
+                limits.append(int((root / "sys/fs/cgroup" / tree / folder / name).read_text()))
+    return int(min(limits))
 
 
 def release() -> None:

@@ -64,7 +64,7 @@ class Assembly:
         passes = (own for step in steps for own in passes_of(self.windows, self.order, step, 0, self.settings))
         return [self._with_translations(windows) for windows in passes]
 
-    def _trial(self, paths: tuple[FastPath, ...]) -> Trial:
+    def _trial(self, paths: tuple[FastPath, ...], passed: tuple[FastPath, ...]) -> Trial:
         return Trial(
             model_folder=self.start.path,
             trust_remote_code=self.start.trust_remote_code,
@@ -78,6 +78,7 @@ class Assembly:
             sample=self._sample(),
             most_tokens=int(self.windows.tokens.max()),
             paths=paths,
+            passed=passed,
         )
 
     def _job(self) -> choosing.Job:

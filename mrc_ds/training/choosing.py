@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 SPEEDUPS_FORMAT = 1
 SHORT_JOB = 500  # passes a rank. A job with fewer left starts no trial
-ATTEMPTS = 2  # a trial that left a path in doubt is repeated by the next job, which finds the compiler's cache warm
+ATTEMPTS = 2  # a path that crashed or did not fit is tried once more, by the next job. One that lacked time always is
 _FLAGS: dict[FastPath, str] = {"graphs": "cuda_graphs", "compile": "torch_compile"}
 _OUTCOMES = {
     "slow": "no faster",
@@ -58,7 +59,7 @@ class Job:
     passes_left: int
     resumes: bool
     record: Path  # in the run's folder
-    trial: Callable[[tuple[FastPath, ...]], Trial]
+    trial: Callable[[tuple[FastPath, ...], tuple[FastPath, ...]], Trial]  # from the paths to try, and those passed
 
 
 class Verdict(NamedTuple):
@@ -109,10 +110,10 @@ def _by_trial(paths: tuple[FastPath, ...], job: Job) -> Choice:
     keys = ranks.gather(value_digest([machine(ranks.device()), _code(job.head), job.shape, paths])[:16])
     kinds, mine = sorted(set(keys)), keys[ranks.rank()]
     stored = ranks.on_main(lambda: _read_record(job.record)) if job.resumes else {}
-    if stored.get("keys") == kinds:
+    passes = math.inf if _long_job.get() else job.passes_left
+    if stored.get("keys") == kinds and not (stored.get("ran_out_of_time") and passes >= SHORT_JOB):
         return Choice("as when the run began", stored["used"], stored["unused"])
 
-    passes = math.inf if _long_job.get() else job.passes_left
     speaks = keys.index(mine) == ranks.rank()
     with signals.deferred():  # so that no child is left on the card
         verdicts = list(filter(None, ranks.on_all(lambda: _verdict(mine, paths, job, passes) if speaks else None)))
@@ -121,6 +122,7 @@ def _by_trial(paths: tuple[FastPath, ...], job: Job) -> Choice:
     unused = {path: reason for choice in choices for path, reason in choice.unused.items()}
     used = {path: remark for path, remark in choices[0].used.items() if path not in unused}
     record = {"format_version": SPEEDUPS_FORMAT, "keys": kinds, "used": used, "unused": unused}
+    record["ran_out_of_time"] = any(found.ran_out_of_time for verdict in verdicts for found in verdict.findings)
     ranks.on_main(lambda: write_json(job.record, record))
     return Choice(choices[0].source, used, unused)
 
@@ -157,17 +159,23 @@ def _verdict(key: str, paths: tuple[FastPath, ...], job: Job, passes: float) -> 
     with suppress(UserError, KeyError, TypeError):  # a cache that is absent or damaged is made anew
         stored = read_stored_json(file)
         attempts, findings = int(stored["attempts"]), [Finding(**row) for row in stored["findings"]]
-    in_doubt = any(finding.outcome not in ("passed", "slow", "wrong") for finding in findings)
-    if passes < SHORT_JOB or attempts >= (ATTEMPTS if in_doubt else 1):
+    # Each path was tried on top of those before it, so the trial goes on from the first that is still in doubt.
+    settled = list(takewhile(lambda finding: _is_settled(finding, attempts), findings))
+    if passes < SHORT_JOB or len(settled) == len(paths):
         return Verdict(f"by the trial in {file}" if attempts else "with no trial, as the job is short", findings)
 
     log.info("Trying the fast paths on this card, for under a minute. --speedups on or off skips that.")
-    start, findings = time.monotonic(), run_trial(job.trial(paths))
+    passed = tuple(finding.path for finding in settled if finding.outcome == "passed")
+    start, findings = time.monotonic(), settled + run_trial(job.trial(paths[len(settled) :], passed))
     if not signals.received():
         rows = [finding._asdict() for finding in findings]
         with suppress(OSError):  # a cache that cannot be written costs only another trial
             write_json(file, {"machine": machine(ranks.device()), "attempts": attempts + 1, "findings": rows})
     return Verdict(f"by a trial of {time.monotonic() - start:.0f} s", findings)
+
+
+def _is_settled(finding: Finding, attempts: int) -> bool:
+    return finding.outcome in ("passed", "slow", "wrong") or (attempts >= ATTEMPTS and not finding.ran_out_of_time)
 
 
 def machine(device: torch.device) -> dict[str, Any]:

@@ -5,7 +5,8 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from mrc_ds.system import memory, ranks
 from mrc_ds.system.devices import other_precisions
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.training import backend
+from mrc_ds.training.compiling import Compiling
 from mrc_ds.training.ds_config import Zero
 from mrc_ds.training.feeding import Pass
 from mrc_ds.training.graphs import Replaying, Replays
@@ -88,9 +90,9 @@ class Engine:
         paths: Collection[FastPath] = SELF_CHECKING,
     ) -> None:
         self.model, self.zero, self.device = model, zero, ranks.device()
-        self._switches, self._compiled = switches_for(paths), "compile" in paths
+        self._switches, self._compiling = switches_for(paths), Compiling("compile" in paths)
         self._module = Replaying(model) if "graphs" in paths else model
-        if self._compiled:
+        if "compile" in paths:
             model.encoder.compile_layers()
         self.skipped_steps = 0
         self.step_applied = True
@@ -128,8 +130,12 @@ class Engine:
         self._engine.train()
         fault = None
         try:
-            with switches.using(self._switches), without_cudnn_attention(self.device):
-                self._module.replays = Replays(self.model, ladder)
+            with (
+                switches.using(self._switches),
+                without_cudnn_attention(self.device),
+                self._compiling.forward(partial(Replays, self.model, ladder)) as replays,
+            ):
+                self._module.replays = replays
         except RuntimeError as error:  # such as too little memory beside DeepSpeed's, which a trial can only estimate
             fault = first_line(error)
         if faults := list(filter(None, ranks.gather(fault))):
@@ -146,17 +152,23 @@ class Engine:
         share = ranks.size() / windows
         for number, batch in enumerate(batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batches))
+            if isinstance(batch, Batch):
+                forward = partial(engine, batch.to(self.device))
+            else:
+                forward = partial(engine, batch, scale=share * self.loss_scale)
             # These cover the backward pass too, as it may recompute the forward one.
-            with switches.using(self._switches), without_cudnn_attention(self.device):
-                if isinstance(batch, Batch):
-                    losses = engine(batch.to(self.device)).losses
-                else:
-                    losses = engine(batch, scale=share * self.loss_scale).losses
+            with (
+                switches.using(self._switches),
+                without_cudnn_attention(self.device),
+                self._compiling.forward(forward) as output,
+            ):
+                losses = output.losses
                 engine.backward(losses["loss"] * share, scale_wrt_gas=False)
             totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}
             if number < len(batches):
                 engine.step()  # between boundaries this only counts the pass
         self.step_applied = self._update()
+        self._compiling.agree()
         if self.step_applied:
             self._set_schedule(self._schedule.last_epoch + 1)
         else:
@@ -211,8 +223,7 @@ class Engine:
         if self.model.training:
             self._engine.eval()
         # Evaluation would compile the layers once more, which it is too short to repay.
-        uncompiled = torch.compiler.set_stance("force_eager") if self._compiled else nullcontext()
-        with switches.using(self._switches), uncompiled:
+        with switches.using(self._switches), self._compiling.bypassed():
             output: ModelOutput = self._engine(batch, with_middle)
         return output
 

@@ -16,7 +16,7 @@ from mrc_ds.system.logs import show_logs
 from mrc_ds.training.backend import restoring_torch
 from mrc_ds.training.checkpoints import Checkpoints, TrainingState
 from mrc_ds.training.ds_config import load_zero
-from mrc_ds.training.faults import explained
+from mrc_ds.training.faults import explained, watching_nccl
 from mrc_ds.training.final_model import FinalModel, trained_state
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.planning import check_run_folder, resolve, warn_of_new_head, warn_of_waste
@@ -99,15 +99,18 @@ def _recorded(run: RunFolder, state: TrainingState, total_steps: int) -> Iterato
     def write(word: Any, cause: str | None = None) -> None:
         run.write_status(Status(word, state.fingerprint, state.step, total_steps, state.wandb_id, cause))
 
-    ranks.on_main(lambda: write("running"), may_take_long=False)
-    try:
-        with explained():
-            yield
-    except BaseException as error:
+    def write_end(error: BaseException) -> None:
         stopped = isinstance(error, Interrupted | KeyboardInterrupt)
         if ranks.is_main():
             with suppress(OSError):  # a full disk must not hide the cause
                 write("stopped" if stopped else "failed", first_line(error))
+
+    ranks.on_main(lambda: write("running"), may_take_long=False)
+    try:
+        with explained(), watching_nccl(write_end):
+            yield
+    except BaseException as error:
+        write_end(error)
         if isinstance(error, Interrupted):
             ranks.gather(None)  # a launcher kills the other ranks as soon as one exits
         raise

@@ -25,6 +25,7 @@ from mrc_ds.system.files import read_journal
 from mrc_ds.training.speedups import FastPath
 
 CHILD = "mrc_ds.training.trying"
+OUT_OF_TIME = "the time ran out"
 Outcome = Literal["passed", "slow", "wrong", "too large", "crashed", "late", "untried"]
 
 
@@ -50,6 +51,11 @@ class Finding(NamedTuple):
     def gain(self) -> float | None:
         return self.before / self.after if self.before and self.after else None
 
+    @property
+    def ran_out_of_time(self) -> bool:
+        """That may say more of a cold disk or a busy node than of the path."""
+        return self.outcome == "late" or (self.outcome, self.detail) == ("untried", OUT_OF_TIME)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -67,15 +73,15 @@ class Trial:
     sample: list[list[Window]]  # passes of the job
     most_tokens: int
     paths: tuple[FastPath, ...]  # to try
-    passed: tuple[FastPath, ...] = ()  # under an earlier child
+    passed: tuple[FastPath, ...] = ()  # under an earlier child, or in an earlier job
 
 
 def run_trial(trial: Trial, limits: Limits | None = None) -> list[Finding]:
     """One for each path. When a path ends its child, another child goes on with the rest."""
     limits = limits or LIMITS
-    deadline, findings, cause = time.monotonic() + limits.whole, list[Finding](), "the time ran out"
+    deadline, findings, cause = time.monotonic() + limits.whole, list[Finding](), OUT_OF_TIME
     while (left := trial.paths[len(findings) :]) and time.monotonic() < deadline and not signals.received():
-        passed = tuple(finding.path for finding in findings if finding.outcome == "passed")
+        passed = trial.passed + tuple(finding.path for finding in findings if finding.outcome == "passed")
         rows, late, ending = _run_child(replace(trial, paths=left, passed=passed), limits, deadline)
         findings += [Finding(**row) for row in rows if "outcome" in row]
         if not rows:

@@ -26,7 +26,7 @@ from mrc_ds.ops import attention, checks, pooling, switches
 from mrc_ds.runs.folder import append_row
 from mrc_ds.system import memory
 from mrc_ds.system.errors import first_line
-from mrc_ds.training import speedups
+from mrc_ds.training import compiling, speedups
 from mrc_ds.training.graphs import Replays
 from mrc_ds.training.speedups import SELF_CHECKING, FastPath
 from mrc_ds.training.trial import Finding, Trial
@@ -267,7 +267,7 @@ def main() -> None:
     trial: Trial = pickle.loads(Path(job).read_bytes())
     if trial.device.type == "cuda":
         torch.cuda.set_device(trial.device)
-    with attention.without_cudnn_attention(trial.device):
+    with attention.without_cudnn_attention(trial.device), compiling.both_ways_at_once():  # as the run will
         try_paths(trial, partial(append_row, Path(journal)))
     os._exit(0)  # shutting down CUDA and the compiler's workers takes seconds
 

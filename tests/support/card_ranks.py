@@ -25,7 +25,6 @@ def run(folder, name, settings, *, long=True, stop_at=None, cache="cache"):
     logging.getLogger("mrc_ds").addHandler(handler)
     with pytest.MonkeyPatch.context() as patch, suppress(Interrupted):
         patch.setattr(choosing, "cache_root", lambda: folder / f"{cache}.{ranks.rank()}")
-        patch.setattr(choosing, "ATTEMPTS", 1)
         card, step, steps = Card(patch, attention="wrong", kernels="slow", compile="hang"), Engine.step, []
 
         def counted(*arguments):

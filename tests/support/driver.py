@@ -14,9 +14,11 @@ import threading
 import time
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import deepspeed
 import deepspeed.runtime.zero.muon.muon_optimizer
+import torch
 import transformers.models.bert.modeling_bert  # noqa: F401 (loaded once, here)
 
 from mrc_ds import cli
@@ -49,6 +51,33 @@ def signal_in_evaluation(signum):
 def hang_in_step(step, rank, seconds):
     if rank == ranks.rank():
         _before_call(Engine, "step", step, lambda *_: time.sleep(seconds))
+
+
+def nccl_times_out_in_step(step):
+    """As on a card: the step waits for ever, and torch's watchdog notes the timeout in one of DeepSpeed's groups."""
+
+    def wait(*_):
+        nccl = SimpleNamespace(get_error=lambda: torch._C._distributed_c10d.ErrorType.TIMEOUT)
+        group = type("Group", (), {"_get_backend": lambda self, device: nccl})()
+        torch.distributed.distributed_c10d._world.pg_map[group] = ("nccl", None)
+        time.sleep(60)
+        os.abort()
+
+    _before_call(Engine, "step", step, wait)
+
+
+def compiler_fails(rank):
+    """The other rank's layers are traced, and then run as they are."""
+    from functorch.compile import make_boxed_func
+    from torch._inductor import compile_fx
+
+    def lower(graph, *_, **__):
+        if ranks.rank() == rank:
+            raise OSError("Stale file handle")
+        return make_boxed_func(graph.forward)
+
+    torch._functorch.config.enable_autograd_cache = False
+    compile_fx.compile_fx_forward = compile_fx.compile_fx_backward = lower
 
 
 def kill_in_save(number):

@@ -1,5 +1,9 @@
 """Cards that we do not have. Torch is made to give the answers that its source gives for each."""
 
+import os
+import socket
+import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -7,10 +11,12 @@ import pytest
 import torch
 
 from mrc_ds.cli.doctor import examine
-from mrc_ds.system import devices, ranks
+from mrc_ds.system import devices, memory, ranks
+from mrc_ds.system.cache import place_caches
 from mrc_ds.system.errors import Failure, UserError
 from mrc_ds.training import backend
 from mrc_ds.training.faults import explained
+from tests.support.files import ROOT
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 CUDA_12 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
@@ -98,3 +104,61 @@ def test_an_error_of_nccl_keeps_its_cause():
         raise torch.distributed.DistBackendError("\n".join([*lines, "Exception raised from create", "frame #0: c10"]))
     assert "\n".join(lines) in str(caught.value)
     assert "frame #0" not in str(caught.value)
+
+
+def test_each_rank_has_a_triton_cache_of_its_own_unless_the_user_has_placed_one(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"MRC_CACHE": "/shared", "WORLD_SIZE": "2"})
+    folders = set()
+    for host, rank in (("a", "0"), ("a", "1"), ("b", "0")):  # each inherits the folder of the one before
+        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        os.environ["RANK"] = rank
+        place_caches()
+        folders.add(os.environ["TRITON_CACHE_DIR"])
+    assert folders == {"/shared/triton/a-0", "/shared/triton/a-1", "/shared/triton/b-0"}
+    os.environ["TRITON_CACHE_DIR"] = "/mine"
+    place_caches()
+    assert os.environ["TRITON_CACHE_DIR"] == "/mine"
+
+
+@pytest.mark.parametrize(
+    ("listing", "files", "limit"),
+    [
+        (
+            "0::/job/step/task",
+            {"job/memory.max": 7000, "job/step/memory.max": 8000, "job/step/task/memory.max": "max"},
+            7000,
+        ),
+        ("5:cpu:/other\n4:memory:/job/step\n0::/", {"memory/job/memory.limit_in_bytes": 6000}, 6000),
+        ("4:memory:/docker/1", {"memory/memory.limit_in_bytes": 5000}, 5000),  # a container sees its own as the top
+        ("4:memory:/", {"memory/memory.limit_in_bytes": 2**63 - 4096, "other/memory.max": 1}, None),
+    ],
+)
+def test_a_job_has_only_the_memory_that_its_cgroups_allow(tmp_path, listing, files, limit):
+    for name, text in {"proc/self/cgroup": listing, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory.host_limit(tmp_path) == (limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def test_only_the_gpu_tests_see_a_card(tmp_path):
+    (tmp_path / "test_seen.py").write_text(
+        """
+import os, pytest
+
+def test_plain():
+    pass
+
+@pytest.mark.gpu
+def test_on_a_card():
+    pass
+
+def pytest_collection_finish():
+    print("collecting sees", repr(os.environ["CUDA_VISIBLE_DEVICES"]))
+"""
+    )
+    command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "-p", "tests.conftest", "-p", "test_seen"]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1", "PYTHONPATH": f"{ROOT}:{tmp_path}"}
+    for words, seen, selected in (([], "''", "test_plain"), (["-m", "gpu"], "'0,1'", "test_on_a_card")):
+        listed = subprocess.check_output([*command, *words, "--collect-only", "-q", tmp_path], env=env, text=True)
+        assert f"collecting sees {seen}" in listed
+        assert [line.split("::")[1] for line in listed.splitlines() if "::" in line] == [selected]

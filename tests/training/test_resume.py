@@ -56,6 +56,8 @@ def runs(tiny, tmp_path_factory):
     add("silent", "faults", settings={"ddp_timeout": 8}, hang_in_step=[2, 1, 16])
     add("full", "faults", disk_fills_at_save=[2])
     add("faults")
+    add("nccl", nccl_times_out_in_step=[2])
+    add("uncompiled", settings={"deepspeed": "zero2", "dropout": 0, "torch_compile": True}, compiler_fails=[1])
 
     half = {"precision": "fp16", "xlrc_carry": True}
     add("half", settings=half, allow_fp16=[], poison=[2, 2])
@@ -139,6 +141,21 @@ def test_dead_and_silent_ranks_and_a_full_disk_end_the_job_and_lose_nothing(runs
     assert "Traceback" not in outcomes["dead"].log + outcomes["silent"].log + outcomes["full"].log
     assert "Resuming after step 6" in outcomes["faults"].log
     assert_same_run(root / "faults", root / "zero1")
+
+
+def test_a_timeout_of_nccl_ends_the_job_with_advice(runs):
+    root, outcomes = runs
+    assert outcomes["nccl"].statuses == [1, 1]
+    assert outcomes["nccl"].log.count("within --ddp_timeout.\nRun the same command") == 2
+    status = read_json(root / "nccl/status.json")
+    assert (status["state"], status["step"]) == ("failed", 1)
+
+
+def test_ranks_go_on_together_when_the_compiler_fails_on_one(runs):
+    root, outcomes = runs
+    assert_finished(outcomes["uncompiled"])
+    assert outcomes["uncompiled"].log.count("Compiled layers are off, as the compiler failed") == 1
+    assert logged(root / "uncompiled") == pytest.approx(logged(root / "still"), abs=1e-4)
 
 
 def test_the_loss_scale_and_the_skipped_steps_resume(runs):

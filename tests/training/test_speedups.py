@@ -3,6 +3,7 @@
 The faults are in the training process too, so a run that took a faulty path would differ, die or hang.
 """
 
+import errno
 import json
 import os
 import signal
@@ -10,8 +11,12 @@ import threading
 
 import psutil
 import pytest
+import torch
+from functorch.compile import make_boxed_func
+from torch._inductor import compile_fx
 
 from mrc_ds import Settings, fit
+from mrc_ds.encoders.contract import PackedEncoder
 from mrc_ds.system import signals
 from mrc_ds.system.errors import Interrupted
 from mrc_ds.training import backend, choosing, speedups, trial
@@ -65,7 +70,8 @@ def test_two_ranks_act_on_one_verdict_and_resume_with_it(tiny, trained, tmp_path
     for key in ("loss", "grad_norm"):
         assert logged(tmp_path / "first", key) == pytest.approx(logged(trained(**flagship), key), rel=2e-4)
 
-    assert stopped.startswith("Speed-ups, by the trial in")
+    assert stopped.startswith("Speed-ups, by a trial of")  # only the path that lacked time is tried again
+    assert stopped.partition(": ")[2] == first.partition(": ")[2]
     assert resumed.startswith("Speed-ups, as when the run began: CUDA graphs")
     assert "Resuming after step 2" in seen["resumed"][0]["log"]
     assert weights_bytes(tmp_path / "again") == weights_bytes(tmp_path / "first")
@@ -127,15 +133,19 @@ def choose(cache, tmp_path, monkeypatch):
     monkeypatch.setattr(speedups, "is_gpu", lambda device: True)
 
     def run(passes=10**4, shape="base", resumes=False, obstacles=(), **flags):
-        job = choosing.Job({"shape": shape}, "esp", passes, resumes, tmp_path / "speedups.json", lambda paths: paths)
+        job = choosing.Job({"shape": shape}, "esp", passes, resumes, tmp_path / "speedups.json", lambda *both: both)
         return choosing.choose(Settings(**flags), dict.fromkeys(obstacles, "it cannot"), job)
 
     times = {"attention": (60, 46, 0), "kernels": (46, 46, 0), "graphs": (46, 36, 4), "compile": (36, 34, 15)}
     run.findings = {path: Finding(path, "passed", "", a / 1e3, b / 1e3, s) for path, (a, b, s) in times.items()}
     run.trials = []
-    monkeypatch.setattr(
-        choosing, "run_trial", lambda paths: run.trials.append(paths) or [*map(run.findings.get, paths)]
-    )
+
+    def run_trial(both):
+        paths, run.passed = both
+        run.trials.append(paths)
+        return [*map(run.findings.get, paths)]
+
+    monkeypatch.setattr(choosing, "run_trial", run_trial)
     return run
 
 
@@ -160,7 +170,7 @@ def test_flags_decide_and_obstacles_hold(choose, caplog):
 
 
 def test_a_trial_is_repeated_only_for_a_new_shape_a_damaged_cache_or_once_if_in_doubt(choose, cache):
-    choose.findings["compile"] = Finding("compile", "late")
+    choose.findings["compile"] = Finding("compile", "crashed")
     assert [len(choose()) for _ in range(3)] == [3] * 3
     assert len(choose.trials) == 2
     choose(shape="large", resumes=True)  # as on another card
@@ -171,11 +181,55 @@ def test_a_trial_is_repeated_only_for_a_new_shape_a_damaged_cache_or_once_if_in_
     assert len(choose.trials) == 4
 
 
+def test_a_trial_that_ran_out_of_time_goes_on_in_each_long_job_until_it_is_done(choose):
+    in_time = dict(choose.findings)
+    choose.findings |= {path: Finding(path, "untried", trial.OUT_OF_TIME) for path in ALL}  # as on a cold disk
+    assert [choose() for _ in range(3)] == [{"attention", "kernels"}] * 3
+    choose.findings |= {"attention": in_time["attention"], "kernels": Finding("kernels", "late")}
+    assert choose(resumes=True) == choose(resumes=True, passes=499) == {"attention"}
+    assert choose.trials == [ALL] * 4
+    choose.findings = in_time
+    assert choose(resumes=True) == choose(resumes=True) == choose() == set(ALL)
+    assert (choose.trials[4:], choose.passed) == ([ALL[1:]], ALL[:1])
+
+
 def test_a_trial_that_a_signal_cut_short_is_not_remembered(choose, cache, monkeypatch):
     monkeypatch.setattr(choosing, "run_trial", lambda _: os.kill(os.getpid(), signal.SIGUSR1) or [])
     with pytest.raises(Interrupted):
         choose()
     assert not cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("failing", "changes"),
+    [
+        ("forward", {"gradient_checkpointing": True, "deepspeed": "zero2"}),
+        ("backward", {"per_device_train_batch_size": 3}),
+        ("backward", {"cuda_graphs": True}),
+    ],
+)
+def test_a_run_goes_on_when_the_compiler_fails(tiny, trained, tmp_path, monkeypatch, caplog, failing, changes):
+    """Torch really traces the layers. Only the last stage, which would write the kernels, is a stand-in."""
+
+    def stale(*_, **__):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    still = {"dropout": 0, "max_steps": 3, "max_segments": 8, "validation_file": None}
+    wanted = logged(trained(**still))
+    monkeypatch.setattr(compile_fx, "compile_fx_forward", lambda graph, *_, **__: make_boxed_func(graph.forward))
+    monkeypatch.setattr(compile_fx, f"compile_fx_{failing}", stale)
+    monkeypatch.setattr("torch._functorch.config.enable_autograd_cache", False)
+    if "cuda_graphs" in changes:
+        compile_layers = PackedEncoder.compile_layers
+        card = Card(monkeypatch)
+        monkeypatch.setattr(PackedEncoder, "compile_layers", compile_layers)
+    torch.compiler.reset()
+    fit(Settings(**quick_settings(tiny, tmp_path, speedups="off", torch_compile=True, **still, **changes)))
+    torch.compiler.reset()
+    (warning,) = [line for line in caplog.messages if " off, as " in line]
+    assert warning.startswith("Compiled layers are off, as the compiler failed")
+    assert logged(tmp_path) == pytest.approx(wanted, rel=2e-4)
+    assert "cuda_graphs" not in changes or card.replays >= 3
 
 
 def test_another_child_goes_on_after_a_crash(tmp_path, monkeypatch):
