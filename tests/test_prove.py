@@ -1,15 +1,18 @@
 """`mrc-ds prove` on the CPU: its real pieces, and its ways with pieces that fail, crash and hang."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from mrc_ds.ops import attention
-from mrc_ds.proving import checks, running
+from mrc_ds.proving import checks, fitting, large, running, workloads
 from mrc_ds.proving.pieces import Piece, all_pieces
 from mrc_ds.proving.report import Row, comparisons
 from mrc_ds.proving.workloads import Options
+from mrc_ds.system import memory
+from mrc_ds.training.engine import Engine
 from tests.support import scripted_pieces
 from tests.support.card import Card
 from tests.support.files import SAMPLE, read_json
@@ -38,6 +41,34 @@ def test_a_peer_runs_alone_whatever_a_launcher_left_in_the_environment(cli, tiny
     monkeypatch.setenv("LOCAL_RANK", "0")
     cli("prove", "--output_dir", tmp_path, "--model", tiny, "--shapes", "tiny", "--only", "speed-tiny-peer", *DATA)
     assert results(tmp_path) == {"speed-tiny-peer": ["measured"]}
+
+
+@pytest.mark.parametrize(("gpu", "visible", "seen"), [(True, None, "0"), (True, "3,1", "3"), (False, "0,1", "")])
+def test_a_contender_sees_only_the_card_that_we_use(tmp_path, monkeypatch, gpu, visible, seen):
+    (tmp_path / "seeing.py").write_text("import json, os; print(json.dumps(dict(os.environ)))")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(workloads, "GPU", gpu)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible) if visible else monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert workloads.in_child("seeing", {})["CUDA_VISIBLE_DEVICES"] == seen
+
+
+def test_the_largest_model_is_skipped_in_a_job_with_too_little_memory(monkeypatch):
+    monkeypatch.setattr(large, "GPU", True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80e9))
+    monkeypatch.setattr(memory, "host_limit", lambda: 64e9)
+    (row,) = large.rows(None)
+    assert (row.result, row.detail[-10:]) == ("skip", "may use 64")
+
+
+def test_the_default_chains_memory_is_measured_on_its_fullest_passes(tiny, tmp_path, monkeypatch):
+    options, step, passes = Options(tiny, None, None, tmp_path, tmp_path), Engine.step, []
+    monkeypatch.setattr(Engine, "step", lambda *given: passes.extend(given[1]) or step(*given))
+    monkeypatch.setattr(fitting, "STEPS", 1)
+    settings, languages = fitting.last_stage(options)
+    assert fitting.train_on_full_windows(settings, languages, "tiny", options)["step"] == 1
+    sequences = 3 * (settings["per_device_train_batch_size"] or settings["batch_size"])
+    shapes = {(batch.windows.runs, batch.windows.rows) for batch in passes}
+    assert shapes == {(sequences, sequences * settings["max_seq_length"])}
 
 
 @pytest.mark.full

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from logging.handlers import BufferingHandler
@@ -72,7 +71,8 @@ def attention_rows(_: Options) -> list[Row]:
         for heads, width, reach in cases:
             if reason := attention.why_not_fused(device, dtype, width):
                 raise AssertionError(reason)
-            checks.attention_equals_twin(device, dtype, heads, width, reach)
+            for longest in (None, checks.LONGEST_IN_A_BUCKET):
+                checks.attention_equals_twin(device, dtype, heads, width, reach, longest)
         return f"{attention.kernel_for(device, dtype, 64)} for an encoder's heads"
 
     rows = []
@@ -208,17 +208,39 @@ def run_rows(label: str, shape: str, model: dict[str, Any], options: Options) ->
     return rows
 
 
+def _start_two_ranks(module: str, *words: str, **options: Any) -> list[subprocess.Popen[str]]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        env = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    command = [sys.executable, "-P", "-m", module, *words]
+    return [subprocess.Popen(command, env=env | {"RANK": n, "LOCAL_RANK": n}, text=True, **options) for n in "01"]
+
+
 def _on_two_ranks(settings: dict[str, Any]) -> None:
     config = Path(f"{settings['output_dir']}.yaml")
     write_json(config, settings)  # JSON is YAML too
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        env = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    command = [sys.executable, "-P", "-m", "mrc_ds.train", f"--config={config}", "--ddp_timeout=120"]
-    with ExitStack() as stack:
-        both = [subprocess.Popen(command, env=env | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
-        statuses = [stack.enter_context(process).wait() for process in both]
+    statuses = [rank.wait() for rank in _start_two_ranks("mrc_ds.train", f"--config={config}", "--ddp_timeout=120")]
     if any(statuses):
         raise AssertionError(f"the ranks ended with the statuses {statuses}")
+
+
+def _outlast_a_silent_rank() -> str:
+    waiting, silent = _start_two_ranks("mrc_ds.proving.silent_rank", stderr=subprocess.PIPE)
+    with silent:
+        try:
+            said = waiting.communicate()[1]
+        finally:
+            silent.kill()
+    print(said, file=sys.stderr)
+    if waiting.returncode != 1 or "Run the same command" not in said:
+        raise AssertionError(f"the other rank ended with the status {waiting.returncode}, or without our advice")
+    return next(line for line in said.splitlines() if line.startswith("error: "))[:120]
+
+
+def silent_rank_rows(_: Options) -> list[Row]:
+    name = "a silent rank ends the job with advice"
+    if GPU and torch.cuda.device_count() < 2:
+        return [Row(name, "skip", detail="needs two GPUs")]
+    return [_row(name, _outlast_a_silent_rank)]
 
 
 def two_rank_rows(options: Options) -> list[Row]:
@@ -237,21 +259,3 @@ def accuracy_rows(options: Options) -> list[Row]:
     scores = fit(Settings(head="esp", output_dir=str(options.scratch / "run"), **files))  # type: ignore[arg-type]
     reached = scores["exact_match"] >= 69.5 and scores["f1"] >= 87.0
     return [Row(name, "pass" if reached else "fail", detail=f"EM {scores['exact_match']:.1f}, F1 {scores['f1']:.1f}")]
-
-
-def xlrc_memory_rows(options: Options) -> list[Row]:
-    name = "XLRC with two translations at length 512 fits in 11 GB"
-    if not GPU:
-        return [Row(name, "skip", detail=NO_GPU)]
-    files = {language: str(options.scratch / f"{language}.json") for language in ("zh", "en", "ja")}
-    for language, file in files.items():
-        row = {"context": "这是一段很长的文章，" * 60, "answer": "文章"}
-        write_json(Path(file), [{"id": n, "question": f"{language}第{n}个问题？", **row} for n in range(48)])
-    settings: dict[str, Any] = {"head": "xlrc", "train_file": files.pop("zh"), "train_translations": files}
-    settings |= {"batch_size": 12, "max_steps": 12, "source_dropout": 0, "answer_windows_only": True}
-    settings |= {"model_name_or_path": random_encoder("multilingual", options), "gradient_checkpointing": True}
-    fit(Settings(output_dir=str(options.scratch / "run"), **settings))
-    last = read_journal(options.scratch / "run/log.jsonl")[-1]
-    gigabytes, applied = last["memory_gib"] * 2**30 / 1e9, last["step"] - last["skipped_steps"]
-    result: Any = "pass" if applied and gigabytes < 11 else "fail"
-    return [Row(name, result, detail=f"{gigabytes:.1f} GB, {applied} steps applied")]

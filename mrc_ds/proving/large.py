@@ -1,6 +1,5 @@
 """ZeRO-3 with offload and gradient checkpointing on an encoder of XLM-R XL's shape. On a CPU, a narrow one."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from mrc_ds.proving.report import Row
 from mrc_ds.proving.workloads import GPU, Options
 from mrc_ds.runs.tables import table
 from mrc_ds.settings.groups import Settings
+from mrc_ds.system import memory
 from mrc_ds.system.files import read_journal
 from mrc_ds.training.fit import fit
 
@@ -43,9 +43,10 @@ def run(options: Options) -> tuple[str, Any]:
 
 
 def rows(options: Options) -> list[Row]:
-    name, host = "ZeRO-3 with offload trains XLM-R XL's shape", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    name, host = "ZeRO-3 with offload trains XLM-R XL's shape", memory.host_limit()
     if not GPU or torch.cuda.get_device_properties(0).total_memory < 20 * 2**30 or host < 100e9:
-        return [Row(name, "skip", detail="needs a card of 24 GB, and 100 GB of host memory")]
+        needs = f"needs a card of 24 GB, and 100 GB of host memory, of which this job may use {host / 1e9:.0f}"
+        return [Row(name, "skip", detail=needs)]
     found = run(options)[1]
     detail = f"{found['parameters'] / 1e9:.1f} billion parameters, {found['applied_steps']} steps applied"
     return [Row(name, "pass" if found["applied_steps"] else "fail", detail=f"{detail}, {found['memory_gib']} GiB")]

@@ -103,6 +103,8 @@ def main() -> None:
         report_to="none",
         disable_tqdm=True,
     )
+    if arguments.train_batch_size != settings.batch_size:
+        raise SystemExit(f"The Trainer would spread a batch of {arguments.train_batch_size} over several cards.")
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(
         settings.model_name_or_path, attn_implementation="sdpa"
     )

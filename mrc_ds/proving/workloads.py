@@ -104,9 +104,15 @@ def child_environment() -> dict[str, str]:
 
 
 def in_child(module: str, job: dict[str, Any]) -> dict[str, Any]:
-    """Runs a module in a fresh process, so that start-up and peak memory are its own."""
+    """Runs a module in a fresh process, so that start-up and peak memory are its own.
+
+    It sees only the card that we use. Given several, the `Trainer` of transformers would spread over them all and
+    multiply its batch by their number, so that a step would be far more work than we count.
+    """
+    card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if GPU else ""
+    env = child_environment() | {"CUDA_VISIBLE_DEVICES": card}
     command = [sys.executable, "-P", "-m", module, json.dumps(job | {"launched": time.time()}, default=str)]
-    done = subprocess.run(command, env=child_environment(), capture_output=True, text=True, check=False)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         return {"error": "\n".join(done.stderr.strip().splitlines()[-12:]) or f"status {done.returncode}"}
     result: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
