@@ -28,7 +28,7 @@ def test_a_real_piece_is_run_once_and_reported(cli, tiny, tmp_path, caplog):
     words = "prove", "--output_dir", tmp_path, "--model", tiny, "--only", "runs-esp"
     assert "Still to run: attention, pooling, trial-esp, runs-esp, " in cli(*words, "--minutes", 0)
     text = cli(*words)
-    assert text.strip() == (tmp_path / "report.md").read_text().strip() == cli(*words).strip()
+    assert text.strip() == (tmp_path / "report.md").read_text().partition("<!--")[0].strip() == cli(*words).strip()
     assert caplog.text.count("Running runs-esp.") == 1
     on_cpu = ["pass", "skip", "skip", "pass"]
     assert results(tmp_path) == {"runs-esp": ["pass"] * 5 if torch.cuda.is_available() else on_cpu}
@@ -136,6 +136,10 @@ def test_mistakes_are_refused_and_nothing_is_lost(cli, tmp_path):
     assert (tmp_path / "report.md").read_text() == "mine"
     (tmp_path / "report.md").unlink()
     prove()
+    report = (tmp_path / "report.md").read_text()
+    (tmp_path / "report.md").write_text(f"My notes.\n{report}")
+    assert "report.md" in prove(status=2)
+    (tmp_path / "report.md").write_text(report)
     stored = tmp_path / "proof.json"
     elsewhere = stored.read_text().replace(torch.__version__, "1.0")
     stored.write_text(elsewhere)

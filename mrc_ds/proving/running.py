@@ -23,8 +23,8 @@ from mrc_ds.proving.report import Row, report
 from mrc_ds.proving.workloads import GPU, MODEL, SHAPES, Options, child_environment, local_model
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import UserError, check_format, suggest
-from mrc_ds.system.files import locked, read_stored_json, remove, write_json, write_text
-from mrc_ds.system.outputs import Guard
+from mrc_ds.system.files import locked, read_stored_json, remove, require_writable, write_json
+from mrc_ds.system.outputs import Guard, is_sealed, write_sealed
 from mrc_ds.system.text import require_file
 from mrc_ds.training.choosing import machine
 
@@ -50,7 +50,7 @@ class Proof:
         self.path, self.pieces, self.scratch = path, pieces, path / ".scratch"
         self.results, self.report = path / "proof.json", path / "report.md"
         outputs = [self.results, self.report, self.scratch, *map(self.log_of, pieces)]
-        guard.check(outputs, lambda _: _is_proof(self.results))  # which is written before the rest
+        guard.check(outputs, self._is_ours)
         self.machine = {name: str(value) for name, value in machine(ranks.device()).items() if value}
         self.machine |= {} if GPU else {"CPU": platform.machine()}
         self.machine |= {name: version(name) for name in ("transformers", "deepspeed")} | {"mrc-ds": __version__}
@@ -61,6 +61,10 @@ class Proof:
             if stored["pieces"] and stored["machine"] != self.machine:  # a login node leaves none
                 raise UserError(f"{path} has the results of another card or version. Choose another --output_dir.")
             self.rows = {name: [Row(**row) for row in rows] for name, rows in stored["pieces"].items()}
+
+    def _is_ours(self, path: Path) -> bool:
+        """`proof.json` is written before the rest, and vouches for it. A report that has been edited is the user's."""
+        return _is_proof(self.results) and (path != self.report or is_sealed(path) is not False)
 
     def log_of(self, piece: Piece) -> Path:
         return self.path / "logs" / f"{piece.name}.log"
@@ -74,7 +78,7 @@ class Proof:
         names = dict.fromkeys([*(piece.name for piece in self.pieces), *self.rows])
         rows = [row for name in names for row in self.rows.get(name, ())]
         text = report(self.machine, rows, [name for name in names if name not in self.rows], GPU)
-        write_text(self.report, text)
+        write_sealed(self.report, text)
         return text
 
 
@@ -103,6 +107,7 @@ def prove(
         require_file(Path(file))
     given_model = local_model(model) if model else None
     folder = folder.resolve()
+    require_writable(folder / "proof.json")
     with signals.deferred(), locked(folder / ".lock", busy=f"Another `mrc-ds prove` is writing to {folder}."):
         proof = Proof(folder, pieces, Guard([model, train, dev], overwrite))
         # What has not run comes first, so that a piece that always fails cannot use up every call.

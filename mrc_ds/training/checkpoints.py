@@ -18,6 +18,7 @@ from mrc_ds.system.files import (
     flush_to_disk,
     is_leftover,
     read_stored_json,
+    real,
     remove,
     value_digest,
     write_json,
@@ -152,7 +153,12 @@ class Checkpoints:
             ranks.on_main(update, may_take_long=False)
             return
         written = aside / final.name
-        ranks.on_main(lambda: remove(aside))
+
+        def make_room() -> None:
+            real(self.folder).mkdir(parents=True, exist_ok=True)  # it may be a link to a scratch folder not yet made
+            remove(aside)
+
+        ranks.on_main(make_room)
         try:
             engine.save(aside, final.name)
         except (OSError, RuntimeError) as error:

@@ -44,7 +44,7 @@ class Compiling:
                     with both_ways_at_once():
                         result = work()
                 except (TorchDynamoException, FailOnRecompileLimitHit) as error:
-                    self._fault = first_line(error)
+                    self._fault = first_line(getattr(error, "inner_exception", error))
             if not self._on or self._fault:
                 stack.enter_context(self.bypassed())
                 result = work()

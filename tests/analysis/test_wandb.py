@@ -49,6 +49,13 @@ def offline_runs(run):
     return [read_offline_run(folder) for folder in sorted(run.glob("wandb/offline-run-*"))]
 
 
+def texts_of(language):
+    """The sample's validation questions and the starts of its passages, as they are and as JSON escapes them."""
+    paragraphs = [p for article in read_json(SAMPLE / f"dev.{language}.json")["data"] for p in article["paragraphs"]]
+    texts = [qa["question"] for p in paragraphs for qa in p["qas"]] + [p["context"][:16] for p in paragraphs]
+    return texts + [json.dumps(text)[1:-1] for text in texts]
+
+
 def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, caplog, monkeypatch):
     monkeypatch.setenv("WANDB_LOG_MODEL", "true")
     monkeypatch.setenv("HF_TOKEN", f"hf_{SECRET}")
@@ -90,6 +97,10 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     assert all(part in cli("dashboard", "--dry_run") for part in ("train/loss_scale", "--log_predictions"))
     assert "wandb login" in cli("dashboard", status=2)
 
+    for stage, language in (("english", "en"), ("japanese", "ja"), ("chinese", "zh")):
+        files = filter(os.path.isfile, tmp_path.glob(f"run/{stage}/wandb/**/*"))
+        stored = b"".join(file.read_bytes() for file in files)
+        assert any(text.encode() in stored for text in texts_of(language)) == (stage == "chinese")
     (table,) = (tmp_path / "run").glob("*/wandb/offline*/files/media/table/*.json")  # only one stage asked for it
     row = dict(zip(read_json(table)["columns"], read_json(table)["data"][0], strict=True))
     assert f"⟦{read_json(tmp_path / 'run/chinese/predictions.json')[row['id']]}⟧" in row["in_context"]
@@ -119,15 +130,13 @@ for name, Engine.step in (("finished", quoting), ("failed", failing)):
 
 def test_by_default_wandb_gets_no_text_no_code_and_nothing_of_the_machine(tiny, tmp_path):
     """From a script in a repository with uncommitted changes, for an account that has chosen to save code."""
-    paragraphs = [p for article in read_json(SAMPLE / "dev.zh.json")["data"] for p in article["paragraphs"]]
-    questions = [qa["question"] for paragraph in paragraphs for qa in paragraph["qas"]]
-    private = [*questions, *(paragraph["context"][:8] for paragraph in paragraphs)]
-    private += [json.dumps(text)[1:-1] for text in private]
+    private = texts_of("zh")
+    question = private[0]
     private += ["private_label", "private-remote", "private-argument", "private-job", "private-host", "def quoting"]
     (tmp_path / "caller.py").write_text("")
     for line in ("init", "add .", "-c user.name=a -c user.email=a@b commit -m a", "remote add origin /private-remote"):
         subprocess.run(["git", *line.split()], cwd=tmp_path, check=True, capture_output=True)
-    (tmp_path / "caller.py").write_text(CALLER.format(question=questions[0]))
+    (tmp_path / "caller.py").write_text(CALLER.format(question=question))
     settings = quick_settings(tiny, "", max_steps=2, output_dir=None)
     with wandb_server() as server:
         env = {"WANDB_API_KEY": SECRET, "WANDB_BASE_URL": server.url, "WANDB_HOST": "private-host"}
@@ -135,7 +144,7 @@ def test_by_default_wandb_gets_no_text_no_code_and_nothing_of_the_machine(tiny, 
         env["WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL"] = server.url  # W&B may ask no other address
         command = [sys.executable, "caller.py", json.dumps(settings), "private-argument"]
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True)
-    assert f"ValueError: {questions[0]}" in done.stderr
+    assert f"ValueError: {question}" in done.stderr
     assert [len(history) > 2 for history in server.histories.values()] in ([True], [True, False])
 
     # Online too, W&B writes the log that an offline run would upload later, and the files that go with it.

@@ -218,16 +218,16 @@ def test_a_run_goes_on_when_the_compiler_fails(tiny, trained, tmp_path, monkeypa
     wanted = logged(trained(**still))
     monkeypatch.setattr(compile_fx, "compile_fx_forward", lambda graph, *_, **__: make_boxed_func(graph.forward))
     monkeypatch.setattr(compile_fx, f"compile_fx_{failing}", stale)
-    monkeypatch.setattr("torch._functorch.config.enable_autograd_cache", False)
     if "cuda_graphs" in changes:
         compile_layers = PackedEncoder.compile_layers
         card = Card(monkeypatch)
         monkeypatch.setattr(PackedEncoder, "compile_layers", compile_layers)
     torch.compiler.reset()
-    fit(Settings(**quick_settings(tiny, tmp_path, speedups="off", torch_compile=True, **still, **changes)))
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        fit(Settings(**quick_settings(tiny, tmp_path, speedups="off", torch_compile=True, **still, **changes)))
     torch.compiler.reset()
     (warning,) = [line for line in caplog.messages if " off, as " in line]
-    assert warning.startswith("Compiled layers are off, as the compiler failed")
+    assert warning == "Compiled layers are off, as the compiler failed: [Errno 116] Stale file handle"
     assert logged(tmp_path) == pytest.approx(wanted, rel=2e-4)
     assert "cuda_graphs" not in changes or card.replays >= 3
 

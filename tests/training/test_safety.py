@@ -1,4 +1,4 @@
-"""What a run must keep out: a checkpoint's code, a name's Markdown, and its own variables from its caller."""
+"""A run keeps out a checkpoint's code and a name's Markdown, and leaves its caller's environment and links alone."""
 
 import os
 import pickle
@@ -113,3 +113,12 @@ def test_fit_leaves_its_callers_environment_as_it_was(tiny, tmp_path, monkeypatc
     with pytest.raises(UserError, match="absent"):
         fit(Settings(**quick_settings(tiny, tmp_path / "failed", train_file="absent.json")))
     assert dict(os.environ) == before
+
+
+def test_checkpoints_go_through_a_link_which_stays(tiny, tmp_path):
+    link = tmp_path / "run/checkpoints"
+    link.parent.mkdir()
+    link.symlink_to(tmp_path / "scratch/not-made-yet")
+    fit(Settings(**quick_settings(tiny, link.parent, max_steps=2, save_steps=1, validation_file=None)))
+    assert link.is_symlink()
+    assert list(link.iterdir()) == []
