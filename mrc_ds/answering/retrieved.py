@@ -12,7 +12,6 @@ from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_text, plain_name
 from mrc_ds.data.mending import check_length, identifier, whole_characters
-from mrc_ds.data.reading import _says_no_answer
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import RESULTS_FORMAT
@@ -50,7 +49,7 @@ def read_retrieved(
             if example.question != question:
                 raise UserError(f"{where}: another question has the id {id}. Give each question an id of its own.")
             texts = [whole_characters(answer.text).strip() for answer in record.answers or ()]
-            if record.answers is not None and (any(texts) or can_abstain or _says_no_answer(record)):
+            if record.answers is not None and (any(texts) or can_abstain or record.says_no_answer):
                 references = (*(example.references or ()), *(Reference(text, NOWHERE) for text in texts if text))
                 example = replace(example, references=tuple(dict.fromkeys(references)))
             pooled[id] = Retrieved(example, earlier + passages)

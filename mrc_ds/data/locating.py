@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mrc_ds.data.examples import NOWHERE, Reference
-from mrc_ds.data.words import Cut, worst_cut
+from mrc_ds.data.words import Cut, cut_at, worst_cut
 
 INVISIBLE = "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\u00ad"
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
@@ -69,6 +69,33 @@ def locate(context: str, answer: str, start: int | None, whole_first: bool = Tru
             found = Reference(context[slice(*span)], span[0])
             return found, "answer spelt with other accents or blanks" if loose else mend
     return Reference(text, NOWHERE), None
+
+
+def locate_span(context: str, start: int, end: int) -> tuple[Reference, str | None] | None:
+    """For offsets without a text to check them by. None if they seem to be those of another version of the passage.
+
+    People mark whole words, so where a span cuts one, a miscount that makes it whole is the likelier reading.
+    """
+
+    def loose_ends(start: int, end: int) -> int:
+        return sum(
+            bool(cut_at(context, at)) or is_blank(context[inside : inside + 1])
+            for at, inside in ((start, start), (end, end - 1))
+        )
+
+    if worst_cut(context, start, end):
+        indent = len(context) - len(context.lstrip())
+        readings = {"offset ignored leading blanks": (start + indent, end + indent)} | {
+            mend: (_offset_counted_as(start, context, length), _offset_counted_as(end, context, length))
+            for mend, length in _MISCOUNTS.items()
+            if end <= length(context)
+        }
+        for mend, (first, last) in readings.items():
+            if first < last <= len(context) and not loose_ends(first, last):
+                return Reference(context[first:last], first), mend
+        if loose_ends(start, end) == 2:
+            return None
+    return locate(context, context[start:end], start)
 
 
 class _Search(NamedTuple):

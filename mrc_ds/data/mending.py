@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
+from decimal import Decimal
 
 from mrc_ds.data.examples import NOWHERE, YES_AND_NO, Example, Reference
 from mrc_ds.data.formats.records import Malformed, RawAnswer, Record, as_text
-from mrc_ds.data.locating import is_blank, locate, visible_span
+from mrc_ds.data.locating import is_blank, locate, locate_span, visible_span
 from mrc_ds.data.words import worst_cut
 from mrc_ds.system.errors import UserError
 
 MAX_PASSAGE_CHARACTERS = 5_000_000
+_NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -49,7 +51,10 @@ class Mender:
         if context not in self._passages:
             self._passages[context] = self._whole(context)
         context, question = self._passages[context], self._whole(question).strip()
-        references = None if record.answers is None else self._references(context, record.answers)
+        try:
+            references = None if record.answers is None else self._references(context, record.answers)
+        except Malformed as error:
+            references, record.label_fault = None, str(error)
         example = Example(id, question, context, references, whole_characters(record.article), record.domain)
         if record.fault:
             return example, record.fault
@@ -72,7 +77,7 @@ class Mender:
             return ()
         found = [self._reference(context, answer) for answer in answers]
         if all(reference.start == NOWHERE for reference, _ in found):
-            numbers = (self._whole_number(context, answer) for answer in answers)
+            numbers = (self._same_number(context, answer) for answer in answers)
             found = [number or result for number, result in zip(numbers, found, strict=True)]
         usable = any(ref.start != NOWHERE or ref.text in YES_AND_NO for ref, _ in found)
         for reference, mend in found:
@@ -86,6 +91,10 @@ class Mender:
         text = whole_characters(answer.text)
         if is_blank(text):
             return Reference("", NOWHERE), None
+        if answer.by_offsets and answer.start is not None and self.whole_first:
+            if found := locate_span(context, answer.start, answer.start + len(text)):
+                return found
+            raise Malformed(f'its offsets mark "{text[:80]}", which cuts words, as if the passage had changed')
         if self._is_yes_or_no(context, word := text.strip(), answer.start):
             return Reference(word.upper(), NOWHERE), None
         return locate(context, text, answer.start, self.whole_first)
@@ -100,10 +109,16 @@ class Mender:
             return False
         return all(worst_cut(context, *place.span()) for place in re.finditer(word, context))
 
-    def _whole_number(self, context: str, answer: RawAnswer) -> tuple[Reference, str] | None:
-        """Spreadsheets and pandas write the answer 1987 as 1987.0."""
-        if number := re.fullmatch(r"\s*(-?\d+)\.0\s*", answer.text):
-            reference, _ = locate(context, number[1], answer.start, self.whole_first)
+    def _same_number(self, context: str, answer: RawAnswer) -> tuple[Reference, str] | None:
+        """Spreadsheets and pandas write the answers 1987, 12.50 and 007 as 1987.0, 12.5 and 7."""
+        text, spellings = answer.text.strip(), []
+        if whole := re.fullmatch(r"(-?\d+)\.0", text):
+            spellings.append(whole[1])
+        if self.whole_first and re.fullmatch(r"\d+(\.\d+)?", text):
+            numbers = dict.fromkeys(_NUMBER.findall(context))
+            spellings += [number for number in numbers if Decimal(number.replace(",", "")) == Decimal(text)]
+        for spelling in spellings:
+            reference, _ = locate(context, spelling, answer.start, self.whole_first)
             if reference.start != NOWHERE:
-                return reference, "whole number written as a decimal"
+                return reference, "number written in another way"
         return None

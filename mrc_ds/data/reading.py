@@ -221,14 +221,8 @@ def _settle_labels(records: list[Record], labelled: bool, blank_is_none: bool) -
                 doubt = f"`{field}` is not understood; if it holds the answer, pass --columns answer={field}"
             if doubt:
                 record.answers, record.label_fault = None, doubt
-            elif not _says_no_answer(record):
+            elif not record.says_no_answer:
                 record.answers, record.blank = [] if blank_is_none else None, True
-
-
-def _says_no_answer(record: Record) -> bool:
-    """By a flag, a word, the offset -1, or a list of answers that is there and empty."""
-    said = (answer.not_given or answer.start == NOWHERE for answer in record.answers or [])
-    return record.marked_unanswerable or record.answers == [] or any(said)
 
 
 def _mark_yes_and_no(records: list[Record]) -> None:

@@ -36,10 +36,11 @@ def is_word_boundary(text: str, at: int) -> bool:
 
 def worst_cut(text: str, start: int, end: int) -> Cut:
     """Korean writes a particle onto its noun, so a span that ends before one is whole."""
-    return max(_cut_at(text, start), Cut.NOTHING if _KOREAN_PARTICLE.match(text, end) else _cut_at(text, end))
+    return max(cut_at(text, start), Cut.NOTHING if _KOREAN_PARTICLE.match(text, end) else cut_at(text, end))
 
 
-def _cut_at(text: str, at: int) -> Cut:
+def cut_at(text: str, at: int) -> Cut:
+    """What a span cuts that begins or ends just before `text[at]`."""
     if not 0 < at < len(text):
         return Cut.NOTHING
     pair = text[at - 1 : at + 1]

@@ -63,6 +63,24 @@ def test_a_part_of_a_number_is_no_answer(tmp_path, context, answer):
             labels(tmp_path, [{"context": context, "answer": answer, "answer_start": start}])
 
 
+@pytest.mark.parametrize(("written", "answer"), [("12.50", "12.5"), ("007", "7"), ("1,200", "1200.0"), ("５", "5")])
+def test_a_number_that_a_spreadsheet_has_rewritten_is_found_by_its_value(tmp_path, written, answer):
+    assert labels(tmp_path, [{"context": f"1957 or 12, not {written}.", "answer": answer}]) == [(written, 16)]
+
+
+def test_offsets_without_a_text_must_not_cut_words_at_both_ends(tmp_path):
+    def label(context):
+        return labels(tmp_path, [{"context": context, "label": [[12, 20, "ANSWER"]]}])[0]
+
+    assert label("It sails to Norhaven at nine.") == ("Norhaven", 12)
+    assert label(" It sails to Norhaven at nine.") == ("Norhaven", 13)
+    assert label("😀 sails to Norhaven at nine.") == ("Norhaven", 11)
+    assert label("It sails\r\nto Norhaven at nine.") == ("Norhaven", 13)
+    assert label("It sails to Norhavenport.") == ("Norhaven", 12)
+    with pytest.raises(UserError, match='its offsets mark "o Norhav", which cuts words'):
+        label("**It sails to Norhaven**")
+
+
 def test_squad_without_its_offsets_gets_no_label_inside_a_word_that_people_marked_whole(tmp_path):
     examples = read_files([shared("data/squad/dev-v1.1.json.gz")], Use.TRAIN).examples
     examples = [

@@ -27,6 +27,7 @@ class RawAnswer(NamedTuple):
     text: str
     start: int | None = None  # as the file counts it
     not_given: bool = False  # the file says in words that the passage holds no answer
+    by_offsets: bool = False  # the file has no text, so this is whatever stands between its offsets
 
 
 @dataclass(slots=True)
@@ -51,6 +52,12 @@ class Record:
     @property
     def passage(self) -> str:
         return "" if self.context is None else str(self.context)
+
+    @property
+    def says_no_answer(self) -> bool:
+        """Of a record with no answer's text: by a flag, a word, the offset -1, or a list that is there and empty."""
+        said = (answer.not_given or answer.start == -1 for answer in self.answers or [])
+        return self.marked_unanswerable or self.answers == [] or any(said)
 
 
 @lru_cache(maxsize=1024)
@@ -153,4 +160,4 @@ def span_answer(span: Fields, context: str, counts_utf16: bool = False) -> RawAn
         start, end = (len(units[: 2 * offset].decode("utf-16-le", "ignore")) for offset in (start, end))
     if not 0 <= start < end <= len(context):
         raise Malformed(f"the span {start} to {end} lies outside its passage of {len(context)} characters")
-    return RawAnswer(context[start:end], start)
+    return RawAnswer(context[start:end], start, by_offsets=True)
