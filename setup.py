@@ -31,6 +31,7 @@ setup(
         "transformers>=5.17,<6",
         "wandb-workspaces>=0.4.14,<0.5",
         "sentencepiece",
+        "babel",
         "fire>=0.7,<0.8",
         "chardet>=7.7",
         "cuda-core>=1; sys_platform == 'linux'",  # a CUDA build of torch brings NVRTC and the bindings
@@ -55,7 +56,6 @@ setup(
         "tenacity",
         "tokenizers",
         "tqdm",
-        "xlfmt==0.1.0",  # shows a number as Excel does
         "xxhash",
     ],
     extras_require={
@@ -64,7 +64,17 @@ setup(
         "dev": [
             *ONNX,
             *SERVE,
-            *("accelerate", "build", "import-linter", "mypy", "pandas", "playwright", "pytest", "pytest-xdist"),
+            *(
+                "accelerate",
+                "build",
+                "import-linter",
+                "markdown-it-py",
+                "mypy",
+                "pandas",
+                "playwright",
+                "pytest",
+                "pytest-xdist",
+            ),
             *("ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
         ],
     },

@@ -27,7 +27,7 @@ def inspect_files(
     columns: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     reading = read_files(paths, Use.PREDICT, on_bad_record="skip", encoding=encoding, columns=columns)
-    found = describe_data(reading, windows.segment_marks)
+    found = describe_data(reading, windows)
     if model:
         tokenizer = tokenizer_of(model_folder(model), trust_remote_code)
         found["model"] = describe_fit(reading.examples, tokenizer, windows, max_answer_length)
@@ -41,12 +41,12 @@ def _spread(values: Sequence[int]) -> dict[str, float]:
     return {"min": low, "mean": round(float(np.mean(values)), 2), "median": median, "p95": high, "max": most}
 
 
-def describe_data(reading: Reading, marks: str) -> dict[str, Any]:
+def describe_data(reading: Reading, windows: WindowSettings) -> dict[str, Any]:
     examples = reading.examples
     passages = {example.context for example in examples}
     spans = [(example.context, example.label) for example in examples if example.label and example.kind is Kind.SPAN]
     kinds = Counter(example.kind for example in examples if example.label)
-    cuts = cache(lambda context: segment_cuts(context, marks))
+    cuts = cache(lambda context: segment_cuts(context, windows.segment_marks, windows.segment_by_script))
     inside = [segments_spanned(cuts(text), span.start, span.end) - 1 for text, span in spans]
     shares = 100 * np.bincount(np.minimum(inside, 2).astype(int), minlength=3) / max(len(spans), 1)
     return {

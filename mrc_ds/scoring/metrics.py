@@ -70,7 +70,7 @@ class Scorer(NamedTuple):
 
 
 def labelled(examples: Sequence[Example]) -> list[Example]:
-    return [example for example in examples if example.references is not None]
+    return [example for example in examples if example.is_scored]
 
 
 def summary(scores: Sequence[Score]) -> dict[str, Any]:

@@ -33,16 +33,19 @@ class Interrupted(Failure):
 
 def suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the known name of which this one is a misspelling, or nothing if there is none."""
-    nearest = difflib.get_close_matches(name, [other for other in known if _is_misspelling(name, other)], 1, 0)
+    words = {other: _words(other) for other in known}
+    typed = _words(name)
+    same = [
+        other for other, own in words.items() if "".join(typed) in ("".join(own), "".join(own).rstrip(string.digits))
+    ]
+    # Judged word by word: `min_steps` and `max_steps` differ in only two letters, but mean different things.
+    near = [other for other, own in words.items() if len(own) == len(typed) and all(map(_is_near_word, typed, own))]
+    nearest = difflib.get_close_matches(name, same or near, 1, 0)
     return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
 
 
-def _is_misspelling(name: str, other: str) -> bool:
-    """Judged word by word: `min_steps` and `max_steps` differ in only two letters, but mean different things."""
-    ours, theirs = (re.findall(r"\d+|[^\W\d_]+", text.lower()) for text in (name, other))
-    if "".join(ours) in ("".join(theirs), "".join(theirs).rstrip(string.digits)):
-        return True
-    return len(ours) == len(theirs) and all(map(_is_near_word, ours, theirs))
+def _words(name: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", name.lower())
 
 
 def _is_near_word(word: str, other: str) -> bool:

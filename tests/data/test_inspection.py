@@ -31,9 +31,9 @@ def test_it_lists_faults_and_its_advice_works(cli, tiny, tmp_path):
     )
     found = json.loads(cli(*flags, "--json"))
     assert (found["questions"], found["passages"], found["passage_characters"]["max"]) == (4, 1, 103)
-    assert found["answers"] == {"span": 2, "yes": 0, "no": 0, "unanswerable": 1, "unlabelled": 0}
+    assert found["answers"] == {"span": 2, "yes": 0, "no": 0, "unanswerable": 0, "unlabelled": 1}
     assert found["segments_per_answer"] == {"one": 50, "two": 50, "more": 0}
-    assert found["mended"] == {"no offset: found": 2}
+    assert found["mended"] == {"no offset: found": 2, "blank answer: read as not labelled": 1}
     assert found["bad_records"] == [f'{data}, question 3 (line 3): the answer "不在" is not in its passage.']
     fit = found["model"]
     assert fit["windows_per_question"]["max"] == 4
