@@ -8,14 +8,14 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.data.examples import NOWHERE, YES_AND_NO, Example
+from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.objects import records_of
-from mrc_ds.data.formats.records import RawAnswer, Record
+from mrc_ds.data.formats.records import Record
 from mrc_ds.data.listing import Entry, Listed, Listing, free_id
-from mrc_ds.data.locating import is_blank
 from mrc_ds.data.mending import Mender, identifier
+from mrc_ds.data.settling import has_answer, mark_yes_and_no, settle_labels
 from mrc_ds.data.writing import write_examples
 from mrc_ds.settings.groups import LABEL_RULES
 from mrc_ds.system.errors import UserError, first_line
@@ -54,9 +54,12 @@ class BadRecord(NamedTuple):
     cause: str
     record: dict[str, Any]
 
+    @property
+    def name(self) -> str:
+        return f"question {self.id}" + (f" ({self.place})" if self.place else "")
+
     def __str__(self) -> str:
-        named = f"question {self.id}" + (f" ({self.place})" if self.place else "")
-        return f"{self.file}, {named}: {self.cause}."
+        return f"{self.file}, {self.name}: {self.cause}."
 
 
 @dataclass
@@ -71,13 +74,6 @@ class Reading:
         write_examples(path, self.examples)
         if self.bad:
             write_json_lines(path.with_name(f"{path.name}.skipped.jsonl"), (record._asdict() for record in self.bad))
-
-
-def write_skipped(path: Path, records: list[dict[str, Any]]) -> None:
-    path.unlink(missing_ok=True)
-    if records:
-        write_json_lines(path, records)
-        log.warning("The %d bad records are listed in %s.", len(records), path)
 
 
 def read_files(
@@ -150,9 +146,9 @@ def read_rows(
 def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns) -> Reading:
     listed, use = list(records), rules.use
     labelled = _check_fields(listed, name, use, columns)
-    _settle_labels(listed, labelled, blank_is_none=rules.can_abstain or not rules.current)
+    settle_labels(listed, labelled, blank_is_none=rules.can_abstain or not rules.current)
     if rules.current:
-        _mark_yes_and_no(listed)
+        mark_yes_and_no(listed)
     file = Listing(name, translation=listed[0].translation)
     mender, bad = Mender(whole_first=rules.current), []
     entries: dict[str, tuple[Example, Record, str | None]] = {}
@@ -195,45 +191,12 @@ def _check_fields(records: list[Record], name: str, use: Use, columns: Columns) 
         lacks = "context" if any(record.question is not None for record in records) else "question"
         raise UserError(f"{name} holds no question with a passage: no record has a {lacks}. {advice}")
     labelled = use is not Use.TRANSLATE and any(
-        record.marked_unanswerable or record.label_fault or _has_answer(record) for record in records
+        record.marked_unanswerable or record.label_fault or has_answer(record) for record in records
     )
     if not labelled and use in (Use.TRAIN, Use.VALIDATE, Use.SCORE):
         raise UserError(f"{name} has no answers. Such a file is only for `mrc-ds predict` and --test_file. {advice}")
     columns.warn_of_absent(name)
     return labelled
-
-
-def _has_answer(record: Record) -> bool:
-    return any(not is_blank(answer.text) for answer in record.answers or [])
-
-
-def _settle_labels(records: list[Record], labelled: bool, blank_is_none: bool) -> None:
-    """An empty answer means "no answer" only if the record or the user says so, and nothing speaks against that."""
-    answered = [record.unread for record in records if _has_answer(record)]
-    everywhere = frozenset.intersection(*answered) if answered else frozenset()  # part of the task, not of its label
-    for record in records:
-        if not labelled:
-            record.answers = None
-        elif record.answers is not None and not _has_answer(record):
-            doubt = record.doubt
-            if not doubt and record.unread - everywhere and not any(answer.not_given for answer in record.answers):
-                field = min(record.unread - everywhere)
-                doubt = f"`{field}` is not understood; if it holds the answer, pass --columns answer={field}"
-            if doubt:
-                record.answers, record.label_fault = None, doubt
-            elif not record.says_no_answer:
-                record.answers, record.blank = [] if blank_is_none else None, True
-
-
-def _mark_yes_and_no(records: list[Record]) -> None:
-    """In a file of nothing but yes and no, a `no` without an offset is no span, whatever its passage holds."""
-    words = {answer.text.strip().upper() for record in records for answer in record.answers or []}
-    if words - {""} == set(YES_AND_NO):
-        for record in filter(_has_answer, records):
-            record.answers = [
-                RawAnswer(answer.text.strip().upper(), NOWHERE) if answer.start in (None, NOWHERE) else answer
-                for answer in record.answers or []
-            ]
 
 
 def _ids(records: list[Record]) -> list[str]:
@@ -267,17 +230,19 @@ def _still_counts(cause: str, use: Use) -> bool:
 
 
 def _refusal(bad: list[BadRecord]) -> str:
-    lines = [str(record) for record in bad[:5]]
-    if len(bad) > 5:
-        lines.append(f"… and {len(bad) - 5} more, which `mrc-ds inspect` shows.")
-    blank = sum(record.cause == _BLANK for record in bad)
-    if blank:
-        lines.append(
-            "If a blank answer means that the passage holds none, pass --can_abstain. "
-            "If such rows are not labelled yet, pass --on_bad_record skip to leave them out."
-        )
-    if blank < len(bad):
-        lines.append(f"Fix {'the records' if len(bad) > 1 else 'the record'}, or pass --on_bad_record skip.")
+    faulty = [record for record in bad if record.cause != _BLANK]
+    lines = [str(record) for record in faulty[:5]]
+    if len(faulty) > 5:
+        lines.append(f"… and {len(faulty) - 5} more, which `mrc-ds inspect` lists.")
+    if faulty:
+        lines.append(f"Fix {'the records' if len(faulty) > 1 else 'the record'}, or pass --on_bad_record skip.")
+    if blank := [record.name for record in bad if record.cause == _BLANK]:
+        more = f" and {len(blank) - 20} more" * (len(blank) > 20)
+        lines += [
+            f"{bad[0].file}: the answer is blank for {', '.join(blank[:20])}{more}.",
+            "If a blank means that the passage holds no answer, pass --can_abstain. "
+            "If such rows are not labelled yet, pass --on_bad_record skip to leave them out.",
+        ]
     return "\n".join(lines)
 
 

@@ -45,19 +45,17 @@ def write_evaluation(examples: list[Example], windower: Windower, carries: bool,
 
 
 def write_training(examples: list[Example], windower: Windower, answers_only: bool, folder: Path) -> dict[str, Any]:
-    spans = np.array([example.kind is Kind.SPAN for example in examples])
-    held, count = np.zeros(len(examples), dtype=bool), 0
+    count = 0
 
     def windows() -> Iterator[Window]:
         nonlocal count
         for window in windower.cut(examples):
-            held[window.example] |= window.kind == Kind.SPAN
-            if not answers_only or window.kind == Kind.SPAN or not spans[window.example]:
+            if not answers_only or window.kind == Kind.SPAN or examples[window.example].kind is not Kind.SPAN:
                 count += 1
                 yield replace(window, char_starts=window.char_starts[:0], char_ends=window.char_ends[:0])
 
     write_windows(folder / "train.arrow", windows())
-    return {"windows": count, "answers_in_no_window": np.flatnonzero(spans & ~held).tolist()}
+    return {"windows": count}
 
 
 class WindowStore:

@@ -135,7 +135,7 @@ def test_blank_cells_do_not_train_as_no_answer_unasked(tmp_path):
 )
 def test_a_blank_is_not_excused_by_another_question_that_has_no_answer(tmp_path, blank):
     rows = [{"context": "a mill"} | row for row in ({"answer": "mill"}, {"answer": "", "is_impossible": True}, blank)]
-    with pytest.raises(UserError, match=r"^[^\n]*question 3 \(line 3\): its answer is blank"):
+    with pytest.raises(UserError, match=r"the answer is blank for question 3 \(line 3\)\."):
         labels(tmp_path, rows)
     assert labels(tmp_path, rows, can_abstain=True) == [("mill", 2), None, None]
 
