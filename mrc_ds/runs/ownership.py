@@ -1,6 +1,7 @@
 """Which of the files in a folder mrc-ds wrote, told by their content."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ from mrc_ds.system.files import (
     writing_to,
 )
 from mrc_ds.system.outputs import Guard, free_name, is_sealed, scratch_for, starts_with
+
+log = logging.getLogger(__name__)
 
 DIGESTS_FORMAT = 1
 
@@ -46,6 +49,20 @@ def is_model(path: Path) -> bool:
     card = path / "README.md"
     edited = card.exists() and is_sealed(card) is False
     return ours and not edited and "mrc_ds" in read_stored_json(path / "config.json")
+
+
+def make_way_for_model(path: Path, guard: Guard) -> None:
+    """A model replaces its whole folder, so what a user has put there during the training is first moved aside."""
+    try:
+        if not _is_empty(path):
+            guard.spare_foreign([path], is_model)
+    except UserError:
+        kept = real(path).rename(free_name(real(path), "yours"))
+        log.warning("%s held files of yours, which are now in %s.", path, kept)
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
 
 
 def _has_our_logits(folder: ResultFolder) -> bool:
@@ -144,7 +161,7 @@ def check_run(run: RunFolder, further_sets: Iterable[str], guard: Guard, config_
     def is_ours(path: Path) -> bool:
         if finished:  # it writes nothing more, so its user may edit what they like
             return True
-        if path in (run.model, run.checkpoints) and path.is_dir() and not any(path.iterdir()):
+        if path in (run.model, run.checkpoints) and _is_empty(path):
             return True  # such as a link to another disk, made beforehand
         return begun and (path in records or (is_model(path) if path == run.model else _is_result(path)))
 

@@ -4,9 +4,11 @@ A file of ours that has been edited counts as the user's. All this is checked be
 output can be written, and again when the work is put in its place.
 """
 
+import logging
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,6 +30,8 @@ from mrc_ds.system.files import (
     write_text,
     writing_to,
 )
+
+log = logging.getLogger(__name__)
 
 _SEAL = re.compile(r"<!-- mrc-ds digest (\w+) -->\n?")
 
@@ -156,8 +160,16 @@ def free_name(beside: Path, label: str) -> Path:
     return beside.with_name(f"{beside.stem}.{label}-{secrets.token_hex(3)}{beside.suffix}")
 
 
+def keep_copy(path: Path, reason: str) -> None:
+    """For a file that is about to be replaced, where nothing can tell whether its user would miss it."""
+    kept = shutil.copy(path, free_name(real(path), "earlier"))
+    log.warning("The %s that was there %s. A copy is kept as %s.", path, reason, kept)
+
+
 def write_sealed(path: Path, text: str) -> None:
     """Writes HTML or Markdown with a last comment that holds its digest, by which any machine can tell an edit."""
+    if path.is_file() and is_sealed(path) is None:  # as an earlier release's has not
+        keep_copy(path, "has no digest, so it may hold edits")
     write_text(path, f"{text}<!-- mrc-ds digest {value_digest(text)} -->\n")
 
 

@@ -4,7 +4,6 @@ The file says how it was made and from what, and holds a digest of itself, by wh
 """
 
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,8 +13,8 @@ from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.detect import CORPUS_FORMAT
 from mrc_ds.data.listing import texts_digest
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import file_digest, locked, read_stored_json, real, value_digest, write_json
-from mrc_ds.system.outputs import Guard, free_name
+from mrc_ds.system.files import file_digest, locked, read_stored_json, value_digest, write_json
+from mrc_ds.system.outputs import Guard, keep_copy
 
 log = logging.getLogger(__name__)
 
@@ -104,19 +103,12 @@ class Output:
         """`more` joins the record. The file is checked again, as it may have been edited during the work."""
         self._check(earlier := Stored.open(self.path))
         if earlier and earlier.data != data and not self.overwrite:
-            self._keep_if_irreplaceable(earlier)
+            if earlier.edited is None:
+                keep_copy(self.path, "has no digest, so it may hold edits")
+            elif (model := earlier.record.get("model")) != self.record["model"]:  # a service's may have been paid for
+                keep_copy(self.path, f"was made by {model}")
         whole = {"format_version": CORPUS_FORMAT, self.kind: {**self.record, **more}, "inputs": list(self.inputs)}
         write_json(self.path, whole | {"digest": value_digest(whole | {"data": data}), "data": data})
-
-    def _keep_if_irreplaceable(self, earlier: Stored) -> None:
-        if earlier.edited is None:
-            reason = "is from an earlier release, so it may hold edits that cannot be told"
-        elif earlier.record.get("model") != self.record["model"]:
-            reason = f"was made by {earlier.record.get('model')}"
-        else:
-            return
-        kept = shutil.copy(self.path, free_name(real(self.path), "earlier"))
-        log.warning("The %s that was there %s. A copy is kept as %s.", self.path, reason, kept)
 
 
 def known_translations(output: Output, examples: Sequence[Example]) -> dict[str, str]:

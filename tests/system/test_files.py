@@ -127,6 +127,8 @@ def test_a_seal_shows_any_edit():
         assert is_sealed(card) is False
     card.write_text("# Mine\n")
     assert is_sealed(card) is None
+    write_sealed(card, "# A card\n")
+    assert [path.read_text() for path in Path().glob("README.earlier-*.md")] == ["# Mine\n"]
 
 
 def test_results_that_are_edited_meanwhile_stay_and_so_do_the_new_ones():
