@@ -44,9 +44,8 @@ def last_stage(options: Options) -> tuple[dict[str, Any], list[str]]:
     """The settings of the default chain's last stage, less its files, and its source languages."""
     recipe = str(shipped("recipes") / f"{DEFAULT_RECIPE}.yaml")  # by name, a user's copy would be found first
     stage = load_recipe(recipe, str(options.scratch / "chain"), {}).stages[-1].settings
-    return {name: value for name, value in stage.values().items() if name not in DATA_FILES}, [
-        *stage.train_translations
-    ]
+    settings = {name: value for name, value in stage.values().items() if name not in DATA_FILES}
+    return settings, list(stage.train_translations)
 
 
 def chain_rows(options: Options) -> list[Row]:

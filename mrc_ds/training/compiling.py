@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any, TypeVar
 
 import torch
-from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
-from torch._functorch import config as autograd_config
 
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import first_line
@@ -19,7 +17,9 @@ T = TypeVar("T")
 
 def both_ways_at_once() -> AbstractContextManager[Any]:
     """Else a backward pass may be compiled only when it runs, which is too late to start the pass again."""
-    return autograd_config.patch(force_non_lazy_backward_lowering=True)
+    from torch._functorch import config
+
+    return config.patch(force_non_lazy_backward_lowering=True)
 
 
 class Compiling:
@@ -38,6 +38,9 @@ class Compiling:
 
         Run the backward pass within the block, as it may recompute the forward one and must then do it the same way.
         """
+        # Loading the compiler sets a variable of the environment, which importing mrc-ds must not do.
+        from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
         with ExitStack() as stack:
             if self._on and not self._fault:
                 try:

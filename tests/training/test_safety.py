@@ -3,6 +3,8 @@
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -15,7 +17,7 @@ from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system.files import file_digest
 from mrc_ds.training.checkpoints import Checkpoint
 from mrc_ds.training.planning import resolve, spec_for
-from tests.support.files import quick_settings, weights_bytes
+from tests.support.files import ROOT, quick_settings, weights_bytes
 
 MODEL_STATES = "mp_rank_00_model_states.pt"
 
@@ -113,6 +115,11 @@ def test_fit_leaves_its_callers_environment_as_it_was(tiny, tmp_path, monkeypatc
     with pytest.raises(UserError, match="absent"):
         fit(Settings(**quick_settings(tiny, tmp_path / "failed", train_file="absent.json")))
     assert dict(os.environ) == before
+
+
+def test_importing_fit_sets_no_variable():
+    code = "import os; before = dict(os.environ); from mrc_ds import fit; assert dict(os.environ) == before"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, env={"PATH": os.environ["PATH"]}, check=True)
 
 
 def test_checkpoints_go_through_a_link_which_stays(tiny, tmp_path):
