@@ -12,8 +12,7 @@ from mrc_ds.modeling.loading import ModelFolder, build_model
 from mrc_ds.modeling.saving import named_weights
 from mrc_ds.runs.spec import read_config
 from mrc_ds.system.errors import UserError, first_line
-from mrc_ds.system.files import written_aside
-from mrc_ds.system.outputs import require_empty
+from mrc_ds.system.outputs import new_folder
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +25,6 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
     if spec.head.head != "span" or spec.yes_no:
         needs = "a yes / no classifier" if spec.head.head == "span" else f"the {spec.head.head} head"
         raise UserError(f"{folder} has {needs}, which transformers cannot run. Pass --format onnx.")
-    require_empty(output)
     try:
         source.config.num_labels = 2
         target = AutoModelForQuestionAnswering.from_config(
@@ -40,7 +38,7 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
         name: value for name, value in target.base_model.state_dict().items() if name.startswith("pooler.")
     }
     target.base_model.load_state_dict(weights | unused_pooler)
-    with written_aside(output) as aside, redirect_stdout(sys.stderr):  # saving imports libraries that print
+    with new_folder(output) as aside, redirect_stdout(sys.stderr):  # saving imports libraries that print
         target.save_pretrained(aside)
         source.tokenizer().save_pretrained(aside)
         spec.write(aside, read_config(aside))

@@ -1,4 +1,4 @@
-"""Writes a model as an ONNX graph for one window, and gives that graph int8 weights."""
+"""Writes a model as an ONNX graph for one window."""
 
 import logging
 import warnings
@@ -60,7 +60,7 @@ def _segment_mean(tokens: Tensor, offsets: Tensor) -> Tensor:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter and the quantizer give advice that is meant for us, not for the user."""
     logging.disable(logging.WARNING)
     try:
@@ -74,7 +74,7 @@ def write_graph(model: Model, sample: Window, path: Path) -> None:
     """A graph of over 2 GB gets its weights in a second file."""
     inputs = {name: torch.from_numpy(array) for name, array in graph_inputs(sample).items()}
     with (
-        _quiet(),
+        quiet(),
         patch.object(attention, "attention_twin", _attention),  # the usual ones loop over values that a graph lacks
         patch.object(pooling, "_forward", _segment_mean),
     ):
@@ -92,22 +92,3 @@ def write_graph(model: Model, sample: Window, path: Path) -> None:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # the Python stack of each, with this machine's paths
     program.save(path)
-
-
-def quantize(source: Path, target: Path) -> None:
-    """The weights of the linear layers become int8. Their inputs are quantized as the model runs."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    graph = onnx.load(source)
-    del graph.graph.value_info[:]  # the quantizer transposes weights, and would then trip over their old shapes
-    with _quiet():
-        quantize_dynamic(
-            graph,
-            target,
-            op_types_to_quantize=["MatMul"],
-            per_channel=True,
-            reduce_range=True,  # else the sums overflow on a processor without VNNI
-            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-            use_external_data_format=any(source.parent.glob(f"{source.name}.data")),
-        )

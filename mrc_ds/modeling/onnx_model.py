@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,15 +42,10 @@ def is_exported(folder: Path) -> bool:
 class OnnxModel:
     def __init__(self, folder: Path, spec: ModelSpec) -> None:
         require_extra("onnx", "onnxruntime")
-        import onnxruntime
-
         if spec.answers.xlrc_carry:
             raise UserError(f"{folder} is an ONNX model, which cannot carry answers. Leave out --xlrc_carry.")
-        options = onnxruntime.SessionOptions()
-        # Left alone, it starts a thread on each of the node's cores, also on those that belong to other jobs.
-        options.intra_op_num_threads = _threads()
         try:
-            self._session = onnxruntime.InferenceSession(folder / GRAPH, options, providers=["CPUExecutionProvider"])
+            self._session = open_session(folder / GRAPH)
         except Exception as error:  # its errors share no other base
             raise UserError(f"{folder / GRAPH} cannot be loaded: {first_line(error)} Export it again.") from None
         facts = self._session.get_modelmeta().custom_metadata_map
@@ -71,6 +67,15 @@ class OnnxModel:
         if not all(row.is_finite() for row in rows):
             raise Failure("The exported model's logits are not finite. Try the model that it was exported from.")
         return joined(rows, ids, self.spec.abstains)
+
+
+def open_session(graph: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Left alone, it starts a thread on each of the node's cores, also on those that belong to other jobs.
+    options.intra_op_num_threads = _threads()
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def _threads() -> int:

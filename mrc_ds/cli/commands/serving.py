@@ -9,6 +9,7 @@ from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.extras import require_extra
+from mrc_ds.system.outputs import require_empty
 
 
 @command(MetricSettings)
@@ -20,8 +21,10 @@ def export(
     int8: bool = False,
     data: tuple[str, ...] = (),
     max_eval_samples: int | None = None,
+    model_revision: str | None = None,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
+    can_abstain: bool = False,
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
     **flags: str,
@@ -33,32 +36,37 @@ def export(
         output_dir: A new or empty folder.
         format: transformers or onnx.
         int8: Give the ONNX model's linear layers 8-bit weights, which is faster on a CPU.
-        data: Questions with answers, on which the ONNX model's change in EM and F1 is printed.
+        data: Questions with answers. An ONNX model that loses more than 1 F1 on them is refused.
         max_eval_samples: Use only the first so many of them.
+        model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to go on with bad records, which still count.
+        can_abstain: Read a blank answer as no answer.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
     """
     metric, output = take(flags, MetricSettings), Path(output_dir)
+    if format == "transformers" and (int8 or data):
+        raise UserError("--int8 and --data are for ONNX. Pass --format onnx.")
+    require_empty(output)
     if format == "transformers":
-        if int8 or data:
-            raise UserError("--int8 and --data are for ONNX. Pass --format onnx.")
         from mrc_ds.modeling import export as plain
         from mrc_ds.system.hub import model_folder
 
         with opened(model, trust_remote_code) as name:
-            plain.export(model_folder(name), output, trust_remote_code)
+            plain.export(model_folder(name, model_revision), output, trust_remote_code)
         return
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     from mrc_ds.answering import exporting, predicting
     from mrc_ds.data.reading import Use, read_files
 
     predicting.check_limit(max_eval_samples)
-    reading = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns)
+    reading = read_files(
+        data, Use.SCORE, on_bad_record=on_bad_record, can_abstain=can_abstain, encoding=encoding, columns=columns
+    )
     options: Any = {"int8": int8, "examples": reading.examples[:max_eval_samples], "metric": metric}
     with opened(model, trust_remote_code) as name:
-        show(exporting.export_onnx(name, output, trust_remote_code=trust_remote_code, **options))
+        show(exporting.export_onnx(name, model_revision, output, trust_remote_code=trust_remote_code, **options))
 
 
 @command(WindowSettings, AnswerSettings)
