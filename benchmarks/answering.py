@@ -1,6 +1,6 @@
-"""From text to answer on the CPU: int8's speed, several passages, confidence, and the server.
+"""From text to answer on the CPU: int8's speed, several passages, confidence, and the server's rate and memory.
 
-    python -m benchmarks.answering xquad.en.json SCRATCH [speed passages confidence server]
+    python -m benchmarks.answering xquad.en.json SCRATCH [speed passages confidence server memory] [--questions N]
 
 Each part prints one line of JSON. SCRATCH keeps the exported model between calls.
 """
@@ -11,15 +11,18 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import numpy as np
+import psutil
 
 from mrc_ds.analysis.calibrating import calibration_error
 from mrc_ds.analysis.tuning import tune_run
@@ -68,21 +71,23 @@ def plain_transformers() -> Callable[[str, str], str]:
 def speed(examples: list[Example], int8: Path) -> dict[str, Any]:
     """One question at a time. The two take turns, ten questions each, so that other jobs slow both alike.
 
-    All are asked, as on a few hundred the change in F1 is off by as much as a point.
+    On a few hundred questions the change in F1 is off by as much as a point. On a busy machine, set OMP_NUM_THREADS=1
+    and go by the CPU time.
     """
     reader, asked, count = Reader.from_pretrained(int8), examples, len(examples)
     ways = {"transformers": plain_transformers(), "int8": lambda *pair: reader.answer(*pair).text}
     texts: dict[str, list[str]] = {name: [] for name in ways}
-    seconds = dict.fromkeys(ways, 0.0)
+    seconds = {name: np.zeros(2) for name in ways}  # by the clock, and of the CPU
     for way in ways.values():
         way(asked[0].question, asked[0].context)
     for first in range(0, count, 10):
         for name, way in ways.items():
-            start = time.perf_counter()
+            start = np.array([time.perf_counter(), time.process_time()])
             texts[name] += [way(example.question, example.context) for example in asked[first : first + 10]]
-            seconds[name] += time.perf_counter() - start
-    found = {name: {"ms": 1000 * seconds[name] / count, **scores(asked, texts[name])} for name in ways}
-    return {"ratio": seconds["transformers"] / seconds["int8"], **found}
+            seconds[name] += np.array([time.perf_counter(), time.process_time()]) - start
+    times = {name: dict(zip(("ms", "cpu_ms"), 1000 * seconds[name] / count, strict=True)) for name in ways}
+    ratio, cpu_ratio = seconds["transformers"] / seconds["int8"]
+    return {"ratio": ratio, "cpu_ratio": cpu_ratio} | {name: times[name] | scores(asked, texts[name]) for name in ways}
 
 
 def passages(examples: list[Example], int8: Path, count: int = 120) -> dict[str, Any]:
@@ -121,17 +126,30 @@ def confidence(examples: list[Example], int8: Path, count: int = 200) -> dict[st
     return found | {"probability": calibration_error(np.array([answer.probability for answer in best]), right)}
 
 
-def server(examples: list[Example], int8: Path, count: int = 128, turns: int = 2) -> dict[str, Any]:
-    """Questions a second. The clients run on the same cores as the server."""
-    reader, asked = Reader.from_pretrained(int8), sample(examples, count)
-    command = [*MRC_DS, "serve", str(int8), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process, ThreadPoolExecutor(CLIENTS) as pool:
+@contextmanager
+def served(int8: Path) -> Iterator[tuple[Callable[[str, dict[str, Any]], None], psutil.Process]]:
+    """Yields a function that posts a body to a path, and the server's process."""
+    with subprocess.Popen([*MRC_DS, "serve", str(int8), "--port", "0"], stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
         url = process.stdout.readline().strip()
 
         def post(path: str, body: dict[str, Any]) -> None:
             with urlopen(url + path, json.dumps(body).encode()) as reply:
                 json.load(reply)
+
+        try:
+            yield post, psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def server(examples: list[Example], int8: Path, count: int = 128, turns: int = 2) -> dict[str, Any]:
+    """Questions a second, and the same for a second of CPU time. The clients run on the same cores, and count too."""
+    reader, asked = Reader.from_pretrained(int8), sample(examples, count)
+    with served(int8) as (post, process), ThreadPoolExecutor(CLIENTS) as pool:
+
+        def now() -> np.ndarray:
+            return np.array([time.perf_counter(), time.process_time() + sum(process.cpu_times()[:2])])
 
         ways: dict[str, Callable[[list[Example]], Any]] = {
             "reader": lambda own: reader.answer([e.question for e in own], [e.context for e in own]),
@@ -142,20 +160,46 @@ def server(examples: list[Example], int8: Path, count: int = 128, turns: int = 2
                 pool.map(lambda e: post("/answer", {"question": e.question, "passages": [e.context]}), own)
             ),
         }
-        seconds = dict.fromkeys(ways, 0.0)
-        try:
-            for turn in range(turns + 1):  # the first warms up
-                for name, way in ways.items():
-                    start = time.perf_counter()
-                    way(asked if turn else asked[:4])
-                    seconds[name] += (time.perf_counter() - start) * bool(turn)
-        finally:
-            process.terminate()
-    return {name: {"rate": turns * count / own, "ratio": seconds["reader"] / own} for name, own in seconds.items()}
+        seconds = {name: np.zeros(2) for name in ways}
+        for turn in range(turns + 1):  # the first warms up
+            for name, way in ways.items():
+                start = now()
+                way(asked if turn else asked[:4])
+                seconds[name] += (now() - start) * bool(turn)
+    ratios = {name: dict(zip(("ratio", "cpu_ratio"), seconds["reader"] / seconds[name], strict=True)) for name in ways}
+    return {name: {"rate": turns * count / seconds[name][0], **ratios[name]} for name in ways}
+
+
+def memory(examples: list[Example], int8: Path) -> dict[str, Any]:
+    """How far the server's peak memory has risen, in MB, after texts that are too long, and one that just fits."""
+    text, found = (
+        " ".join(dict.fromkeys(example.context for example in examples if example.context.isascii())) * 100,
+        {},
+    )
+    with served(int8) as (post, process), ThreadPoolExecutor(CLIENTS) as pool:
+
+        def peak() -> float:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+        def ask(length: int) -> int:
+            try:
+                post("/answer", {"question": examples[0].question, "passages": [text[:length]]})
+            except HTTPError as refusal:
+                return refusal.code
+            return 200
+
+        ask(5000)
+        Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # Forgets the peak from loading the model.
+        before = peak()
+        for length, clients in ((980_000, CLIENTS), (400_000, 1)):
+            statuses = sorted(set(pool.map(ask, [length] * clients)))
+            found[f"{clients} x {length} characters"] = {"statuses": statuses, "mb": peak() - before}
+    return found
 
 
 PARTS: dict[str, Callable[..., dict[str, Any]]] = {
-    part.__name__: part for part in (speed, passages, confidence, server)
+    part.__name__: part for part in (speed, passages, confidence, server, memory)
 }
 
 
@@ -164,10 +208,12 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="English XQuAD")
     parser.add_argument("scratch", type=Path)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--questions", type=int, help="use a random sample of so many")
     options = parser.parse_args()
     if unknown := [name for name in options.parts if name not in PARTS]:
         parser.error(f"There is no part {unknown[0]}. There are: {', '.join(PARTS)}.")
     examples, int8 = read_files([options.data], Use.SCORE).examples, options.scratch / "int8"
+    examples = sample(examples, options.questions) if options.questions else examples
     if not int8.exists():
         export = ["export", MODEL, "--format", "onnx", "--int8", "--output_dir", str(int8)]
         subprocess.run([*MRC_DS, *export], stdout=sys.stderr, check=True)

@@ -1,45 +1,28 @@
 """`mrc-ds serve`: a reader over HTTP, with a page to try it on."""
 
-import ipaddress
-import logging
-import secrets
-import socket
-from dataclasses import asdict, dataclass
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-import uvicorn
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.requests import ClientDisconnect
 
-from mrc_ds.answering.batching import Batcher, QueueFull
-from mrc_ds.answering.pipelines import Pipeline, alone_if_one
+from mrc_ds.answering.access import Access
 from mrc_ds.answering.reader import Reader
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.answering.service import MOST_ANSWERS, Limits, QueueFull, Service
 from mrc_ds.system.errors import Failure, UserError
 
-log = logging.getLogger(__name__)
-
-TOKEN_VARIABLE = "MRC_SERVE_TOKEN"
-MOST_ANSWERS = 100
 LONGEST_QUESTION = 2000  # characters. It is read once for each passage
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
 )
 M = TypeVar("M", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_body_bytes: int
-    max_passages: int
-    max_queue: int
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if value < 1:
-                raise UserError(f"--{name} must be at least 1, not {value}.")
+T = TypeVar("T")
 
 
 class _Pair(BaseModel):
@@ -62,56 +45,29 @@ class _Question(BaseModel):
     top_k: int = Field(3, ge=1, le=MOST_ANSWERS)
 
 
-def make_app(reader: Reader, limits: Limits, token: str | None = None) -> FastAPI:
-    app = FastAPI(title="mrc-ds", openapi_url=None)  # its own pages would load scripts from elsewhere
-    batcher, pipeline = Batcher(limits.max_queue), Pipeline(reader)
+def make_app(reader: Reader, limits: Limits, access: Access) -> FastAPI:
+    # FastAPI's own documentation pages would load scripts from elsewhere.
+    app = FastAPI(title="mrc-ds", openapi_url=None, dependencies=[Depends(access.check_origin)])
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=access.hosts, www_redirect=False)
+    service = app.state.service = Service(reader, limits)
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
 
-    async def body_of(request: Request, shape: type[M]) -> M:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if token and not (
-            scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), token.encode())
-        ):
-            raise HTTPException(401, "This server needs its token, as a bearer token.", {"WWW-Authenticate": "Bearer"})
-        too_large = HTTPException(413, f"The body is over the limit of {limits.max_body_bytes:,} bytes. Split it.")
-        if int(request.headers.get("content-length", 0)) > limits.max_body_bytes:
-            raise too_large
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limits.max_body_bytes:
-                raise too_large
-        try:
-            return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise UserError(f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}.") from None
-
-    def across_passages(asked: list[_Question], top_k: int) -> list[list[Answer]]:
-        found: list[list[Answer]] = reader.answer_from([a.question for a in asked], [a.passages for a in asked], top_k)
-        return found
-
-    @app.post("/")
+    @app.post("/", dependencies=[Depends(access.check_token)])
     async def task(request: Request) -> JSONResponse:
-        asked = await body_of(request, _Task)
-        options = pipeline.defaults.changed(asked.parameters or {})
-        if options.top_k > MOST_ANSWERS:
-            raise UserError(f"top_k must be at most {MOST_ANSWERS}, not {options.top_k}.")
-        (example,) = pipeline.examples(asked.inputs.question, asked.inputs.context, options)
-        return JSONResponse(alone_if_one(await batcher.run(pipeline.answers, example, options)))
+        asked = await _body_of(request, _Task, limits.max_body_bytes)
+        work = service.task(asked.inputs.question, asked.inputs.context, asked.parameters or {})
+        return JSONResponse(await _while_connected(request, work))
 
-    @app.post("/answer")
+    @app.post("/answer", dependencies=[Depends(access.check_token)])
     async def answer(request: Request) -> JSONResponse:
-        asked = await body_of(request, _Question)
-        if len(asked.passages) > limits.max_passages:
-            raise UserError(f"{len(asked.passages)} passages are over the limit of {limits.max_passages}. Send fewer.")
-        answers = await batcher.run(across_passages, asked, asked.top_k)
+        asked = await _body_of(request, _Question, limits.max_body_bytes)
+        answers = await _while_connected(request, service.answer_from(asked.question, asked.passages, asked.top_k))
         return JSONResponse({"answers": [answer.to_dict() for answer in answers]})
 
     @app.get("/health")
     async def health() -> JSONResponse:
-        state = {"status": "ok", "waiting": len(batcher.waiting), "needs_token": bool(token)}
-        return JSONResponse(state | {"limits": asdict(limits)})
+        state = {"status": "ok", "waiting": service.batcher.waiting, "needs_token": bool(access.token)}
+        return JSONResponse(state | {"calibrated": reader.spec.calibration is not None, "limits": asdict(limits)})
 
     @app.get("/")
     async def home() -> HTMLResponse:
@@ -124,32 +80,39 @@ def make_app(reader: Reader, limits: Limits, token: str | None = None) -> FastAP
         if isinstance(error, QueueFull):
             message = f"{limits.max_queue} requests are waiting already. Try again soon."
             return JSONResponse({"error": message}, 503, {"Retry-After": "1"})
+        if isinstance(error, ClientDisconnect):  # Nobody reads this, but without it the log would get a traceback.
+            return JSONResponse({"error": "The client has gone."}, 400)
         return JSONResponse({"error": str(error)}, 422 if isinstance(error, UserError) else 500)
 
-    for kind in (HTTPException, QueueFull, Failure):
+    for kind in (HTTPException, QueueFull, ClientDisconnect, Failure):
         app.add_exception_handler(kind, refusal)
     return app
 
 
-def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes a free one."""
-    if not 0 <= port <= 65535:
-        raise UserError(f"--port must be from 0 to 65535, not {port}.")
+async def _body_of(request: Request, shape: type[M], most_bytes: int) -> M:
+    too_large = f"The body is over the limit of {most_bytes:,} bytes. Split it."
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise HTTPException(413, too_large)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most_bytes:
+            raise HTTPException(413, too_large)
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else a reply's body waits 40 ms for an ACK
-    return listener
+        return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}.") from None
 
 
-def address_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def serve(reader: Reader, listener: socket.socket, limits: Limits, token: str | None) -> None:
-    """Until SIGTERM or SIGINT, and then until the requests that it has accepted are answered."""
-    if not token and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning("Anyone who can reach %s may use it. Set %s to need a token.", address_of(listener), TOKEN_VARIABLE)
-    uvicorn.Server(uvicorn.Config(make_app(reader, limits, token), log_level="warning")).run([listener])
+async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancels the work if the client goes. Once the body has been read, that is the only message still to come."""
+    working, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        gone.cancel()

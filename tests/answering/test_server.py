@@ -1,7 +1,9 @@
 """The real server, with Hugging Face's client and a real browser."""
 
+import copy
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,22 +11,34 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from http.client import HTTPConnection
 
 import pytest
-import uvicorn
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 
 from mrc_ds import Reader
+from mrc_ds.answering import access, listening
+from mrc_ds.answering.access import Access
+from mrc_ds.answering.listening import Server, address_of, listen
 from mrc_ds.answering.pipelines import Pipeline
-from mrc_ds.answering.server import Limits, address_of, listen, make_app
-from mrc_ds.system.errors import Failure
+from mrc_ds.answering.server import make_app
+from mrc_ds.answering.service import Limits
+from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.tokens import TextTokenizer
+from mrc_ds.runs.spec import Calibration
+from mrc_ds.system.errors import Failure, UserError
+from tests.answering.test_abstention import doubter  # noqa: F401
 from tests.support.answering import PASSAGES, QUESTION, squad_reader
 from tests.support.browser import PHONE, browser, watched_page  # noqa: F401
+from tests.support.files import SAMPLE, read_json
+from tests.support.serving import serving
 
 TOKEN = "for-this-test"
 ASKED = {"question": QUESTION, "passages": PASSAGES}
+SHORT, LONG = ASKED | {"passages": ["桥"]}, ASKED | {"passages": ["这座桥很长，" * 200]}
 
 
 @pytest.fixture(autouse=True)
@@ -33,27 +47,61 @@ def _client_may_send(monkeypatch):
 
 
 @contextmanager
-def served(reader, token=None):
-    with listen("127.0.0.1", 0) as listener:
-        app = make_app(reader, Limits(max_body_bytes=5000, max_passages=4, max_queue=4), token)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        url = address_of(listener)
-        thread.start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
+def running(server, listener):
+    thread, url = threading.Thread(target=server.run, args=([listener],)), address_of(listener)
+    thread.start()
+    try:
+        yield url
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def served(reader, token=None, allowed_hosts=(), **limits):
+    limits = Limits(**{"max_body_bytes": 5000, "max_passages": 4, "max_queue": 4, "max_windows": 256} | limits)
+    rules = replace(Access.for_address("127.0.0.1", "127.0.0.1", allowed_hosts), token=token)
+    with listen("127.0.0.1", 0) as listener, running(Server(make_app(reader, limits, rules)), listener) as url:
+        yield url
+
+
+def sent(url, path, body=None, **headers):
+    """The connection, with the request sent and the reply not yet read."""
+    connection = HTTPConnection(url.removeprefix("http://"), timeout=60)
+    body = json.dumps(body, ensure_ascii=False).encode() if isinstance(body, dict) else body
+    connection.request("GET" if body is None else "POST", path, body, headers)
+    return connection
+
+
+def reply_to(connection):
+    with closing(connection):
+        reply = connection.getresponse()
+        text = reply.read().decode()
+        return reply.status, json.loads(text) if reply.headers["Content-Type"] == "application/json" else text
 
 
 def call(url, path, body=None, **headers):
-    with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
-        connection.request(
-            "GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body, headers
-        )
-        reply = connection.getresponse()
-        return reply.status, json.loads(reply.read())
+    return reply_to(sent(url, path, body, **headers))
+
+
+def waiting(url):
+    return call(url, "/health")[1]["waiting"]
+
+
+class Passes:
+    """A reader that takes one window in a pass, and a pass only when it is let. `begun` counts them."""
+
+    def __init__(self, folder):
+        self.reader = Reader.from_pretrained(folder, batch_size=1)
+        self.begun, self._permits = 0, threading.Semaphore(0)
+        self.reader.model.register_forward_pre_hook(self._hold)
+
+    def _hold(self, *_):
+        self.begun += 1
+        assert self._permits.acquire(timeout=60)
+
+    def let(self, count):
+        self._permits.release(count)
 
 
 def wait_for(condition):
@@ -75,6 +123,32 @@ def test_the_client_of_hugging_face_works_with_the_token_and_only_with_it():
         assert call(url, "/answer", ASKED)[0] == 401
         found = call(url, "/answer", ASKED, Authorization=f"Bearer {TOKEN}")
         assert found == (200, {"answers": [a.to_dict() for a in squad_reader().answer_from(QUESTION, PASSAGES)]})
+
+
+def test_a_model_of_ours_answers_as_in_predict_unless_the_request_sets_an_option(trained, cli, tmp_path):
+    model, data = trained() / "model", SAMPLE / "dev.zh.json"
+    cli("predict", model, data, "--output_dir", tmp_path)
+    wanted = read_json(tmp_path / "predictions.json")
+    with served(Reader.from_pretrained(model)) as url:
+
+        def answers(**options):
+            client, examples = InferenceClient(url), read_files([data], Use.SCORE).examples
+            return {e.id: client.question_answering(e.question, e.context, **options).answer for e in examples}
+
+        assert answers() == wanted
+        cli("predict", model, data, "--output_dir", tmp_path, "--max_answer_length", 1)
+        assert answers(max_answer_len=1) == read_json(tmp_path / "predictions.json") != wanted
+
+
+def test_a_checkpoint_that_was_trained_to_abstain_does(doubter, tmp_path):  # noqa: F811
+    carded = shutil.copytree(doubter, tmp_path / "carded")
+    (carded / "README.md").write_text("---\ndatasets:\n- squad_v2\n---\n")
+    for model, answers in ((carded, False), (doubter, True)):
+        with served(Reader.from_pretrained(model)) as url:
+            ask = partial(InferenceClient(url).question_answering, QUESTION, PASSAGES[2])
+            assert bool(ask().answer) is answers
+            assert bool(call(url, "/answer", ASKED | {"passages": [PASSAGES[2]]})[1]["answers"]) is answers
+            assert ask(handle_impossible_answer=False).answer
 
 
 def test_bad_requests_are_refused_with_their_cause(trained, cli):
@@ -118,7 +192,7 @@ def test_waiting_requests_share_a_call_and_a_full_queue_refuses(trained):
             replies = [pool.submit(call, url, "/answer", first)]
             wait_for(lambda: calls)
             replies += [pool.submit(call, url, "/answer", body) for body in rest]
-            wait_for(lambda: call(url, "/health")[1]["waiting"] == 4)
+            wait_for(lambda: waiting(url) == 4)
             assert call(url, "/answer", ASKED)[0] == 503
             go.set()
             found = [reply.result() for reply in replies]
@@ -126,37 +200,161 @@ def test_waiting_requests_share_a_call_and_a_full_queue_refuses(trained):
             assert calls == sizes
 
 
-def test_the_command_listens_on_loopback_and_finishes_its_requests_on_sigterm(trained):
-    command = [sys.executable, "-m", "mrc_ds", "serve", trained() / "model", "--port", "0"]
+def test_other_names_and_other_sites_are_refused(trained):
+    with served(Reader.from_pretrained(trained() / "model"), allowed_hosts=["QA.example.org"]) as url:
+        port = url.rpartition(":")[2]
+        for headers, status in (
+            ({"Host": f"localhost:{port}", "Origin": f"http://localhost:{port}"}, 200),
+            ({"Host": f"[::1]:{port}"}, 200),
+            ({"Host": "localhost:9000", "Origin": "http://localhost:9000"}, 200),  # through ssh -L
+            ({"Host": "qa.example.org", "Origin": "https://qa.example.org"}, 200),
+            ({"Origin": "https://qa.example.org:8443"}, 200),  # through a proxy that rewrites Host
+            ({"Host": f"other.example:{port}", "Origin": f"http://other.example:{port}"}, 400),
+            ({"Origin": "http://other.example", "Content-Type": "text/plain"}, 403),
+            ({"Origin": "http://127.0.0.1:1"}, 403),
+            ({"Origin": "null"}, 403),
+        ):
+            task = {"inputs": {"question": QUESTION, "context": "桥"}}
+            requests = ("/answer", SHORT), ("/", task), ("/health", None), ("/", None)
+            assert [call(url, *request, **headers)[0] for request in requests] == [status] * 4, headers
+
+
+def test_off_loopback_there_is_always_a_token(trained, cli, monkeypatch, caplog):
+    monkeypatch.delenv("MRC_SERVE_TOKEN", raising=False)
+    made = [Access.for_address(address, address) for address in ("0.0.0.0", "::", "192.0.2.1")]  # nothing is bound
+    assert len({rules.token for rules in made}) == 3
+    assert all(len(rules.token) >= 32 and rules.token in caplog.text for rules in made)
+    assert [Access.for_address("localhost", address).token for address in ("127.0.1.1", "::1")] == [None, None]
+    assert "*" not in Access.for_address("0.0.0.0", "0.0.0.0", ["qa.example.org"]).hosts
+    with pytest.raises(UserError, match="no port"):
+        Access.for_address("0.0.0.0", "0.0.0.0", ["https://qa.example.org"])
+
+    statuses = []
+
+    def run(server, sockets):
+        with running(listening.uvicorn.Server(server.config), *sockets) as url:
+            token = next(line for line in reversed(caplog.messages) if "token is" in line).split()[-1]
+            for headers in ({}, {"Authorization": "Bearer é"}, {"Authorization": f"bearer {token}", "Host": "node7"}):
+                statuses.append(call(url, "/answer", SHORT, **headers)[0])
+
+    monkeypatch.setattr(access, "is_loopback", lambda _: False)  # It still listens on 127.0.0.1 alone.
+    monkeypatch.setattr(Server, "run", run)
+    cli("serve", trained() / "model", "--port", 0)
+    assert statuses == [401, 401, 200]
+    monkeypatch.setenv("MRC_SERVE_TOKEN", TOKEN)
+    assert Access.for_address("0.0.0.0", "0.0.0.0").token == TOKEN
+
+
+def test_too_many_windows_are_refused_before_a_long_text_is_tokenized_whole(trained, monkeypatch):
+    lengths, tokenize = [], TextTokenizer.tokenize
+
+    def watched(tokenizer, texts):
+        texts = list(texts)
+        lengths.extend(map(len, texts))
+        return tokenize(tokenizer, texts)
+
+    reader = Reader.from_pretrained(trained() / "model")
+    (example,) = Pipeline(reader).examples(QUESTION, LONG["passages"][0], Pipeline(reader).defaults)
+    most = reader.count_windows([example])
+    monkeypatch.setattr(TextTokenizer, "tokenize", watched)
+    with served(reader, max_body_bytes=1_000_000, max_windows=most) as url:
+        pair = {"question": QUESTION, "context": LONG["passages"][0]}
+        assert call(url, "/answer", LONG)[0] == call(url, "/", {"inputs": pair})[0] == 200
+        for path, body in (
+            ("/answer", LONG | {"passages": [*LONG["passages"], "桥"]}),
+            ("/answer", LONG | {"passages": ["." * 990_000]}),
+            ("/", {"inputs": pair | {"context": "." * 990_000}}),
+            ("/", {"inputs": pair, "parameters": {"max_seq_len": 16}}),
+        ):
+            lengths.clear()
+            status, reply = call(url, path, body)
+            assert (status, f"limit of {most} windows" in reply["error"]) == (422, True)
+            assert 0 < sum(lengths) <= 20_000
+
+
+def test_a_short_request_passes_long_ones_and_none_is_changed_by_it(trained):
+    passes = Passes(trained() / "model")
+    with served(passes.reader) as url:
+        first = sent(url, "/answer", LONG)
+        wait_for(lambda: passes.begun == 1)
+        second, short = sent(url, "/answer", LONG | {"top_k": 1}), sent(url, "/answer", SHORT)
+        wait_for(lambda: waiting(url) == 2)
+        passes.let(2)  # the pass that has begun, and one more
+        replies = [reply_to(short)]
+        passes.let(10_000)
+        replies += [reply_to(first), reply_to(second)]
+    for (status, reply), body in zip(replies, (SHORT, LONG, LONG | {"top_k": 1}), strict=True):
+        assert (status, reply["answers"]) == (200, [found.to_dict() for found in passes.reader.answer_from(**body)])
+    assert passes.begun > 40
+
+
+def test_the_work_of_a_client_that_has_gone_is_dropped(trained, capsys):
+    passes = Passes(trained() / "model")
+    with served(passes.reader) as url:
+        being_read = sent(url, "/answer", LONG)
+        wait_for(lambda: passes.begun == 1)
+        queued = sent(url, "/answer", LONG)
+        wait_for(lambda: waiting(url) == 1)
+        being_read.close()
+        queued.close()
+        sent(url, "/answer", b"{", **{"Content-Length": "100"}).close()
+        wait_for(lambda: waiting(url) == 0)
+        passes.let(10_000)
+        assert call(url, "/answer", LONG)[0] == 200
+    made = passes.begun
+    passes.reader.answer_from(**LONG)
+    assert made == 1 + (passes.begun - made)
+    assert "Traceback" not in capsys.readouterr().err
+
+
+def test_a_stopping_server_answers_for_as_long_as_it_takes(trained, monkeypatch):
+    monkeypatch.setattr(listening, "_GRACE_SECONDS", 0.2)
+    passes = Passes(trained() / "model")
+    with served(passes.reader) as url:
+        slow = sent(url, "/answer", SHORT)
+        wait_for(lambda: passes.begun)
+        threading.Timer(1, passes.let, [1]).start()
+    assert reply_to(slow)[0] == 200
+
+
+def test_the_command_listens_on_loopback_and_on_sigterm_waits_for_answers_but_not_for_uploads(trained):
+    command = [sys.executable, "-m", "mrc_ds", "serve", trained() / "model", "--port", "0", "--max_windows", "1000"]
     env, long = os.environ | {"MRC_SERVE_TOKEN": TOKEN}, ASKED | {"passages": ["这座桥很长，" * 2500]}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(3) as pool:
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
             assert call(url, "/answer", ASKED)[0] == 401
-            bodies = [long | {"top_k": top_k} for top_k in (1, 2)]
-            replies = [pool.submit(call, url, "/answer", body, Authorization=f"Bearer {TOKEN}") for body in bodies]
-            wait_for(lambda: call(url, "/health")[1]["waiting"] == 1)
-            server.send_signal(signal.SIGTERM)
-            assert [reply.result()[0] for reply in replies] == [200, 200]
-            assert server.wait(60) == -signal.SIGTERM
+            with closing(sent(url, "/answer", b"{", **bearer, **{"Content-Length": "100"})):
+                accepted = [sent(url, "/answer", long | {"top_k": top_k}, **bearer) for top_k in (1, 2)]
+                wait_for(lambda: waiting(url) == 1)
+                server.send_signal(signal.SIGTERM)
+                assert [reply_to(connection)[0] for connection in accepted] == [200, 200]
+                assert "Traceback" not in server.communicate(timeout=60)[1]
+            assert server.returncode == -signal.SIGTERM
         finally:
             server.kill()
 
 
-@pytest.mark.parametrize("options", [{}, PHONE], ids=["desktop", "phone"])
-def test_the_page_marks_the_answers_and_text_stays_text(browser, options, tmp_path):  # noqa: F811
+@pytest.mark.parametrize(("options", "fitted"), [({}, True), (PHONE, False)], ids=["desktop", "phone"])
+def test_the_page_marks_the_answers_and_text_stays_text(browser, options, fitted, tmp_path):  # noqa: F811
     passage = f'😀 <b>New</b> &amp; <img src="x" onerror="document.title = 1"> {"w" * 150} {PASSAGES[3]}'
-    with served(squad_reader(), TOKEN) as url:
+    reader = copy.copy(squad_reader())
+    reader.spec = replace(reader.spec, calibration=Calibration() if fitted else None)
+    with served(reader, TOKEN) as url:
         page, faults = watched_page(browser, [url], **options)
         page.goto(url)
         page.get_by_label("Passages").fill(f"{PASSAGES[2]}\n \n{passage}\n\n")
         page.get_by_label("Question").fill(QUESTION)
         page.get_by_label("Token").fill(TOKEN)
         page.get_by_role("button", name="Ask").click()
-        best = squad_reader().answer_from(QUESTION, [PASSAGES[2], passage])[0]
+        best = reader.answer_from(QUESTION, [PASSAGES[2], passage])[0]
         assert page.locator("mark[data-rank='1']").inner_text() == best.text == "120 metres"
-        assert f"{round(100 * best.confidence)} % confidence, passage 2" in page.locator("li").first.inner_text()
+        facts = page.locator("li").first.inner_text()
+        assert f"{round(100 * best.confidence)} % confidence" in facts
+        assert (facts.endswith(", passage 2"), "not fitted for this model" in facts) == (True, not fitted)
+        assert call(url, "/health")[1]["calibrated"] is fitted
         assert page.locator(".passage").last.text_content() == passage
         assert page.locator("b, img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
@@ -166,4 +364,17 @@ def test_the_page_marks_the_answers_and_text_stays_text(browser, options, tmp_pa
         page.get_by_role("button", name="Ask").click()
         page.get_by_text("over the limit of 4").wait_for()
         assert page.locator("li, mark").count() == 0
+        page.close()
+
+
+def test_a_page_of_another_site_cannot_put_the_model_to_work(browser, trained):  # noqa: F811
+    passes = Passes(trained() / "model")
+    passes.let(100)
+    with served(passes.reader) as url, serving(lambda _: (200, b"<p>", {"Content-Type": "text/html"})) as other:
+        page = browser.new_page()
+        post = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).then(() => null)"
+        for site, passes_made in ((other, 0), (url, 1)):
+            page.goto(site)
+            page.evaluate(post, [f"{url}/answer", json.dumps(SHORT)])
+            assert passes.begun == passes_made
         page.close()

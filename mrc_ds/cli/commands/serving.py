@@ -1,6 +1,5 @@
 """Commands that take a model into production."""
 
-import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +9,8 @@ from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, 
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.extras import require_extra
 from mrc_ds.system.outputs import require_empty
+
+_WINDOWS_IN_A_CPU_PASS = 4  # A short request waits for the running pass, and one of 32 takes a CPU seconds.
 
 
 @command(MetricSettings)
@@ -75,10 +76,12 @@ def serve(
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
+    allowed_hosts: tuple[str, ...] = (),
     max_body_bytes: int = 1_000_000,
     max_passages: int = 100,
+    max_windows: int = 256,
     max_queue: int = 64,
-    per_device_eval_batch_size: int = 32,
+    per_device_eval_batch_size: int | None = None,
     precision: Precision | None = None,
     model_revision: str | None = None,
     trust_remote_code: bool = False,
@@ -86,27 +89,38 @@ def serve(
 ) -> None:
     """Answer over HTTP, with a page to try it on. Prints its address once the model is loaded.
 
-    If MRC_SERVE_TOKEN is set, requests need it as their bearer token.
+    If MRC_SERVE_TOKEN is set, requests need it as their bearer token. If it is not, and --host lets other machines
+    in, a token is made and printed.
     The window and answer settings below default to those stored with the model.
 
     Args:
         model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         host: The address to listen on. 0.0.0.0 lets other machines in.
         port: 0 takes a free one.
+        allowed_hosts: The names under which clients reach it through a proxy, as qa.example.org.
         max_body_bytes: A larger request gets the status 413.
         max_passages: A request with more gets the status 422.
+        max_windows: A request whose text makes more windows gets the status 422.
         max_queue: While so many requests wait, a further one gets the status 503.
-        per_device_eval_batch_size: Windows in one pass.
+        per_device_eval_batch_size: Windows in one pass. The default is 32 on a GPU and 4 on a CPU.
         precision: fp16, bf16 or fp32. The default is half precision on a GPU.
         model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
     """
     require_extra("serve", "fastapi", "uvicorn")
-    from mrc_ds.answering import server
+    from mrc_ds.answering.access import Access
+    from mrc_ds.answering.listening import Server, address_of, listen
+    from mrc_ds.answering.server import make_app
+    from mrc_ds.answering.service import Limits
 
-    limits = server.Limits(max_body_bytes, max_passages, max_queue)
-    loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
-    with server.listen(host, port) as listener:
+    limits = Limits(max_body_bytes, max_passages, max_queue, max_windows)
+    loading: dict[str, Any] = {"revision": model_revision, "precision": precision}
+    if per_device_eval_batch_size is not None:
+        loading["batch_size"] = per_device_eval_batch_size
+    with listen(host, port) as listener:
+        access = Access.for_address(host, listener.getsockname()[0], allowed_hosts)
         reader = open_reader(model, flags, trust_remote_code, **loading)
-        show(server.address_of(listener))
-        server.serve(reader, listener, limits, os.environ.get(server.TOKEN_VARIABLE, "").strip() or None)
+        if per_device_eval_batch_size is None and str(reader.device) == "cpu":
+            reader.batch_size = _WINDOWS_IN_A_CPU_PASS
+        show(address_of(listener))
+        Server(make_app(reader, limits, access)).run([listener])

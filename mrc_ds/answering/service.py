@@ -1,0 +1,108 @@
+"""What the server does with a request that has arrived: holds it to the limits, and has the reader answer it."""
+
+import asyncio
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from mrc_ds.answering.batching import Batcher, Work
+from mrc_ds.answering.pipelines import Options, Pipeline, alone_if_one
+from mrc_ds.answering.reader import Reader, examples_of
+from mrc_ds.data.examples import Example
+from mrc_ds.scoring.decoding import Answer
+from mrc_ds.system.errors import UserError
+
+MOST_ANSWERS = 100
+# The tokenizer takes some 700 bytes for each token of a text, so a passage's windows are counted in pieces.
+_PIECE_CHARACTERS = 20_000
+
+
+class QueueFull(Exception):
+    """As many requests wait as are allowed to."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int
+    max_passages: int
+    max_queue: int
+    max_windows: int
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value < 1:
+                raise UserError(f"--{name} must be at least 1, not {value}.")
+
+
+class Service:
+    def __init__(self, reader: Reader, limits: Limits) -> None:
+        self.limits, self.batcher = limits, Batcher()
+        self.unanswered = 0  # the requests that are being counted, wait or run
+        self._reader = copy.copy(reader)
+        self._reader.before_pass = self.batcher.before_pass
+        # The old pipeline's defaults would make a checkpoint answer that was trained to abstain.
+        abstains = reader.spec.foreign and reader.spec.abstains
+        self._pipeline = Pipeline(self._reader, Options(handle_impossible_answer=True) if abstains else None)
+        self._being_counted = 0
+        self._counter = ThreadPoolExecutor(1, "counter")
+
+    async def task(self, question: str, context: str, parameters: dict[str, Any]) -> Any:
+        """What the pipeline gives."""
+        pipeline = self._pipeline
+        options = pipeline.defaults.changed(parameters)
+        if options.top_k > MOST_ANSWERS:
+            raise UserError(f"top_k must be at most {MOST_ANSWERS}, not {options.top_k}.")
+        (example,) = pipeline.examples(question, context, options)
+        found = await self._run(
+            pipeline.answers, example, options, [example], lambda piece: pipeline.count_windows(piece, options)
+        )
+        return alone_if_one(found)
+
+    async def answer_from(self, question: str, passages: list[str], top_k: int) -> list[Answer]:
+        if len(passages) > self.limits.max_passages:
+            raise UserError(f"{len(passages)} passages are over the limit of {self.limits.max_passages}. Send fewer.")
+        examples = examples_of(question, passages)
+        found: list[Answer] = await self._run(
+            self._across_passages,
+            (question, passages),
+            top_k,
+            examples,
+            lambda piece: self._reader.count_windows([piece]),
+        )
+        return found
+
+    def _across_passages(self, asked: list[tuple[str, list[str]]], top_k: int) -> list[list[Answer]]:
+        questions, passages = zip(*asked, strict=True)
+        found: list[list[Answer]] = self._reader.answer_from(questions, passages, top_k)
+        return found
+
+    async def _run(
+        self, work: Work, item: Any, options: Hashable, examples: Sequence[Example], count: Callable[[Example], int]
+    ) -> Any:
+        if self._being_counted + self.batcher.waiting >= self.limits.max_queue:
+            raise QueueFull
+        self.unanswered += 1
+        try:
+            return await self.batcher.run(work, item, options, await self._windows(examples, count))
+        finally:
+            self.unanswered -= 1
+
+    async def _windows(self, examples: Sequence[Example], count: Callable[[Example], int]) -> int:
+        """Stops at the limit. Requests take turns piece by piece, so that a long one holds up no other here either."""
+        windows, loop = 0, asyncio.get_running_loop()
+        self._being_counted += 1
+        try:
+            for example in examples:
+                for start in range(0, max(len(example.context), 1), _PIECE_CHARACTERS):
+                    piece = replace(example, context=example.context[start : start + _PIECE_CHARACTERS])
+                    windows += await loop.run_in_executor(self._counter, count, piece)
+                    if windows > self.limits.max_windows:
+                        raise UserError(
+                            f"This request is over the limit of {self.limits.max_windows} windows. "
+                            "Send less text or use longer windows, or raise the server's --max_windows."
+                        )
+        finally:
+            self._being_counted -= 1
+        return windows
