@@ -113,11 +113,15 @@ def tune_run(
     if on not in folders:
         raise UserError(f"{path} has no scored set {on}. It has: {', '.join(folders) or 'none'}.")
     sets = {key: StoredResults.open(folder.path) for key, folder in folders.items()}
-    # A dry run on a folder of predictions needs no model.
-    source = model_folder(name, revision) if model or store or run.model.is_dir() else None
+    source = model_folder(name, revision) if model or run.model.is_dir() else None
+    no_model = UserError(f"{path} holds no model. Name the one that wrote its logits with --model.")
+    if store and not source:  # a dry run can do without
+        raise no_model
 
     @cache
     def reader() -> Reader:
+        if not source:
+            raise no_model
         carries = sets[on].logits.votes is not None
         return Reader.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code, xlrc_carry=carries)
 
@@ -133,6 +137,8 @@ def tune_run(
         log.warning("The set %s is left out, as its logits are not known to be those of the same model.", key)
         del sets[key]
     abstains = sets[on].logits.abstains or has_unanswerable(sets[on].examples)
+    # Scored again, as an earlier release may have counted otherwise.
+    before = {key: saved.judged().metrics for key, saved in sets.items()}
     sets = {key: saved._replace(logits=replace(saved.logits, abstains=abstains)) for key, saved in sets.items()}
     chosen, digest = best_of(search(sets[on])), set_digest(sets[on].examples)
     calibration, confidence = sets[on].calibration, None
@@ -143,15 +149,15 @@ def tune_run(
         changes |= {"calibration": calibration} if confidence else {}
         _store(name, source, output, changes, trust_remote_code)
 
-    def figures(saved: StoredResults) -> dict[str, Any]:
-        both = {"before": saved.metrics, "after": saved._replace(calibration=calibration).judged(chosen).metrics}
+    def figures(name: str, saved: StoredResults) -> dict[str, Any]:
+        both = {"before": before[name], "after": saved._replace(calibration=calibration).judged(chosen).metrics}
         scores = {when: {key: metrics[key] for key in Score._fields} for when, metrics in both.items()}
         return scores | {"tuned_on_this_set": set_digest(saved.examples) == digest}
 
     return described(chosen, abstains) | {
         "confidence": confidence,
         "stored_in": str(output or name) if store else None,
-        "sets": {key: figures(saved) for key, saved in sets.items()},
+        "sets": {key: figures(key, saved) for key, saved in sets.items()},
     }
 
 

@@ -12,9 +12,8 @@ log = logging.getLogger(__name__)
 
 # The public sets with unanswerable questions, as cards and names spell them: squad_v2, SQuAD2.0, fquad2, cuad-qa.
 # The 2 must be a version, so squad-2epochs, squad-2023 and squad-2e-5 are not SQuAD 2.0.
-_WITH_UNANSWERABLE = re.compile(
-    r"(squad|fquad)[-_ .]?v?2([._]0)?(?![a-z0-9]|\.\d|[-_]ep)|(?<![a-z])(cuad|subjqa|quac|cjrc)(?![a-z])", re.IGNORECASE
-)
+_SECOND_VERSION = r"[sf]quad(?![-_]2[-_]ep)[-_ .]?v?2([._]0)?(?![a-z0-9]|\.\d)"
+_WITH_UNANSWERABLE = re.compile(f"{_SECOND_VERSION}|(?<![a-z])(cuad|subjqa|quac|cjrc)(?![a-z])", re.IGNORECASE)
 _SQUAD_1 = re.compile(r"(.*/)?squad([-_ ]?v?1(\.1)?)?", re.IGNORECASE)
 _WITHIN_A_MODEL = re.compile(r"/(snapshots/[0-9a-f]+|checkpoint-\d+)$")  # the Hub's cache, and Trainer's folders
 

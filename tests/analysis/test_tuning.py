@@ -110,6 +110,7 @@ def test_only_the_model_that_wrote_the_logits_is_tuned(trained, tmp_path, cli, m
         assert "did not write the logits" in cli(*command, status=2)
         assert not (tmp_path / "tuned").exists()
         assert list(json.loads(cli(*command, "--model_revision", "v1"))["sets"]) == ["validation"]
+    assert "holds no model" in cli("tune", out, "--output_dir", tmp_path / "other", status=2)
     cli("report", out, "--model", wrong, "--output", tmp_path / "report.html")
     assert "so the page does not look inside" in caplog.text
 

@@ -43,7 +43,7 @@ def reasons(caplog):
         ("team/reader", "[squad, theatticusproject/cuad-qa]", "card lists theatticusproject/cuad-qa"),
         ("team/roberta-base-squad2", None, "name has squad2"),
         ("team/bert-SQuAD-v2.0-large", "[our-own-set]", "name has SQuAD-v2.0"),
-        ("team/bert_squad_v2_512", "[a: b: [", "name has squad_v2"),
+        ("team/bert_squad_v2_epoch3", "[a: b: [", "name has squad_v2"),
         ("/cache/models--team--bert-squad2/snapshots/adc3b0", None, "name has squad2"),
         ("runs/bert-squad2/checkpoint-500", "7", "name has squad2"),
         ("team/roberta-base-squad2-finetuned-squad", "[rajpurkar/squad]", None),
