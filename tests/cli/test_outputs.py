@@ -1,6 +1,8 @@
-"""Every command against the rule: spare what mrc-ds did not write, and always the inputs."""
+"""Every command against the rule: spare the inputs and the user's files, and fail before the work or not at all."""
 
+import gc
 import inspect
+import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +10,10 @@ import pytest
 
 import mrc_ds.cli.commands  # noqa: F401
 from mrc_ds.cli.registry import COMMANDS
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.system.files import write_json
+from mrc_ds.training.engine import Engine
+from tests.support.disks import largest_file
 from tests.support.files import SAMPLE, as_flags, quick_settings, read_json, read_lines, write_lines
 
 MINE = '{"mine": "A day of work."}\n'
@@ -64,6 +70,8 @@ KEEP_WHAT_IS_THERE = {
     ),
     "cache": (["cache", "--prune=0", "--cache_dir=out"], ["a.lock", f"{'a' * 32}/a", f"windows/{'a' * 32}/a"]),
 }
+WORDS = {name: words for name, (words, _) in WRITERS.items()} | NEED_AN_EMPTY_FOLDER
+WORDS |= {f"convert, {kind}": ["convert", DEV, f"--output=out/a.{kind}"] for kind in ("xlsx", "parquet")}
 WRITE_NOTHING = {"ask", "serve", "inspect", "evaluate", "compare", "status", "doctor", "dashboard"}
 
 
@@ -121,6 +129,119 @@ def test_files_that_are_there_are_kept(name, home, cli):
     plant(outputs)
     cli(*words)
     assert [Path("out", output).read_text() for output in outputs] == [MINE] * len(outputs)
+
+
+@pytest.mark.parametrize("name", WORDS)
+def test_an_output_that_cannot_be_written_is_noticed_before_the_work(name, home, cli):
+    """The work would stop at the missing weights, logits or lines, with another message."""
+    for path in (*Path().rglob("*.safetensors"), Path("texts.en.txt")):
+        path.write_text("")
+    Path("file").touch()
+    Path("out").symlink_to("file/out")
+    before = contents()
+    assert "file is not a folder" in cli(*WORDS[name], status=2)
+    assert contents() == before
+
+
+@pytest.mark.parametrize("name", [name for name in WORDS if name not in ("chain", "reproduce", "prove", "train")])
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")  # which Python prints as a traceback
+def test_a_full_disk_gives_one_message_and_leaves_no_half_of_a_file(name, home, cli):
+    with largest_file(300):
+        message = cli(*WORDS[name], status=1).splitlines()[-1]
+        gc.collect()
+    assert re.fullmatch(r"error: .*File too large: 'out.*Make room, and run the same command again\.", message)
+    assert [path for path in contents("out") if path.suffix != ".lock" and ".parts" not in str(path)] == []
+    assert not list(Path().rglob("*.partial"))
+
+
+@pytest.mark.parametrize("name", ["train", "chain", "predict", "export", "tune", "prove"])
+def test_the_output_may_be_the_working_directory(name, home, cli, monkeypatch):
+    Path("out").mkdir()
+    monkeypatch.chdir("out")
+    cli(
+        *(re.sub(r"(^|=)(?=(tiny|run|run/model)$)", r"\1../", re.sub("(^|=)out$", r"\1.", str(w))) for w in WORDS[name])
+    )
+    assert Path(WRITERS[name][1][0] if name in WRITERS else "config.json").is_file()
+
+
+@pytest.mark.parametrize("name", [name for name in WORDS if name.startswith(("convert", "translate", "report"))])
+def test_a_folder_is_not_taken_for_a_file(name, home, cli):
+    assert ". is a folder" in cli(*(re.sub("=out/.*", "=.", str(w)) for w in WORDS[name]), "--overwrite", status=2)
+
+
+@pytest.mark.parametrize("name", ["train", "predict", "convert", "translate", "translate, export", "align", "report"])
+def test_a_file_is_written_through_its_link(name, home, cli):
+    words, outputs = WRITERS[name]
+    links = [Path("out", output) for output in dict.fromkeys(output.split("/")[0] for output in outputs)]
+    Path("out").mkdir()
+    Path("disk").mkdir()
+    for link in links:
+        link.symlink_to(f"../disk/{link.name}")
+    for _ in range(2):
+        cli(*words, *["--save_steps=1", "--keep_checkpoints"] * (name == "train"))
+        assert [link for link in links if not link.is_symlink()] == []
+        assert Path("disk", outputs[0]).stat().st_size
+
+
+@pytest.mark.parametrize("name", ["export", "tune"])
+def test_a_model_is_written_through_a_link_and_beside_what_appears(name, home, cli, monkeypatch):
+    Path("disk").mkdir()
+    Path("out").symlink_to("disk")
+    write = ModelSpec.write
+    monkeypatch.setattr(ModelSpec, "write", lambda *given: (plant(["notes.txt"]), write(*given))[1])
+    cli(*WORDS[name])
+    assert Path("out").is_symlink() and Path("disk/notes.txt").read_text() == MINE
+    cli("ask", "disk", "--question=桥有多长？", "--context=桥长120米。")
+
+
+@pytest.mark.parametrize("name", ["predict", "predict, pooled", "convert", "translate, export", "report", "prove"])
+def test_an_edited_file_is_the_users_also_with_another_cache(name, home, cli, monkeypatch, tmp_path):
+    bad = [{"question": "?", "context": "A bridge.", "answer": answer} for answer in ("bridge", "river")]
+    words = WORDS[name]
+    if name in ("predict", "convert"):  # so that there is a list of skipped records
+        words = [write_lines(Path("bad.jsonl"), bad) if word == DEV else word for word in words]
+        words += ["--on_bad_record=skip"]
+    cli(*words)
+    written = {path: data for path, data in contents("out").items() if not path.name.startswith(".")}
+    for path, data in written.items():
+        if path.name == "proof.json":  # which a proof reads and goes on from
+            continue
+        path.write_bytes(edited := data.replace(b"\n", b" \n", 1) if path.suffix != ".safetensors" else data + b" ")
+        assert f"{path} would be lost" in cli(*words, status=2)
+        assert path.read_bytes() == edited
+        path.write_bytes(data)
+    monkeypatch.setenv("MRC_CACHE", str(tmp_path / "another"))
+    cli(*words)
+
+
+def test_a_finished_run_keeps_its_edits_and_an_unfinished_one_stops_at_them(home, cli):
+    cli(*WORDS["train"])
+    status = read_json("out/status.json")
+    for path in map(Path, ("out/model/README.md", "out/predictions.json", "out/metrics.json")):
+        written = path.read_text()
+        path.write_text(written + "\n")
+        cli(*WORDS["train"])
+        write_json(Path("out/status.json"), status | {"state": "running"})  # as after a kill at the very end
+        assert "edited since" in cli(*WORDS["train"], status=2)
+        assert path.read_text() == written + "\n"
+        path.write_text(written)
+        write_json(Path("out/status.json"), status)
+
+
+def test_what_is_put_in_the_models_place_during_training_is_kept(home, cli, monkeypatch):
+    step = Engine.step
+    monkeypatch.setattr(Engine, "step", lambda *given: (plant(["model/notes.txt"]), step(*given))[1])
+    cli(*WORDS["train"])
+    assert [path.read_text() for path in Path("out").rglob("notes.txt")] == [MINE]
+    assert Path("out/model/model.safetensors").exists()
+
+
+def test_results_of_an_earlier_release_are_ours_until_a_prediction_is_corrected(home, cli):
+    for _ in range(2):
+        cli(*WORDS["predict"])
+        Path("out/.digests.json").unlink()
+    write_json(Path("out/predictions.json"), dict.fromkeys(read_json("out/predictions.json"), "corrected"))
+    assert "out/predictions.json would be lost" in cli(*WORDS["predict"], status=2)
 
 
 def test_an_input_is_never_replaced(home, cli):
