@@ -24,12 +24,12 @@ from urllib.request import urlopen
 import numpy as np
 import psutil
 
-from mrc_ds.analysis.calibrating import calibration_error
-from mrc_ds.analysis.tuning import tune_run
-from mrc_ds.answering.predicting import predict
+from mrc_ds.analysis.confidence_fit import calibration_error
+from mrc_ds.analysis.tuner import tune_run
+from mrc_ds.answering.prediction import predict
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.scoring.confidence import confident_answers
 from mrc_ds.scoring.metrics import Scorer, summary
 from mrc_ds.settings.groups import MetricSettings

@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.proving.workloads import Options, child_job, in_child, random_encoder
 from mrc_ds.runs.tables import table
 from mrc_ds.system.files import write_json_lines
@@ -34,7 +34,8 @@ def run(options: Options) -> tuple[str, Any]:
 def main() -> None:
     """Times the real trainer's preparation, and takes its own memory in the last step, less the mapped files."""
     from mrc_ds import Settings, fit
-    from mrc_ds.training import engine, meter, trainer
+    from mrc_ds.training import meter, trainer
+    from mrc_ds.training.zero import engine
 
     job = child_job()
     result, load_sets, step = {"questions": job["questions"]}, trainer.load_sets, engine.Engine.step

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import record
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from tests.support.files import SAMPLE, read_json
 
 

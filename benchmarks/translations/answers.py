@@ -16,9 +16,9 @@ from torch import Tensor
 from benchmarks.translations.split import LANGUAGES
 from mrc_ds import Reader
 from mrc_ds.data.batches import Batch
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.translations import join_translations
-from mrc_ds.data.windows import Window
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.reading.translations import join_translations
+from mrc_ds.data.windows.windower import Window
 from mrc_ds.modeling.inference import WindowList, read_logits
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.runs.tables import table

@@ -5,7 +5,7 @@ A question whose label was dropped scores 0.
 
 import sys
 
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mrc_ds.data.examples import Example
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.system.files import write_json_lines
 
 LANGUAGES = ("en", "zh", "ar", "vi", "de")

@@ -9,7 +9,7 @@ import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 from wandb_workspaces._graphql import execute_graphql
 
-from mrc_ds.heads.combining import head_class
+from mrc_ds.heads.lookup import head_class
 from mrc_ds.modeling.model import KIND_CLASSIFIER, TRANSLATION_LOSS
 from mrc_ds.runs import keys
 from mrc_ds.runs.tables import table

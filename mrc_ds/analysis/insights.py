@@ -9,9 +9,9 @@ import torch
 
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
-from mrc_ds.data.windows import Window
+from mrc_ds.data.windows.windower import Window
 from mrc_ds.heads.contract import AttentionView, SegmentView
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 
 
 class Attention(NamedTuple):

@@ -10,9 +10,9 @@ import numpy as np
 
 from mrc_ds.analysis.figures import NEUTRAL, Chart, Series, bars, lines
 from mrc_ds.analysis.report_runs import Run
-from mrc_ds.analysis.tuning import search
+from mrc_ds.analysis.tuner import search
 from mrc_ds.data.examples import Example, Kind, Reference
-from mrc_ds.data.segments import segment_cuts, segments_spanned
+from mrc_ds.data.windows.segments import segment_cuts, segments_spanned
 from mrc_ds.scoring.error_types import ERROR_TYPES
 from mrc_ds.scoring.metrics import Score, summary
 from mrc_ds.scoring.results import StoredResults

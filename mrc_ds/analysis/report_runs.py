@@ -11,7 +11,7 @@ from mrc_ds.analysis.figures import run_colour
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score
 from mrc_ds.scoring.results import StoredResults

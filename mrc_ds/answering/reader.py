@@ -7,15 +7,15 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from mrc_ds.answering.export.onnx_model import OnnxModel, is_exported
 from mrc_ds.data.examples import Example, Translation
-from mrc_ds.data.mending import check_length, whole_characters
-from mrc_ds.data.tokens import TextTokenizer
-from mrc_ds.data.windows import Window, Windower
-from mrc_ds.modeling.onnx_model import OnnxModel, is_exported
+from mrc_ds.data.reading.repairs import check_length, whole_characters
+from mrc_ds.data.windows.tokens import TextTokenizer
+from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.runs.logits import Logits, weights_digest
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.confidence import confident_answers
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
 from mrc_ds.scoring.results import has_unanswerable
 from mrc_ds.settings.flags import checked_layer
@@ -80,7 +80,7 @@ class Reader:
                 raise UserError(f"{name} runs on the CPU as it was exported. Leave out the device and the precision.")
             graph = OnnxModel(path, _overridden(spec, settings))
             return cls(graph, TextTokenizer.saved_in(path), batch_size, weights_digest(path))
-        from mrc_ds.modeling.opening import open_trained
+        from mrc_ds.modeling.trained_model import open_trained
 
         model, tokenizer = open_trained(
             str(name),

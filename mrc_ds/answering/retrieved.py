@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.answering.predicting import Answered
+from mrc_ds.answering.prediction import Answered
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import NOWHERE, Example, Reference
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_text, plain_name
-from mrc_ds.data.mending import check_length, identifier, whole_characters
+from mrc_ds.data.reading.repairs import check_length, identifier, whole_characters
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import RESULTS_FORMAT

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from mrc_ds.answering.batching import Batcher, Work
+from mrc_ds.answering.batcher import Batcher, Work
 from mrc_ds.answering.pipelines import Options, Pipeline, alone_if_one
 from mrc_ds.answering.reader import Reader, examples_of
 from mrc_ds.data.examples import Example
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.system.errors import UserError
 
 MOST_ANSWERS = 100

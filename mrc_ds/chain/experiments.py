@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from mrc_ds.chain import running
-from mrc_ds.chain.checking import check_settings, first_changed, is_finished
-from mrc_ds.chain.preparing import plan_preparation
+from mrc_ds.chain import runner
+from mrc_ds.chain.checks import check_settings, first_changed, is_finished
+from mrc_ds.chain.preparation import plan_preparation
 from mrc_ds.chain.recipe import Recipe, find_recipe, load_recipe
 from mrc_ds.chain.slurm import after, sbatch, settle_before_submitting
 from mrc_ds.runs.tables import table
@@ -17,7 +17,7 @@ from mrc_ds.scoring.results import StoredResults
 from mrc_ds.settings.flags import is_free
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError
-from mrc_ds.training.planning import resolve
+from mrc_ds.training.plan import resolve
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Experiment:
             flags,
             [
                 name,
-                *running.as_flags({"only": only, "seeds": ",".join(map(str, seeds)), "output_dir": folder, **flags}),
+                *runner.as_flags({"only": only, "seeds": ",".join(map(str, seeds)), "output_dir": folder, **flags}),
             ],
         )
 
@@ -65,7 +65,7 @@ class Experiment:
 
     def fetch(self) -> None:
         for recipe, *_ in self.rows:
-            running.fetch(recipe)
+            runner.fetch(recipe)
 
     def dry_run(self) -> str:
         """What a run would do. It writes nothing and downloads nothing."""
@@ -83,7 +83,7 @@ class Experiment:
     def prepare(self) -> None:
         """Downloads and translates for all the tasks, on all ranks together."""
         for recipe, *_ in self.rows:
-            running.prepare_files(recipe, self._fetch_command())
+            runner.prepare_files(recipe, self._fetch_command())
 
     def _fetch_command(self) -> str:
         return shlex.join(["mrc-ds", "reproduce", *self.arguments, "--fetch"])
@@ -93,7 +93,7 @@ class Experiment:
             raise UserError(f"--task must be from 0 to {len(self.tasks) - 1}, not {task}.")
         self.check()
         for recipe in self.tasks if task is None else [self.tasks[task]]:
-            running.run_chain(recipe, self._fetch_command(), rerun=rerun)
+            runner.run_chain(recipe, self._fetch_command(), rerun=rerun)
 
     def submit(self, options: str, rerun: bool) -> str:
         """A Slurm array of the unfinished tasks. One job first makes their files, while the array holds no GPU."""
@@ -133,7 +133,7 @@ class Experiment:
 
 
 def _fates(recipe: Recipe) -> list[str]:
-    fates, _ = running.fates(recipe)
+    fates, _ = runner.fates(recipe)
     return [f"{stage.name}: {fate}" for stage, fate in zip(recipe.stages, fates, strict=True)]
 
 

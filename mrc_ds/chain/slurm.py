@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from os import environ
 from pathlib import Path
 
-from mrc_ds.chain.checking import (
+from mrc_ds.chain.checks import (
     check_outputs,
     check_settings,
     first_changed,
@@ -16,9 +16,9 @@ from mrc_ds.chain.checking import (
     refuse_outdated,
     settle_changes,
 )
-from mrc_ds.chain.preparing import data_files, plan_preparation
+from mrc_ds.chain.preparation import data_files, plan_preparation
 from mrc_ds.chain.recipe import Recipe
-from mrc_ds.chain.running import as_flags
+from mrc_ds.chain.runner import as_flags
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.tables import table
 from mrc_ds.system.cache import shipped

@@ -12,8 +12,8 @@ from mrc_ds.ops import attention, nvrtc, pooling
 from mrc_ds.system import devices, ranks
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import Failure, first_line
-from mrc_ds.training import backend
 from mrc_ds.training.tracking import wandb_mode
+from mrc_ds.training.zero import backend
 
 
 def examine() -> tuple[list[tuple[str, str, str]], bool]:

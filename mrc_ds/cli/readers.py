@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def opened(model: str, trust_remote_code: bool) -> Iterator[str]:
     """A checkpoint is a model folder for as long as the block lasts."""
     if is_checkpoint(Path(model)):
-        from mrc_ds.training.checkpoint_model import model_of_checkpoint
+        from mrc_ds.training.checkpoints.as_model import model_of_checkpoint
 
         with model_of_checkpoint(Path(model), trust_remote_code) as folder:
             yield str(folder)

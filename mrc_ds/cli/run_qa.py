@@ -68,9 +68,9 @@ def _as_flags(settings: dict[str, Any]) -> list[str]:
 
 
 def _training(settings: dict[str, Any], given: dict[str, Any]) -> list[str]:
-    from mrc_ds.data.tokens import load_tokenizer, lower_cases
-    from mrc_ds.training.checkpoints import Checkpoints
-    from mrc_ds.training.resuming import set_aside
+    from mrc_ds.data.windows.tokens import load_tokenizer, lower_cases
+    from mrc_ds.training.checkpoints.resume import set_aside
+    from mrc_ds.training.checkpoints.store import Checkpoints
 
     run, wanted = RunFolder(Path(settings["output_dir"])), given["resume_from_checkpoint"] or "false"
     if wanted.lower() != "false":

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from mrc_ds.data.windows import Source, Window
+from mrc_ds.data.windows.windower import Source, Window
 
 
 class Ragged(NamedTuple):

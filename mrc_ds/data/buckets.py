@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from mrc_ds.data.batches import Batch, Pairs, Ragged
-from mrc_ds.data.windows import Window
+from mrc_ds.data.windows.windower import Window
 
 Pack = Callable[[Sequence[Window]], Batch]
 _QUANTILES = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.0)  # of the sample's sizes

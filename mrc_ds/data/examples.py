@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from mrc_ds.data.listing import Listed
+from mrc_ds.data.entries import Listed
 
 NOWHERE = -1
 

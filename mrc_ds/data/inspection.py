@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mrc_ds.data.examples import Example, Kind
-from mrc_ds.data.reach import Reach
-from mrc_ds.data.reading import Reading, Use, read_files
-from mrc_ds.data.segments import segment_cuts, segments_spanned
-from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows import Windower
+from mrc_ds.data.reading.files import Reading, Use, read_files
+from mrc_ds.data.windows.reach import Reach
+from mrc_ds.data.windows.segments import segment_cuts, segments_spanned
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.windower import Windower
 from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.hub import model_folder
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mrc_ds.data.windows import Window
+from mrc_ds.data.windows.windower import Window
 
 T = TypeVar("T")
 R = TypeVar("R")

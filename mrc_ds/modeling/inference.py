@@ -13,15 +13,15 @@ from torch import Tensor
 
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.order import evaluation_rounds, prefetched
-from mrc_ds.data.windows import Window
-from mrc_ds.modeling.carrying import Passage, Vote, gather_votes, vote
-from mrc_ds.modeling.loading import DTYPES
+from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.builder import DTYPES
+from mrc_ds.modeling.carried_answers import Passage, Vote, gather_votes, vote
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.rows import Row, joined
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.runs.logits import SPANS_THAT_VOTE, Logits
 from mrc_ds.runs.spec import ModelSpec
-from mrc_ds.scoring.decoding import decode
+from mrc_ds.scoring.decoder import decode
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.devices import other_precisions
 from mrc_ds.system.errors import Failure

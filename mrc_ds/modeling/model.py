@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from mrc_ds.data.batches import Batch, pack
 from mrc_ds.data.examples import Kind
-from mrc_ds.data.windows import Window
+from mrc_ds.data.windows.windower import Window
 from mrc_ds.encoders.contract import Encoder
-from mrc_ds.heads.combining import head_class
 from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
-from mrc_ds.modeling.fusing import Fused, Slot, layout_of
+from mrc_ds.heads.lookup import head_class
+from mrc_ds.modeling.fused import Fused, Slot, layout_of
 from mrc_ds.runs.spec import ModelSpec
 
 KIND_CLASSIFIER = "verdict"  # the name under which its weights are stored and its loss is logged

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrc_ds.data.windows import Window
+from mrc_ds.data.windows.windower import Window
 from mrc_ds.runs.logits import Logits
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mrc_ds.heads.combining import code_files
+from mrc_ds.heads.lookup import code_files
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.head import is_users_head
 from mrc_ds.system.errors import UserError

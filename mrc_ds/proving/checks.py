@@ -17,10 +17,10 @@ import numpy as np
 import torch
 
 from mrc_ds.data.examples import Translation
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows import Windower, with_labelled_translations
-from mrc_ds.modeling.loading import DTYPES
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.windower import Windower, with_labelled_translations
+from mrc_ds.modeling.builder import DTYPES
 from mrc_ds.ops import attention, checks, pooling
 from mrc_ds.proving.report import Row
 from mrc_ds.proving.workloads import GPU, SHAPES, Options, random_encoder
@@ -29,11 +29,11 @@ from mrc_ds.system import devices, ranks
 from mrc_ds.system.cache import sample_folder
 from mrc_ds.system.errors import Interrupted, first_line
 from mrc_ds.system.files import read_journal, write_json
-from mrc_ds.training.ds_config import config_path
 from mrc_ds.training.fit import fit
-from mrc_ds.training.planning import resolve, spec_for
-from mrc_ds.training.speedups import NAMES, FastPath
-from mrc_ds.training.trial import Limits, Trial, run_trial
+from mrc_ds.training.plan import resolve, spec_for
+from mrc_ds.training.speedups.fast_paths import NAMES, FastPath
+from mrc_ds.training.speedups.trial import Limits, Trial, run_trial
+from mrc_ds.training.zero.config import config_path
 
 NO_GPU = "needs a GPU"
 _SAMPLE_TRANSLATIONS = {language: str(sample_folder() / f"train.{language}.json") for language in ("en", "ja")}

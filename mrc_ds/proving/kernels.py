@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.benchmark import Timer
 
 from mrc_ds.data.batches import pack
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows import Windower
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.windower import Windower
 from mrc_ds.ops.pooling import segment_mean
 from mrc_ds.proving.report import Row, against
 from mrc_ds.proving.workloads import GPU, Options, spread

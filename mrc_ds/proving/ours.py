@@ -4,15 +4,15 @@ import json
 import time
 from pathlib import Path
 
-from mrc_ds.answering import predicting
+from mrc_ds.answering import prediction
 from mrc_ds.answering.reader import Reader
 from mrc_ds.proving.workloads import child_job, peak_memory
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.groups import MetricSettings, Settings
 from mrc_ds.system.files import read_journal, read_stored_json
 from mrc_ds.system.memory import reuse_freed_tensors
-from mrc_ds.training.choosing import as_for_a_long_job
 from mrc_ds.training.fit import fit
+from mrc_ds.training.speedups.verdicts import as_for_a_long_job
 
 
 def main() -> None:
@@ -30,8 +30,8 @@ def main() -> None:
     reader = Reader.from_pretrained(run / "model", batch_size=settings.per_device_eval_batch_size)
     start = time.time()
     files = tuple(settings.validation_file.values())
-    examples, _ = predicting.read_questions(files, settings.validation_translations, settings.max_eval_samples)
-    predicting.predict(reader, examples, [], run / "predicted", MetricSettings())
+    examples, _ = prediction.read_questions(files, settings.validation_translations, settings.max_eval_samples)
+    prediction.predict(reader, examples, [], run / "predicted", MetricSettings())
     record = RunFolder(run).speedups
     result = {
         "start_up": (run / "log.jsonl").stat().st_mtime - sum(seconds) - job["launched"],

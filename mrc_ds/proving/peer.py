@@ -16,9 +16,9 @@ import transformers
 
 from mrc_ds.data.examples import Example
 from mrc_ds.data.order import TrainingOrder
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.tokens import TextTokenizer
-from mrc_ds.data.windows import Window, Windower
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.windows.tokens import TextTokenizer
+from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.proving.workloads import GPU, child_job, peak_memory
 from mrc_ds.scoring.metrics import Scorer
@@ -66,8 +66,8 @@ def best_answers(
 
 def deepspeed_config() -> dict[str, Any]:
     """Our own file, on the same process group."""
-    from mrc_ds.training import backend
-    from mrc_ds.training.ds_config import config_path
+    from mrc_ds.training.zero import backend
+    from mrc_ds.training.zero.config import config_path
 
     backend.deepspeed()
     os.environ.update(RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")

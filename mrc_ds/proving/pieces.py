@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mrc_ds.proving import checks, fitting, kernels, large, speed
+from mrc_ds.proving import checks, kernels, large, memory_limits, speed
 from mrc_ds.proving.report import Row
 from mrc_ds.proving.workloads import GPU, Options
 from mrc_ds.system.files import write_json
@@ -56,8 +56,8 @@ def all_pieces(shapes: Sequence[str] = DEFAULT_SHAPES) -> list[Piece]:
         trial("modernbert", modern, "esp"),
         *(piece for shape in others for piece in raced(shape)),
         Piece("speed-pooling", kernels.rows),
-        Piece("memory-xlrc", fitting.xlrc_rows, ("model",)),
-        Piece("memory-chain", fitting.chain_rows, ("model",)),
+        Piece("memory-xlrc", memory_limits.xlrc_rows, ("model",)),
+        Piece("memory-chain", memory_limits.chain_rows, ("model",)),
         *(piece for piece in timed(first, *variants) if piece.name not in {own.name for own in raced_first}),
         Piece("memory-xl", large.rows),
     ]

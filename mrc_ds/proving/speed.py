@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from mrc_ds.data.order import TrainingOrder
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows import Windower
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.windower import Windower
 from mrc_ds.proving.report import Row
 from mrc_ds.proving.workloads import GPU, SHAPES, Options, in_child, random_encoder, spread
 from mrc_ds.runs.tables import table

@@ -18,7 +18,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from transformers import AutoConfig, AutoModel
 
-from mrc_ds.data.tokens import tokenizer_of
+from mrc_ds.data.windows.tokens import tokenizer_of
 from mrc_ds.system import ranks
 from mrc_ds.system.files import written_aside
 from mrc_ds.system.hub import model_folder

@@ -12,7 +12,7 @@ from mrc_ds.data.examples import Example, Translation
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import USUAL_OVERLAP, Calibration
 from mrc_ds.scoring.confidence import evidence, spans_among
-from mrc_ds.scoring.decoding import decode
+from mrc_ds.scoring.decoder import decode
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import AnswerSettings
 

@@ -14,7 +14,7 @@ from mrc_ds.data.examples import NOWHERE, Example
 from mrc_ds.data.words import UNSPACED
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
-from mrc_ds.scoring.decoding import Answer, Decoded, decode
+from mrc_ds.scoring.decoder import Answer, Decoded, decode
 from mrc_ds.settings.groups import AnswerSettings
 
 _NEAR = 300  # characters on each side of an answer

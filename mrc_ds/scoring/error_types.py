@@ -1,7 +1,7 @@
 """How a prediction went wrong, in the terms of the ESPReader paper."""
 
 from mrc_ds.data.examples import NOWHERE, Example, Reference
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Score
 
 CORRECT = "correct"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mrc_ds.data.examples import NOWHERE
 from mrc_ds.data.words import is_word_boundary
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 
 SPANS_PER_ANSWER = 50  # to decode for each answer that is wanted, as most are variants of a better one
 _LONGEST_WORD = 200  # characters; a longer run of letters is no word

@@ -11,12 +11,12 @@ import numpy as np
 from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields
-from mrc_ds.data.mending import identifier
+from mrc_ds.data.reading.repairs import identifier
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
 from mrc_ds.scoring.confidence import confident_answers
-from mrc_ds.scoring.decoding import Decoded
+from mrc_ds.scoring.decoder import Decoded
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings
 from mrc_ds.system.errors import UserError

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.order import TrainingOrder
-from mrc_ds.data.store import WindowStore
-from mrc_ds.data.windows import Window, with_labelled_translations
+from mrc_ds.data.windows.store import WindowStore
+from mrc_ds.data.windows.windower import Window, with_labelled_translations
 from mrc_ds.encoders.choosing import encoder_class
-from mrc_ds.modeling.loading import DTYPES, ModelFolder, build_model
+from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model
 from mrc_ds.modeling.model import Model
 from mrc_ds.ops import switches
 from mrc_ds.ops.attention import backend_for
@@ -21,13 +21,13 @@ from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
-from mrc_ds.training import choosing, speedups
-from mrc_ds.training.ds_config import Zero
-from mrc_ds.training.engine import Engine, sharding
 from mrc_ds.training.feeding import Pass, passes_of
 from mrc_ds.training.loop import seed_torch
-from mrc_ds.training.speedups import FastPath
-from mrc_ds.training.trial import Trial
+from mrc_ds.training.speedups import fast_paths, verdicts
+from mrc_ds.training.speedups.fast_paths import FastPath
+from mrc_ds.training.speedups.trial import Trial
+from mrc_ds.training.zero.config import Zero
+from mrc_ds.training.zero.engine import Engine, sharding
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Assembly:
             passed=passed,
         )
 
-    def _job(self) -> choosing.Job:
+    def _job(self) -> verdicts.Job:
         settings, spec = self.settings, self.spec
         shape = {
             "encoder": {key: str(value) for key, value in self.start.config.to_dict().items() if key not in _NO_SHAPE},
@@ -92,7 +92,7 @@ class Assembly:
         }
         passes = (self.total_steps - self.steps_done) * self.order.passes
         record = RunFolder(Path(settings.output_dir)).speedups
-        return choosing.Job(shape, settings.head, passes, self.steps_done > 0, record, self._trial)
+        return verdicts.Job(shape, settings.head, passes, self.steps_done > 0, record, self._trial)
 
     def start_engine(self) -> tuple[Engine, Callable[[list[Window]], Pass]]:
         """The engine, and what packs the windows of one pass for it."""
@@ -108,15 +108,15 @@ class Assembly:
         )
         log.info("From %s, %s.", settings.model_name_or_path, transfer)
         if settings.gradient_checkpointing:
-            speedups.checkpoint_layers(model)
+            fast_paths.checkpoint_layers(model)
         # Before the engine takes the card's memory, which a trial needs.
-        obstacles = speedups.obstacles(model, zero, ranks.device(), settings.gradient_checkpointing)
-        paths = choosing.choose(settings, obstacles, self._job())
-        with switches.using(speedups.switches_for(paths)):
+        obstacles = fast_paths.obstacles(model, zero, ranks.device(), settings.gradient_checkpointing)
+        paths = verdicts.choose(settings, obstacles, self._job())
+        with switches.using(fast_paths.switches_for(paths)):
             self._log_paths(model)
         engine = Engine(model, zero, settings, steps=self.total_steps, passes=self.order.passes, paths=paths)
         if "graphs" in paths and self.steps_done < self.total_steps:
-            ladder = speedups.ladder_for(model, self._sample(), int(self.windows.tokens.max()))
+            ladder = fast_paths.ladder_for(model, self._sample(), int(self.windows.tokens.max()))
             if engine.capture(ladder):
                 return engine, partial(self._pack_to_buckets, ladder)
         return engine, partial(self._pack, model)
@@ -138,6 +138,6 @@ class Assembly:
             why = "the run began so" if settings.packed_encoder else "--packed_encoder is false"
             log.info("Encoder: padded, as %s.", why if encoder_class(config).packed else "it has no packed form")
         if model.head_class.reads_segments:
-            wanted = switches.current().kernels or not speedups.is_gpu(device)
+            wanted = switches.current().kernels or not fast_paths.is_gpu(device)
             reason = why_no_kernels(device) if wanted else "the kernels are not among the speed-ups"
             log.info("Pooling: %s.", f"the PyTorch twin, as {reason}" if reason else "fused CUDA kernels")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from mrc_ds.data.windows import Window, Windower
+from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.modeling.inference import WindowList, Windows, read_logits
 from mrc_ds.runs.folder import RunFolder, append_row
 from mrc_ds.runs.logits import Logits, weights_digest
@@ -21,9 +21,9 @@ from mrc_ds.system import ranks
 from mrc_ds.system.errors import Failure
 from mrc_ds.system.files import read_journal
 from mrc_ds.system.outputs import Guard
-from mrc_ds.training.engine import Engine, diverged_advice
-from mrc_ds.training.sets import EvaluationSet, Sets
+from mrc_ds.training.data import EvaluationSet, Sets
 from mrc_ds.training.tracking import Tracker
+from mrc_ds.training.zero.engine import Engine, diverged_advice
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.buckets import Piece
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
-from mrc_ds.data.store import WindowStore
-from mrc_ds.data.windows import Window
+from mrc_ds.data.windows.store import WindowStore
+from mrc_ds.data.windows.windower import Window
 from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import ranks
 

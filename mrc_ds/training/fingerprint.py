@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.data.reading import open_dataset
+from mrc_ds.data.reading.files import open_dataset
 from mrc_ds.settings.flags import FIELDS, FORMERLY
 from mrc_ds.settings.groups import DATA_FILES, Settings
 from mrc_ds.settings.schema import map_paths
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.text import read_text, require_file
-from mrc_ds.training.ds_config import config_path
-from mrc_ds.training.planning import reads_translations
+from mrc_ds.training.plan import reads_translations
+from mrc_ds.training.zero.config import config_path
 
 _FREE = {name for name, item in FIELDS.items() if item.metadata.get("free")}
 

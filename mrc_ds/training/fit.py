@@ -13,16 +13,16 @@ from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Interrupted, first_line
 from mrc_ds.system.logs import show_logs
-from mrc_ds.training.backend import restoring_torch
-from mrc_ds.training.checkpoints import Checkpoints, TrainingState
-from mrc_ds.training.ds_config import load_zero
+from mrc_ds.training.checkpoints.final_model import FinalModel, trained_state
+from mrc_ds.training.checkpoints.resume import refuse_changes, repair_status
+from mrc_ds.training.checkpoints.store import Checkpoints, TrainingState
 from mrc_ds.training.faults import explained, watching_nccl
-from mrc_ds.training.final_model import FinalModel, trained_state
 from mrc_ds.training.fingerprint import differences, fingerprint
-from mrc_ds.training.planning import check_run_folder, resolve, warn_of_new_head, warn_of_waste
-from mrc_ds.training.resuming import refuse_changes, repair_status
+from mrc_ds.training.plan import check_run_folder, resolve, warn_of_new_head, warn_of_waste
 from mrc_ds.training.tracking import ChainPlace
 from mrc_ds.training.trainer import Trainer
+from mrc_ds.training.zero.backend import restoring_torch
+from mrc_ds.training.zero.config import load_zero
 
 log = logging.getLogger(__name__)
 

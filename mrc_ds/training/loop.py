@@ -14,11 +14,11 @@ from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure, Interrupted
 from mrc_ds.system.logs import bars_shown
-from mrc_ds.training.checkpoints import Checkpoints, TrainingState
-from mrc_ds.training.engine import Engine, diverged_advice
+from mrc_ds.training.checkpoints.store import Checkpoints, TrainingState
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.feeding import Step
 from mrc_ds.training.meter import Meter
+from mrc_ds.training.zero.engine import Engine, diverged_advice
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from mrc_ds.data.examples import Kind
 from mrc_ds.data.order import TrainingOrder
-from mrc_ds.data.tokens import TextTokenizer, lower_cases
-from mrc_ds.data.windows import Windower
-from mrc_ds.modeling.loading import ModelFolder, empty_encoder
-from mrc_ds.modeling.saving import save_model, write_model_card
+from mrc_ds.data.windows.tokens import TextTokenizer, lower_cases
+from mrc_ds.data.windows.windower import Windower
+from mrc_ds.modeling.builder import ModelFolder, empty_encoder
+from mrc_ds.modeling.writer import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import writing_results
 from mrc_ds.scoring.results import save_skipped
@@ -22,18 +22,18 @@ from mrc_ds.system import memory, ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.files import remove_leftovers
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.training import backend
 from mrc_ds.training.assembly import Assembly
-from mrc_ds.training.checkpoints import Checkpoint, Checkpoints, TrainingState
-from mrc_ds.training.ds_config import Zero
+from mrc_ds.training.checkpoints.final_model import FinalModel
+from mrc_ds.training.checkpoints.store import Checkpoint, Checkpoints, TrainingState
+from mrc_ds.training.data import load_sets
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.feeding import feed
-from mrc_ds.training.final_model import FinalModel
 from mrc_ds.training.loop import Loop
 from mrc_ds.training.meter import Meter
-from mrc_ds.training.planning import runs_packed, spec_for
-from mrc_ds.training.sets import load_sets
+from mrc_ds.training.plan import runs_packed, spec_for
 from mrc_ds.training.tracking import ChainPlace, Tracker
+from mrc_ds.training.zero import backend
+from mrc_ds.training.zero.config import Zero
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mrc_ds.data.entries import texts_digest
 from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.detect import CORPUS_FORMAT
-from mrc_ds.data.listing import texts_digest
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import file_digest, locked, read_stored_json, value_digest, write_json
 from mrc_ds.system.outputs import Guard, keep_copy

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.data.pairing import pair
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.reading.pairs import pair
 from mrc_ds.system.errors import UserError
-from mrc_ds.translation.aligning import labels_digest, read_pairs
+from mrc_ds.translation.aligner import labels_digest, read_pairs
 from mrc_ds.translation.corpus import Stored, data_digest, input_digests
 
 

@@ -16,8 +16,8 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_com
 
 from mrc_ds import Settings, fit
 from mrc_ds.analysis.dashboard import GROUPED_BY, build_workspace, panel_keys
-from mrc_ds.training.engine import Engine
 from mrc_ds.training.tracking import Tracker, has_login, wandb_mode
+from mrc_ds.training.zero.engine import Engine
 from tests.support.files import ROOT, SAMPLE, logged, quick_settings, read_json, write_lines
 from tests.support.offline import read_offline_run
 from tests.support.serving import serving
@@ -111,7 +111,7 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
 CALLER = """# @wandb{{id=private_label}}
 import json, logging, sys
 from mrc_ds import Settings, fit
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.zero.engine import Engine
 
 step = Engine.step
 

@@ -11,7 +11,7 @@ from mrc_ds.data.examples import Example
 from mrc_ds.runs.spec import USUAL_OVERLAP, Calibration, ModelSpec
 from mrc_ds.scoring.calibration import fit
 from mrc_ds.scoring.confidence import confident_answers, overlap
-from mrc_ds.scoring.decoding import Answer
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.training import evaluation
 from tests.support.answering import PASSAGES, QUESTION, xquad

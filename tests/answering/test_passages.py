@@ -9,7 +9,7 @@ import pytest
 
 from mrc_ds import Reader, UserError
 from mrc_ds.data.words import is_word_boundary
-from tests.data.test_windows import PIECES
+from tests.data.windows.test_windower import PIECES
 from tests.support.answering import PASSAGES, QUESTION, squad_reader
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, read_json, read_lines, write_lines
 

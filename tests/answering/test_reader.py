@@ -9,7 +9,7 @@ from urllib.parse import urlparse
 import pytest
 
 from mrc_ds import Reader, UserError
-from tests.data.test_windows import PIECES
+from tests.data.windows.test_windower import PIECES
 from tests.support.files import SAMPLE, read_json, read_lines, write_lines
 from tests.support.serving import serving
 

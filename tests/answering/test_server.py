@@ -20,14 +20,15 @@ from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 
 from mrc_ds import Reader
-from mrc_ds.answering import access, listening
+from mrc_ds.answering import access
+from mrc_ds.answering import listener as listening
 from mrc_ds.answering.access import Access
-from mrc_ds.answering.listening import Server, address_of, listen
+from mrc_ds.answering.listener import Server, address_of, listen
 from mrc_ds.answering.pipelines import Pipeline
 from mrc_ds.answering.server import make_app
 from mrc_ds.answering.service import Limits
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.tokens import TextTokenizer
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.runs.spec import Calibration
 from mrc_ds.system.errors import Failure, UserError
 from tests.answering.test_abstention import doubter  # noqa: F401

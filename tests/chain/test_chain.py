@@ -5,7 +5,7 @@ import pytest
 
 from mrc_ds.data import download
 from mrc_ds.system.files import write_json
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.zero.engine import Engine
 from tests.support.files import SAMPLE, read_json, weights_bytes
 from tests.support.serving import serving
 from tests.support.translators import make_translator

@@ -4,19 +4,19 @@ import re
 import pytest
 
 from mrc_ds import UserError
-from mrc_ds.chain.checking import check_settings
-from mrc_ds.chain.preparing import plan_preparation
+from mrc_ds.chain.checks import check_settings
+from mrc_ds.chain.preparation import plan_preparation
 from mrc_ds.chain.recipe import load_recipe
-from mrc_ds.data.reach import Reach
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.tokens import TextTokenizer
-from mrc_ds.data.windows import Windower
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.windows.reach import Reach
+from mrc_ds.data.windows.tokens import TextTokenizer
+from mrc_ds.data.windows.windower import Windower
 from mrc_ds.runs.folder import Status
 from mrc_ds.settings.flags import is_free
 from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.files import write_json
-from mrc_ds.training.planning import resolve
+from mrc_ds.training.plan import resolve
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, TRAIN_TRANSLATIONS, as_flags, read_json, shared
 from tests.support.models import SENTENCEPIECE, hub_tokenizer
 from tests.support.releases import unpack

@@ -12,7 +12,7 @@ import mrc_ds.cli.commands  # noqa: F401
 from mrc_ds.cli.registry import COMMANDS
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system.files import write_json
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.zero.engine import Engine
 from tests.support.disks import largest_file
 from tests.support.files import SAMPLE, as_flags, quick_settings, read_json, read_lines, write_lines
 

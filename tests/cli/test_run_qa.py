@@ -10,7 +10,7 @@ import transformers
 
 from mrc_ds.cli import run_qa
 from mrc_ds.cli.run_qa_flags import translate_flags
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.settings.flags import settings_from
 from tests.support.files import SAMPLE, logged, read_json, weights_bytes, write_lines
 from tests.support.launching import launch

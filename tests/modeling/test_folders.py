@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoModelForQuestionAnswering, AutoTokenizer
 
 from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.data.examples import Example
-from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
 from tests.support.files import quick_settings, read_json
 from tests.support.models import model_from
 

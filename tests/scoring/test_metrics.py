@@ -4,7 +4,7 @@ import json
 import pytest
 
 from mrc_ds.data.examples import Example, Reference
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.settings.groups import MetricSettings
 from tests.support.files import SAMPLE, read_json, shared, write_lines

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from tests.support.files import shared
 
 SQUAD_MODEL = "distilbert/distilbert-base-cased-distilled-squad"

@@ -16,9 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mrc_ds.encoders.contract import PackedEncoder
-from mrc_ds.modeling.fusing import Fused
+from mrc_ds.modeling.fused import Fused
 from mrc_ds.ops import attention, pooling
-from mrc_ds.training import graphs, speedups, trial, trying
+from mrc_ds.training.speedups import bench, fast_paths, graphs, trial
 
 FAULTS = "MRC_TEST_FAULTS"
 
@@ -54,10 +54,10 @@ class Card:
         patch.setattr(trial, "CHILD", __spec__.name)
         hanging = {path: 1 for path, fault in faults.items() if fault == "hang"}
         patch.setattr(trial, "LIMITS", trial.Limits(600, hanging))
-        patch.setattr(speedups, "is_gpu", lambda device: True)
-        patch.setattr(trying, "clock", lambda: self.now)
-        patch.setattr(trying, "free_bytes", lambda device: 2**34)
-        patch.setattr(trying, "peak_bytes", self.take_peak)
+        patch.setattr(fast_paths, "is_gpu", lambda device: True)
+        patch.setattr(bench, "clock", lambda: self.now)
+        patch.setattr(bench, "free_bytes", lambda device: 2**34)
+        patch.setattr(bench, "peak_bytes", self.take_peak)
         patch.setattr(attention, "kernel_for", lambda *_: "flash")
         patch.setattr(attention, "why_not_fused", cache(attention.why_not_fused.__wrapped__))
         patch.setattr(attention, "_fused", self.attention)
@@ -123,4 +123,4 @@ class Card:
 
 if __name__ == "__main__":
     Card(pytest.MonkeyPatch(), **json.loads(os.environ[FAULTS]))
-    trying.main()
+    bench.main()

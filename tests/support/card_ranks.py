@@ -13,8 +13,8 @@ import pytest
 from mrc_ds import Settings, fit
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Interrupted
-from mrc_ds.training import choosing
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.speedups import verdicts
+from mrc_ds.training.zero.engine import Engine
 from tests.support.card import Card
 
 
@@ -24,7 +24,7 @@ def run(folder, name, settings, *, long=True, stop_at=None, cache="cache"):
     handler.emit = lambda record: lines.append(record.getMessage())
     logging.getLogger("mrc_ds").addHandler(handler)
     with pytest.MonkeyPatch.context() as patch, suppress(Interrupted):
-        patch.setattr(choosing, "cache_root", lambda: folder / f"{cache}.{ranks.rank()}")
+        patch.setattr(verdicts, "cache_root", lambda: folder / f"{cache}.{ranks.rank()}")
         card, step, steps = Card(patch, attention="wrong", kernels="slow", compile="hang"), Engine.step, []
 
         def counted(*arguments):
@@ -34,7 +34,7 @@ def run(folder, name, settings, *, long=True, stop_at=None, cache="cache"):
             return step(*arguments)
 
         patch.setattr(Engine, "step", counted)
-        with choosing.as_for_a_long_job() if long else nullcontext():
+        with verdicts.as_for_a_long_job() if long else nullcontext():
             fit(Settings(**settings))
     logging.getLogger("mrc_ds").removeHandler(handler)
     (folder / f"{name}.{ranks.rank()}.json").write_text(json.dumps({"log": "\n".join(lines), "replays": card.replays}))

@@ -22,10 +22,10 @@ import torch
 import transformers.models.bert.modeling_bert  # noqa: F401 (loaded once, here)
 
 from mrc_ds import cli
-from mrc_ds.chain import running  # noqa: F401
+from mrc_ds.chain import runner  # noqa: F401
 from mrc_ds.system import ranks
 from mrc_ds.training import evaluation
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.zero.engine import Engine
 
 
 def _before_call(owner, name, number, action):

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from mrc_ds.data.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows import Source, Window
-from mrc_ds.modeling.loading import ModelFolder, build_model
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.windower import Source, Window
+from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
 

@@ -7,8 +7,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from mrc_ds.cli import main
 from mrc_ds.training.engine import Engine
+
+from mrc_ds.cli import main
 
 STOP_IN_STEP = {"chain": 6}  # in its second stage; any other stops in step 2
 

@@ -14,8 +14,8 @@ from mrc_ds.cli.doctor import examine
 from mrc_ds.system import devices, memory, ranks
 from mrc_ds.system.cache import place_caches
 from mrc_ds.system.errors import Failure, UserError
-from mrc_ds.training import backend
 from mrc_ds.training.faults import explained
+from mrc_ds.training.zero import backend
 from tests.support.files import ROOT
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]

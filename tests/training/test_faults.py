@@ -13,11 +13,11 @@ import time
 import pytest
 
 from mrc_ds import Settings, fit
-from mrc_ds.data import sets
+from mrc_ds.data.reading import sets
 from mrc_ds.system import files
 from mrc_ds.training import trainer
-from mrc_ds.training.engine import Engine
 from mrc_ds.training.evaluation import Evaluator
+from mrc_ds.training.zero.engine import Engine
 from tests.support.files import SAMPLE, as_flags, logged, quick_settings, read_json, weights_bytes, write_lines
 
 
@@ -147,7 +147,7 @@ def test_the_cache_stores_each_set_once_and_can_be_listed_and_pruned(tiny, tmp_p
 
     assert [train("a", "zh"), train("b", "ja")] == [[1, 1], [1, 2]]
     assert not killed.exists()
-    monkeypatch.setattr("mrc_ds.data.cache._code_digest", lambda: ["of other code"])
+    monkeypatch.setattr("mrc_ds.data.windows.cache._code_digest", lambda: ["of other code"])
     assert train("c", "zh") == [2, 3]
     assert "5 entries" in cli("cache", "--cache_dir", cache)
     old = next(cache.glob("*/train.arrow")).parent

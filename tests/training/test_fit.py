@@ -20,7 +20,7 @@ import yaml
 from safetensors.torch import load_file
 
 from mrc_ds import Reader, Settings, UserError, fit
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.zero.engine import Engine
 from tests.support.files import (
     ROOT,
     SAMPLE,

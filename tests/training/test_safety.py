@@ -12,11 +12,11 @@ import torch
 from markdown_it import MarkdownIt
 
 from mrc_ds import Settings, UserError, fit
-from mrc_ds.modeling.saving import write_model_card
+from mrc_ds.modeling.writer import write_model_card
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system.files import file_digest
-from mrc_ds.training.checkpoints import Checkpoint
-from mrc_ds.training.planning import resolve, spec_for
+from mrc_ds.training.checkpoints.store import Checkpoint
+from mrc_ds.training.plan import resolve, spec_for
 from tests.support.files import ROOT, quick_settings, weights_bytes
 
 MODEL_STATES = "mp_rank_00_model_states.pt"

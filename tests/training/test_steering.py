@@ -10,9 +10,9 @@ import torch
 
 from mrc_ds import Settings, fit
 from mrc_ds.system.files import file_digest
-from mrc_ds.training.checkpoints import Checkpoint
-from mrc_ds.training.engine import Engine
+from mrc_ds.training.checkpoints.store import Checkpoint
 from mrc_ds.training.evaluation import Evaluator
+from mrc_ds.training.zero.engine import Engine
 from tests.support.files import (
     DEV_TRANSLATIONS,
     SAMPLE,

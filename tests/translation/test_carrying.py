@@ -9,12 +9,12 @@ import torch
 
 from mrc_ds import Reader, Settings, fit
 from mrc_ds.data.examples import Example, Reference, Translation
-from mrc_ds.data.windows import Windower, with_labelled_translations
+from mrc_ds.data.windows.windower import Windower, with_labelled_translations
 from mrc_ds.ops.alignment import Alignment
 from mrc_ds.runs.logits import Logits, Votes
-from mrc_ds.scoring.decoding import decode
+from mrc_ds.scoring.decoder import decode
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
-from tests.scoring.test_decoding import CONTEXT, logits_of
+from tests.scoring.test_decoder import CONTEXT, logits_of
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, logged, quick_settings, read_json, write_lines
 from tests.support.models import gradients, model_from
 

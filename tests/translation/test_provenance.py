@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mrc_ds.translation.labelling import Labeller
+from mrc_ds.translation.carried_labels import Labeller
 from mrc_ds.translation.provenance import standing
 from tests.support.files import read_json, write_lines
 from tests.support.translators import make_translator
@@ -35,7 +35,7 @@ def _home(tmp_path, monkeypatch, translator, tiny, cli):
     """The aligner is random, so every passage has to count as like its translation."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MRC_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("mrc_ds.translation.labelling.Alignment.likeness", lambda _: 1.0)
+    monkeypatch.setattr("mrc_ds.translation.carried_labels.Alignment.likeness", lambda _: 1.0)
     Path("m2m").symlink_to(translator)
     Path("tiny").symlink_to(tiny)
     write_lines(DATA, ROWS)

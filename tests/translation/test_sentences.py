@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.translation.sentences import sentences
 from tests.support.files import shared
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mrc_ds import UserError
-from mrc_ds.data.reading import Use, read_files
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.translation.corpus import distinct_texts
 from mrc_ds.translation.service import import_texts
 from tests.support.files import SAMPLE, shared, write_lines

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from mrc_ds import Reader, UserError
-from mrc_ds.data.reading import Use, read_files
-from mrc_ds.data.translations import join_translations
+from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.data.reading.translations import join_translations
 from mrc_ds.system.files import value_digest
 from mrc_ds.translation.languages import set_direction
 from mrc_ds.translation.translator import Translator

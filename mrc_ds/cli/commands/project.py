@@ -69,10 +69,10 @@ def prove(
         validation_file: The same for its dev set.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
-    from mrc_ds.proving import running
+    from mrc_ds.proving import runner
 
     inputs = {"model": model, "train": train_file, "dev": validation_file}
-    text, passed = running.prove(
+    text, passed = runner.prove(
         Path(output_dir), only=only, shapes=shapes, minutes=minutes, overwrite=overwrite, **inputs
     )
     show(text)

@@ -8,7 +8,7 @@ from mrc_ds.runs.ownership import is_corpus
 from mrc_ds.settings.groups import OnBadRecord
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import Guard
-from mrc_ds.translation import aligning
+from mrc_ds.translation import aligner
 
 
 @command()
@@ -27,9 +27,9 @@ def translate(
     import_texts: str | None = None,
     exported_texts: str | None = None,
     carry_answers: bool = False,
-    align_model: str = aligning.DEFAULT_MODEL,
+    align_model: str = aligner.DEFAULT_MODEL,
     align_model_revision: str | None = None,
-    min_confidence: float = aligning.MIN_CONFIDENCE,
+    min_confidence: float = aligner.MIN_CONFIDENCE,
     can_abstain: bool = False,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
@@ -63,7 +63,7 @@ def translate(
         columns: A table's own names, as context=review,answer=human_ans_spans.
         overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
-    from mrc_ds.data.reading import Use, read_files
+    from mrc_ds.data.reading.files import Use, read_files
     from mrc_ds.translation import service
     from mrc_ds.translation.corpus import input_digests
 
@@ -101,7 +101,7 @@ def translate(
     if carry_answers:
         options |= {"model": align_model, "revision": align_model_revision}
         options |= {"min_confidence": min_confidence, "max_samples": max_samples}
-        show(aligning.align_files(data, corpus, Path(output), **options, **reading))
+        show(aligner.align_files(data, corpus, Path(output), **options, **reading))
 
 
 @command()
@@ -110,9 +110,9 @@ def align(
     translation: str,
     *,
     output: str,
-    model: str = aligning.DEFAULT_MODEL,
+    model: str = aligner.DEFAULT_MODEL,
     model_revision: str | None = None,
-    min_confidence: float = aligning.MIN_CONFIDENCE,
+    min_confidence: float = aligner.MIN_CONFIDENCE,
     batch_size: int = 32,
     can_abstain: bool = False,
     trust_remote_code: bool = False,
@@ -139,7 +139,7 @@ def align(
         overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
     Guard([*labelled, translation, model], overwrite).check_files([Path(output)], is_corpus)
-    counts = aligning.align_files(
+    counts = aligner.align_files(
         labelled,
         Path(translation),
         Path(output),

@@ -19,7 +19,7 @@ from mrc_ds.data.formats.cell_text import as_first_read, spellings
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.records import Fields, Record
 from mrc_ds.data.formats.tables import LINES_ABOVE_HEADER, Row, is_header, table_records
-from mrc_ds.data.locating import locate
+from mrc_ds.data.offsets import locate
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.text import check_size
 

@@ -1,0 +1,162 @@
+"""Commands for predictions and finished runs."""
+
+from pathlib import Path
+
+from mrc_ds.cli.registry import command, show, take
+from mrc_ds.settings.groups import MetricSettings, OnBadRecord
+from mrc_ds.system.outputs import Guard, write_sealed
+
+
+@command(MetricSettings)
+def evaluate(
+    data: tuple[str, ...],
+    predictions: str,
+    *,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    can_abstain: bool = False,
+    **flags: str,
+) -> None:
+    """Score predictions as the official scorers do.
+
+    Args:
+        data: The questions with their references.
+        predictions: A JSON object from id to answer, or a folder with predictions.json.
+        on_bad_record: error, or skip to go on with bad records, which still count.
+        encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        can_abstain: Read a blank answer as no answer.
+    """
+    from mrc_ds.data.reading.files import Use, read_files
+    from mrc_ds.scoring import results
+
+    metric = take(flags, MetricSettings)
+    examples = read_files(
+        data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+    ).examples
+    show(results.evaluate(examples, Path(predictions), metric))
+
+
+@command(MetricSettings)
+def compare(
+    data: tuple[str, ...],
+    pred_a: tuple[str, ...],
+    pred_b: tuple[str, ...],
+    *,
+    json: bool = False,
+    resamples: int = 10000,
+    seed: int = 0,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    can_abstain: bool = False,
+    **flags: str,
+) -> None:
+    """Test whether predictions B are better than predictions A, as they are and decoded alike.
+
+    Args:
+        data: The questions with their references.
+        pred_a: A prediction file or a run's folder; or several, one per seed, with commas between.
+        pred_b: The same for the other system.
+        json: Print one JSON object.
+        resamples: The size of the bootstrap.
+        seed: The seed of the bootstrap.
+        on_bad_record: error, or skip to go on with bad records, which still count.
+        encoding: The text encoding of the data. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        can_abstain: Read a blank answer as no answer.
+    """
+    from mrc_ds.analysis import comparison
+    from mrc_ds.data.reading.files import Use, read_files
+
+    examples = read_files(
+        data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+    ).examples
+    found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
+    show(found if json else comparison.as_text(found, examples))
+
+
+@command()
+def tune(
+    run: str,
+    *,
+    on: str | None = None,
+    model: str | None = None,
+    model_revision: str | None = None,
+    output_dir: str | None = None,
+    calibration_questions: int = 1000,
+    dry_run: bool = False,
+    trust_remote_code: bool = False,
+) -> None:
+    """Search the decoding settings on saved logits, fit the confidence, and store both with the model.
+
+    Args:
+        run: A finished run, or a folder that `mrc-ds predict` wrote.
+        on: The name of the validation set to tune on. The default is the main one.
+        model: The model that made the predictions. The default is the run's. Any other is refused.
+        model_revision: The branch, tag or commit of a Hub model.
+        output_dir: A new folder for a tuned copy of the model, which then stays as it is. A Hub model needs one.
+        calibration_questions: The most questions that the model reads with a wrong passage. 0 fits no confidence.
+        dry_run: Store nothing.
+        trust_remote_code: Let the model's own Python code run.
+    """
+    from mrc_ds.analysis.tuner import tune_run
+
+    found = tune_run(
+        Path(run),
+        on,
+        model,
+        store=not dry_run,
+        output=Path(output_dir) if output_dir else None,
+        calibration_questions=calibration_questions,
+        revision=model_revision,
+        trust_remote_code=trust_remote_code,
+    )
+    show(found)
+
+
+@command()
+def report(
+    *runs: str,
+    output: str = "report.html",
+    questions: tuple[str, ...] | None = None,
+    model: str | None = None,
+    trust_remote_code: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write one self-contained HTML page about runs or a chain.
+
+    Args:
+        runs: Folders of runs, of chains, or that `mrc-ds predict` wrote. The later ones are compared with the first.
+        output: The page to write.
+        questions: The ids of the questions to look into. The default is a fixed and a broken one, or else errors.
+        model: The model that made a folder of predictions. A run has its own.
+        trust_remote_code: Let the model's own Python code run.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
+    """
+    from mrc_ds.analysis.report import is_report, report_page
+    from mrc_ds.runs.chains import ChainFolder
+
+    folders = [ChainFolder(Path(run)) for run in runs]
+    read = [path for folder in folders for run in folder.runs() for path in (folder.index, *run.own_paths())]
+    guard = Guard([*read, model], overwrite)
+    guard.check_files([Path(output)], is_report)
+    page = report_page([Path(run) for run in runs], questions, Path(model) if model else None, trust_remote_code)
+    guard.spare_foreign([Path(output)], is_report)  # it may have appeared, or been edited, meanwhile
+    write_sealed(Path(output), page)
+    show(output)
+
+
+@command()
+def dashboard(*, entity: str | None = None, project: str | None = None, dry_run: bool = False) -> None:
+    """Make a W&B workspace for your runs, and print its address.
+
+    Args:
+        entity: The W&B user or team. The default is $WANDB_ENTITY, or that of your login.
+        project: The default is $WANDB_PROJECT, or mrc-ds.
+        dry_run: Only list the panels. It needs no login.
+    """
+    from mrc_ds.analysis.dashboard import publish
+
+    show(publish(entity, project, dry_run))

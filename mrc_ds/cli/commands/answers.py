@@ -1,0 +1,154 @@
+"""Commands that answer questions."""
+
+import json
+import os
+from pathlib import Path
+from typing import cast
+
+from mrc_ds.cli.readers import open_reader
+from mrc_ds.cli.registry import command, show, take
+from mrc_ds.settings.flags import checked_layer
+from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.outputs import Guard
+from mrc_ds.system.text import read_text
+from mrc_ds.system.values import convert, json_object
+
+
+@command(WindowSettings, AnswerSettings, MetricSettings)
+def predict(
+    model: str,
+    data: tuple[str, ...],
+    *,
+    output_dir: str,
+    several_passages: bool = False,
+    translations: dict[str, str] | None = None,
+    translation_model: dict[str, str] | None = None,
+    translate_from: str | None = None,
+    max_eval_samples: int | None = None,
+    per_device_eval_batch_size: int = 32,
+    precision: Precision | None = None,
+    model_revision: str | None = None,
+    trust_remote_code: bool = False,
+    on_bad_record: OnBadRecord = "error",
+    encoding: str | None = None,
+    columns: dict[str, str] | None = None,
+    can_abstain: bool = False,
+    overwrite: bool = False,
+    **flags: str,
+) -> None:
+    """Answer a file of questions, and score the answers if it has references.
+
+    The window and answer settings below default to those stored with the model.
+
+    Args:
+        model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
+        data: The questions. Files with commas between are one set; a=x.json,b=y.json are sets that are scored apart.
+        output_dir: Where the predictions go. Those of a named set go in eval/NAME.
+        several_passages: Each question has a list of passages, or a row for each, and gets one ranking over them.
+        translations: For XLRC or --xlrc_carry, as en=a.json,ja=b.json.
+        translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
+        translate_from: The language of the questions, for the translation model.
+        max_eval_samples: Answer only the first so many questions.
+        per_device_eval_batch_size: Windows in one pass.
+        precision: fp16, bf16 or fp32. The default is half precision on a GPU.
+        model_revision: The branch, tag or commit of a Hub model.
+        trust_remote_code: Let the model's own Python code run.
+        on_bad_record: error, or skip to list bad records and still count them.
+        encoding: The text encoding of the files. The default is to detect it.
+        columns: A table's own names, as context=review,answer=human_ans_spans.
+        can_abstain: Read a blank answer as no answer. By default such a question is not labelled.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
+    """
+    metric = take(flags, MetricSettings)
+    checked_layer(flags)
+    from mrc_ds.answering import prediction, retrieved
+
+    files, output = prediction.named_sets(data), Path(output_dir)
+    if several_passages:
+        if translations or on_bad_record != "error" or ranks.size() > 1:
+            raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
+        prediction.check_limit(max_eval_samples)
+        pooled = {
+            name: retrieved.read_retrieved(own, encoding, columns, can_abstain=can_abstain)[:max_eval_samples]
+            for name, own in files.items()
+        }
+    else:
+        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns, "can_abstain": can_abstain}
+        sets = prediction.read_sets(files, translations or {}, max_eval_samples, **options)
+    inputs = [model, *(path for own in files.values() for path in own), *(translations or {}).values()]
+    guard = Guard(inputs, overwrite)
+    prediction.check_output(output, files, guard)
+    loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
+    reader = open_reader(model, flags, trust_remote_code, **loading)
+    answered = {}
+    for name in files:
+        if several_passages:
+            translating = {"translation_model": translation_model, "translate_from": translate_from}
+            answered[name] = retrieved.answer_retrieved(reader, pooled[name], metric, **translating)
+        else:
+            examples, skipped = sets[name]
+            examples = reader.translated(examples, translation_model, translate_from)
+            if results := prediction.answer_set(reader, examples, skipped, metric):
+                answered[name] = results
+    folders = {name: prediction.folder_of(name, output) for name in answered}
+    prediction.write_sets({folders[name]: results for name, results in answered.items()}, guard)
+    found = {name: results.summary(folders[name]) for name, results in answered.items()}
+    show(found.get("", found))
+
+
+@command(WindowSettings, AnswerSettings)
+def ask(
+    model: str,
+    *,
+    question: str,
+    context: str = cast(str, None),  # as `str | None`, it would take the passage "none" for no passage
+    passages: str | None = None,
+    top_k: int | None = None,
+    translations: str | None = None,
+    translation_model: dict[str, str] | None = None,
+    translate_from: str | None = None,
+    model_revision: str | None = None,
+    trust_remote_code: bool = False,
+    **flags: str,
+) -> None:
+    """Answer one question, from one passage or several.
+
+    The window and answer settings below default to those stored with the model.
+
+    Args:
+        model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
+        question: The question.
+        context: The passage.
+        passages: In its place, a JSON list of texts, or text files as a.txt,b.txt. Prints the best distinct answers.
+        top_k: Print a list of the best so many answers. With --passages, the default is 3.
+        translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
+        translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
+        translate_from: The language of the question, for the translation model.
+        model_revision: The branch, tag or commit of a Hub model.
+        trust_remote_code: Let the model's own Python code run.
+    """
+    if (context is None) == (passages is None):
+        raise UserError("`mrc-ds ask` needs --context or --passages, and not both. See `mrc-ds ask --help`.")
+    if passages is not None and translations:
+        raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
+    given = json_object(translations or "{}", "--translations")
+    texts = None if passages is None else _passages(passages)
+    reader = open_reader(model, flags, trust_remote_code, revision=model_revision)
+    translating = {"translation_model": translation_model, "translate_from": translate_from}
+    if texts is not None:
+        answers = reader.answer_from(question, texts, 3 if top_k is None else top_k, **translating)
+    else:
+        answers = reader.answer(question, context, top_k=top_k or 1, translations=given, **translating)
+    show([answer.to_dict() for answer in answers] if top_k or texts is not None else answers[0].to_dict())
+
+
+def _passages(given: str) -> list[str]:
+    if not given.lstrip().startswith("[") or os.path.isfile(given):
+        return [read_text(Path(path)) for path in convert(given, tuple[str, ...], "--passages")]
+    try:
+        texts: list[str] = json.loads(given)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"--passages is not valid JSON: {error}.") from None
+    return texts

@@ -1,0 +1,1 @@
+"""From examples to windows: tokens, segments, and the cache that holds them."""

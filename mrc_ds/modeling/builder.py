@@ -1,0 +1,205 @@
+"""Builds a model from a pretrained encoder or an earlier model, keeping every weight that fits."""
+
+import copy
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from transformers import AutoConfig, AutoModel
+
+from mrc_ds.data.windows.tokens import tokenizer_of
+from mrc_ds.encoders.choosing import encoder_class
+from mrc_ds.encoders.contract import Encoder
+from mrc_ds.heads.contract import Head
+from mrc_ds.modeling.fused import Slot
+from mrc_ds.modeling.model import Model
+from mrc_ds.modeling.weights import StoredWeights
+from mrc_ds.runs.spec import ModelSpec, read_config
+from mrc_ds.settings.groups import AnswerSettings, WindowSettings
+from mrc_ds.settings.head import HeadSettings
+from mrc_ds.system.errors import UserError, first_line
+
+log = logging.getLogger(__name__)
+
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """A pretrained encoder, or a trained model, on the disk."""
+
+    path: Path
+    config: Any  # the encoder's, from transformers
+    spec: ModelSpec | None  # if mrc-ds wrote it
+    trust_remote_code: bool
+
+    @classmethod
+    def open(cls, folder: Path, trust_remote_code: bool = False) -> "ModelFolder":
+        spec = ModelSpec.read(folder)
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        except (OSError, ValueError, KeyError) as error:
+            if "auto_map" in read_config(folder) and not trust_remote_code:
+                raise UserError(
+                    f"{folder} needs its own Python code. To let it run, pass --trust_remote_code."
+                ) from None
+            raise UserError(f"{folder / 'config.json'} cannot be loaded: {first_line(error)}") from None
+        if getattr(config, "is_encoder_decoder", False):
+            raise UserError(f"{folder} holds an encoder-decoder ({config.model_type}). A reader needs an encoder.")
+        return cls(folder, config, spec, trust_remote_code)
+
+    def tokenizer(self, do_lower_case: bool | None = None) -> Any:
+        return tokenizer_of(self.path, self.trust_remote_code, do_lower_case)
+
+    def weights(self, encoder: Encoder) -> StoredWeights:
+        return StoredWeights(self.path, encoder.stored_prefix, safetensors_only=self.spec is not None)
+
+    def is_ours(self, name: str) -> bool:
+        """Whether a stored weight may belong to a model of ours, and not to a pretraining task."""
+        return self.spec is not None or name.startswith("head.")
+
+
+@dataclass
+class Transfer:
+    """The weights beyond the encoder's that came from the earlier model, are new, or were left behind."""
+
+    kept: set[str] = field(default_factory=set)
+    added: set[str] = field(default_factory=set)
+    dropped: set[str] = field(default_factory=set)
+
+    def __str__(self) -> str:
+        fates = {"kept": self.kept, "added": self.added, "dropped": self.dropped - self.added}
+        parts = {fate: _parts(names, set().union(*fates.values()) - names) for fate, names in fates.items()}
+        parts["kept"].insert(0, "encoder")
+        return "; ".join(f"{fate}: {', '.join(names) or 'nothing'}" for fate, names in parts.items())
+
+
+def _parts(names: set[str], others: set[str]) -> list[str]:
+    """The largest modules that hold some of `names` and none of `others`."""
+
+    def paths(name: str) -> list[str]:
+        return list(accumulate(name.removeprefix("head.").split("."), "{}.{}".format))
+
+    mixed = {path for name in others for path in paths(name)}
+    return sorted({next((path for path in paths(name) if path not in mixed), name) for name in names})
+
+
+class _WeightsWithoutStorage(TorchFunctionMode):
+    """Layers start their weights with `torch.empty`, which then takes no memory. It acts on this thread alone.
+
+    Buffers, such as position ids, are computed by other functions, and so are built as usual.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}) | ({"device": "meta"} if func is torch.empty else {}))
+
+
+def empty_encoder(
+    folder: ModelFolder, spec: ModelSpec, *, packed: bool = True, dropout: float | None = None
+) -> tuple[Encoder, Any]:
+    """The encoder without its weights, checked against the windows, and the configuration that it runs with."""
+    config = copy.deepcopy(folder.config)
+    for name, value in config.to_dict().items():
+        if dropout is not None and "dropout" in name and isinstance(value, int | float):
+            setattr(config, name, dropout)
+    with _WeightsWithoutStorage():
+        encoder = encoder_class(config, packed)(config, folder.trust_remote_code)
+    for name in ("max_seq_length", "max_source_length"):
+        length = getattr(spec.windows, name)
+        if encoder.max_length and length and length > encoder.max_length:
+            raise UserError(f"--{name} is {length}, but this encoder reads at most {encoder.max_length} tokens.")
+    return encoder, config
+
+
+def build_model(
+    folder: ModelFolder,
+    spec: ModelSpec,
+    *,
+    fused: bool = False,
+    packed: bool = True,
+    dropout: float | None = None,
+    place: Callable[[nn.Module], object] = lambda module: None,
+) -> tuple[Model, Transfer]:
+    """`place` is called on each module as soon as it has its weights, so ZeRO-3 can shard it before the next."""
+    encoder, config = empty_encoder(folder, spec, packed=packed, dropout=dropout)
+    stored = folder.weights(encoder)
+    model = Model(encoder, config, spec, fused)
+    needed = [slot.name for name, slots in model.layout.items() if name.startswith("encoder.") for slot in slots]
+    weights: Mapping[str, Tensor] = stored
+    if not all(name in stored for name in needed):
+        weights = _converted(folder, stored)
+
+    transfer = Transfer()
+    buffers = {name: buffer for name, buffer in persistent_buffers(model).items() if name in weights}
+    for name, buffer in buffers.items():
+        if weights[name].shape == buffer.shape:
+            buffer.copy_(weights[name])
+    for path, module in reversed(list(model.named_modules())):  # children before their parents
+        own = {attribute: f"{path}.{attribute}" for attribute, _ in module.named_parameters(recurse=False)}
+        for attribute, name in own.items():
+            if name in model.layout and name.startswith("encoder."):
+                _load_pretrained(module, attribute, model.layout[name], weights, folder.path)
+            elif name in model.layout:
+                _take_over(getattr(module, attribute), model.layout[name], model.head_class, weights, transfer)
+        if own:
+            place(module)
+    transfer.dropped = set(filter(folder.is_ours, weights)) - {*needed, *buffers, *transfer.kept}
+    return model, transfer
+
+
+def load_encoder(folder: ModelFolder) -> Encoder:
+    """With its weights, and no head."""
+    spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=16), AnswerSettings())
+    return build_model(folder, spec)[0].encoder
+
+
+def persistent_buffers(model: Model) -> dict[str, Tensor]:
+    """What is stored besides the parameters, such as the running means of a user's head."""
+    return {
+        model.stored_names(f"{path}.{name}")[0]: buffer
+        for path, module in model.named_modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in module._non_persistent_buffers_set
+    }
+
+
+def _load_pretrained(
+    module: nn.Module, attribute: str, slots: list[Slot], weights: Mapping[str, Tensor], path: Path
+) -> None:
+    empty = getattr(module, attribute)
+    parameter = nn.Parameter(torch.zeros(empty.shape), empty.requires_grad)
+    setattr(module, attribute, parameter)
+    for slot in slots:
+        source = weights.get(slot.name)
+        if source is None or source.shape != slot.shape:
+            raise UserError(f"{path} has no weight {slot.name} of the shape {list(slot.shape)}.")
+        slot.of(parameter.data).copy_(source)
+
+
+def _take_over(
+    parameter: Tensor, slots: list[Slot], head: type[Head], weights: Mapping[str, Tensor], transfer: Transfer
+) -> None:
+    for slot in slots:
+        fresh = slot.of(parameter.data)
+        start = head.take_over(slot.name, fresh, weights)
+        if start is not None:
+            fresh.copy_(start)
+        (transfer.kept if start is not None and slot.name in weights else transfer.added).add(slot.name)
+
+
+def _converted(folder: ModelFolder, stored: StoredWeights) -> dict[str, Tensor]:
+    """Some types store their weights under other names, which only transformers can convert. This loads them whole."""
+    try:
+        model, report = AutoModel.from_pretrained(
+            folder.path, trust_remote_code=folder.trust_remote_code, dtype=torch.float32, output_loading_info=True
+        )
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UserError(f"The weights in {folder.path} cannot be loaded: {first_line(error)}") from None
+    found = {name: tensor for name, tensor in model.state_dict().items() if name not in report["missing_keys"]}
+    return found | {name: stored[name] for name in stored if folder.is_ours(name) and name not in found}

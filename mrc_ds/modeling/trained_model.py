@@ -1,0 +1,53 @@
+"""A trained model, ours or a transformers question-answering model, loaded to answer with torch."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mrc_ds.data.windows.tokens import TextTokenizer
+from mrc_ds.modeling.abstention import trained_to_abstain
+from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
+from mrc_ds.modeling.model import Model
+from mrc_ds.modeling.trust import check_head_code
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
+from mrc_ds.settings.head import HeadSettings
+from mrc_ds.system import ranks
+from mrc_ds.system.devices import has_bf16
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.values import convert
+
+
+def open_trained(
+    name: str,
+    path: Path,
+    change: Callable[[ModelSpec], ModelSpec],
+    *,
+    device: Any,
+    precision: Precision | None,
+    trust_remote_code: bool,
+    packed: bool,
+) -> tuple[Model, TextTokenizer]:
+    """`path` is the folder of the model `name`, and `change` applies the user's settings."""
+    folder = ModelFolder.open(path, trust_remote_code)
+    spec = change(folder.spec or _spec_of_transformers_model(name, folder))
+    if not trust_remote_code:
+        check_head_code(spec.head.head, path, from_hub=not Path(name).is_dir())
+    model, transfer = build_model(folder, spec, packed=packed)
+    if transfer.added:
+        raise UserError(f"{name} is not a trained reader: it lacks {min(transfer.added)}. Train it first.")
+    where = torch.device(device or ranks.device())
+    half = "bf16" if spec.precision == "bf16" and has_bf16(where) else "fp16"
+    precision = convert(precision or (half if where.type == "cuda" else "fp32"), Precision, "precision")
+    tokenizer = TextTokenizer.saved_in(path) if folder.spec else TextTokenizer.of(folder.tokenizer())
+    return model.to(where, DTYPES[str(precision)]), tokenizer
+
+
+def _spec_of_transformers_model(name: str, folder: ModelFolder) -> ModelSpec:
+    spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=16), AnswerSettings(scoring="raw"))
+    longest = empty_encoder(folder, spec)[0].max_length
+    windows = WindowSettings(max_seq_length=min(longest or 512, 512))
+    return replace(spec, windows=windows, abstains=trained_to_abstain(name, folder.path), foreign=True)

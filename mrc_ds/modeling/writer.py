@@ -1,0 +1,93 @@
+"""Writes a model folder: JSON, safetensors and a model card."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from mrc_ds.modeling.builder import ModelFolder, persistent_buffers
+from mrc_ds.modeling.model import Model
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.runs.tables import score_cells, table
+from mrc_ds.settings.groups import Settings
+from mrc_ds.system.files import written_aside
+from mrc_ds.system.outputs import write_sealed
+
+
+def named_weights(
+    model: Model, whole: Callable[[nn.Parameter], Tensor | None] = lambda parameter: parameter
+) -> dict[str, Tensor]:
+    """Ordinary named fp32 tensors. `whole` gathers a parameter, or gives None on a rank that keeps nothing."""
+    weights = {name: buffer.cpu().clone() for name, buffer in persistent_buffers(model).items()}
+    for name, parameter in model.named_parameters():
+        if (value := whole(parameter)) is not None:
+            value = value.detach().to("cpu", torch.float32).contiguous()
+            weights |= {slot.name: slot.of(value).clone() for slot in model.layout[name]}
+    return weights
+
+
+def save_model(
+    folder: Path, weights: dict[str, Tensor], spec: ModelSpec, source: ModelFolder, tokenizer: Any, source_name: str
+) -> None:
+    config = json.loads(source.config.to_json_string())
+    config.pop("architectures", None)
+    config["dtype"] = "float32"
+    if "auto_map" in config:  # the code stays where it was: this folder holds none
+        config["auto_map"] = {
+            key: at if "--" in at else f"{source_name}--{at}" for key, at in config["auto_map"].items()
+        }
+    with written_aside(folder) as aside:
+        aside.mkdir()
+        tokenizer.save_pretrained(aside)
+        for file in aside.iterdir():
+            if file.suffix != ".json":
+                file.unlink()
+        save_file(weights, aside / "model.safetensors", {"format": "pt"})
+        spec.write(aside, config)
+        (aside / "model.safetensors").chmod((aside / "config.json").stat().st_mode)  # safetensors makes it private
+
+
+def _quoted(text: str) -> str:
+    """As one line of code in Markdown, where nothing has a meaning. Line breaks and the like are shown as escapes."""
+    line = "".join(sign if sign.isprintable() else sign.encode("unicode_escape").decode() for sign in text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))  # only as many backticks can end it
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: dict[str, dict[str, Any]]) -> None:
+    """It names files without their folders, as a card is made to be published."""
+    local = Path(settings.model_name_or_path).exists()
+    base = "/".join(Path(settings.model_name_or_path).parts[-2:])
+    header = {"library_name": "mrc-ds", "pipeline_tag": "question-answering", "tags": ["mrc-ds", spec.head.head]}
+    facts = {
+        "Head": spec.head.head,
+        "Started from": base,
+        "Training data": settings.dataset_name or ", ".join(Path(path).name for path in settings.train_file),
+        "Source languages": ", ".join(spec.languages) or "none",
+        "Window": f"{spec.windows.max_seq_length} tokens",
+        "Training": f"batch {settings.batch_size}, learning rate {settings.learning_rate:g}, {spec.precision}",
+        "Can abstain": "yes" if spec.abstains else "no",
+        "Can say yes or no": "yes" if spec.yes_no else "no",
+        "Confidence": "fitted on the validation data" if spec.calibration else "not fitted",
+    }
+    rows = [
+        [_quoted(name).replace("|", r"\|"), found["metric"], found["total"], *score_cells(found)]
+        for name, found in scores.items()
+        if found
+    ]
+    sections = [
+        f"---\n{yaml.safe_dump(header | ({} if local else {'base_model': base}))}---",
+        "# An extractive reader trained with mrc-ds",
+        "\n".join(f"- {label}: {_quoted(value)}" for label, value in facts.items()),
+        "```python\nfrom mrc_ds import Reader\n\n"
+        'answer = Reader.from_pretrained("THIS_FOLDER_OR_HUB_NAME").answer(question, context)\n```',
+    ]
+    if rows:
+        sections += ["## Scores at the end of training", table(["set", "metric", "questions", "EM", "F1"], rows)]
+    write_sealed(folder / "README.md", "\n\n".join(sections) + "\n")

@@ -1,0 +1,1 @@
+"""Writing and verifying checkpoints, resuming from them, and the final model."""

@@ -1,0 +1,73 @@
+"""A checkpoint as a model folder, so that it can answer while its run goes on, or after it has failed."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from mrc_ds.data.examples import Kind
+from mrc_ds.modeling.builder import ModelFolder, build_model
+from mrc_ds.modeling.model import KIND_CLASSIFIER
+from mrc_ds.modeling.trust import check_head_code
+from mrc_ds.modeling.writer import named_weights, save_model
+from mrc_ds.runs.folder import RunFolder
+from mrc_ds.settings.groups import Settings
+from mrc_ds.system.cache import cache_root
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import file_digest
+from mrc_ds.system.hub import model_folder
+from mrc_ds.training.checkpoints.store import Checkpoint
+from mrc_ds.training.data import read_sets
+from mrc_ds.training.plan import runs_packed, spec_for
+from mrc_ds.training.zero.files import pickles_in, refuse_code
+
+
+@contextmanager
+def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
+    """The folder lasts as long as the block."""
+    checkpoint, run = Checkpoint.read(path), RunFolder(path.resolve().parent.parent)
+    if not run.has_begun():
+        raise UserError(f"{path} needs the folder of its run around it, for run.yaml.")
+    settings, stored = Settings(**run.read_settings()), checkpoint.state.fingerprint
+    if not trust_remote_code:
+        check_head_code(settings.head, run.model, from_hub=False)
+    trained = _weights(checkpoint, trust_remote_code)
+    revision = stored.get("model_commit", settings.model_revision)
+    start = ModelFolder.open(model_folder(settings.model_name_or_path, revision), trust_remote_code)
+    abstains = stored.get("abstains")
+    if abstains is None:  # the first release did not note it
+        abstains = any(example.kind is Kind.NONE for example in read_sets(settings).train)
+    spec = replace(spec_for(settings, start.spec), abstains=abstains, yes_no=f"{KIND_CLASSIFIER}.weight" in trained)
+    model, _ = build_model(start, spec, fused=True, packed=runs_packed(settings, start, stored, resumes=True))
+    model.load_state_dict({name: trained[name] for name in model.state_dict()})
+    cache_root().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="checkpoint-", dir=cache_root()) as scratch:
+        tokenizer = start.tokenizer(settings.do_lower_case)
+        save_model(Path(scratch, "model"), named_weights(model), spec, start, tokenizer, settings.model_name_or_path)
+        del model, trained
+        yield Path(scratch, "model")
+
+
+def _weights(checkpoint: Checkpoint, trust_remote_code: bool) -> dict[str, Tensor]:
+    path, files = checkpoint.path, sorted(checkpoint.path.glob("*.pt"))
+    if not checkpoint.files.keys() <= {str(file.relative_to(path)) for file in path.rglob("*")}:
+        raise UserError(f"The checkpoint {path} is damaged: some of its files are missing.")
+    for file in files:
+        if file_digest(file) != checkpoint.files.get(file.name):
+            raise UserError(f"The checkpoint {path} is damaged: {file.name} has changed since it was written.")
+    if not trust_remote_code:
+        refuse_code(pickles_in(path))
+    with redirect_stdout(sys.stderr):
+        from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+
+        weights: dict[str, Tensor]
+        if any(file.name.endswith("optim_states.pt") for file in files):
+            weights = get_fp32_state_dict_from_zero_checkpoint(path.parent, path.name)
+        else:  # ZeRO-0 shards nothing
+            weights = torch.load(files[0], map_location="cpu", weights_only=False)["module"]
+    return weights

@@ -1,0 +1,104 @@
+"""A run's questions as cached windows. Rank 0 builds them once; every rank maps the same files."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.reading.sets import Questions, read_questions
+from mrc_ds.data.windows import cache
+from mrc_ds.data.windows.reach import Reach
+from mrc_ds.data.windows.store import WindowStore, write_evaluation, write_training
+from mrc_ds.data.windows.windower import Windower
+from mrc_ds.settings.groups import Settings
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.training.fingerprint import require_same_files
+from mrc_ds.training.plan import reads_translations
+
+log = logging.getLogger(__name__)
+
+
+class EvaluationSet(NamedTuple):
+    name: str
+    windows: WindowStore
+    examples: list[Example]  # on rank 0 alone
+
+
+class Sets(NamedTuple):
+    train: WindowStore
+    validation: list[EvaluationSet]  # the first is the main one
+    test: list[EvaluationSet]
+    kinds: set[Kind]  # of the training answers
+    skipped: list[dict[str, Any]]
+
+
+class _Prepared(NamedTuple):
+    """What rank 0 tells the others."""
+
+    train: Path
+    validation: dict[str, Path]
+    test: dict[str, Path]
+    kinds: set[Kind]
+
+
+def read_sets(settings: Settings) -> Questions:
+    translations = reads_translations(settings)
+    return read_questions(settings, settings.seed, translations=translations, translation_labels=settings.xlrc_carry)
+
+
+def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windower) -> Sets:
+    evaluated: dict[str, list[Example]] = {}
+    skipped: list[dict[str, Any]] = []
+
+    def entry(examples: list[Example], build: Any, option: bool) -> Path:
+        path = cache.cache_folder(settings.cache_dir) / cache.entry_name(examples, windower, [build.__name__, option])
+        cache.build_once(path, partial(build, examples, windower, option))
+        return path
+
+    def prepare() -> _Prepared:
+        questions = read_sets(settings)
+        require_same_files(settings, fingerprint)
+        evaluated.update(questions.validation | questions.test)
+        skipped.extend(record._asdict() for record in questions.skipped)
+        train = entry(questions.train, write_training, settings.answer_windows_only)
+        report_reach(questions, windower, settings.max_answer_length)
+        _report_windows(questions.train, cache.summary_of(train))
+        validation, test = (
+            {name: entry(examples, write_evaluation, settings.xlrc_carry) for name, examples in sets.items()}
+            for sets in (questions.validation, questions.test)
+        )
+        return _Prepared(train, validation, test, {example.kind for example in questions.train})
+
+    shared = ranks.on_main(prepare)
+    is_here = all(map(cache.is_whole, (shared.train, *shared.validation.values(), *shared.test.values())))
+    own = ranks.on_all(lambda: shared if is_here else prepare())[ranks.rank()]  # a node may have a cache of its own
+    validation, test = (
+        [
+            EvaluationSet(name, WindowStore(path / "windows.arrow"), evaluated.get(name, []))
+            for name, path in paths.items()
+        ]
+        for paths in (own.validation, own.test)
+    )
+    return Sets(WindowStore(own.train / "train.arrow"), validation, test, own.kinds, skipped)
+
+
+def report_reach(questions: Questions, windower: Windower, max_answer_length: int, prefix: str = "") -> None:
+    """A line for each set with labels. It is a warning if over 1 % of the answers cannot be learnt, or matched."""
+    evaluated = {f"the set {name}": examples for name, examples in (questions.validation | questions.test).items()}
+    for name, examples in {"the training set": questions.train, **evaluated}.items():
+        reach = Reach.of(examples, windower, max_answer_length)
+        # A long label still teaches where answers start and end. Only in a score does its length count.
+        lost = {*reach.in_no_window, *reach.without_tokens, *(reach.too_long if name in evaluated else ())}
+        line = prefix + reach.describe(name, max_answer_length)
+        if len(lost) > 0.01 * reach.total:
+            log.warning("%s `mrc-ds inspect --model_name_or_path` names the settings that would help.", line)
+        elif reach.total:
+            log.info("%s", line)
+
+
+def _report_windows(examples: list[Example], summary: dict[str, Any]) -> None:
+    if not summary["windows"]:
+        raise UserError("No training window holds its answer. Raise --max_seq_length or --doc_stride.")
+    log.info("%d training questions give %d windows.", len(examples), summary["windows"])

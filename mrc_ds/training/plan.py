@@ -1,0 +1,118 @@
+"""Resolves and checks a run's settings, before any work."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mrc_ds.encoders.choosing import encoder_class, packed_in_first_release
+from mrc_ds.heads.lookup import complete, head_class
+from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.runs.folder import RunFolder
+from mrc_ds.runs.ownership import check_run
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.flags import FIELDS, FORMERLY
+from mrc_ds.settings.groups import DATA_FILES, AnswerSettings, EncoderSettings, Settings, WindowSettings
+from mrc_ds.settings.head import HeadSettings
+from mrc_ds.settings.schema import map_paths
+from mrc_ds.system import ranks
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.outputs import Guard
+
+log = logging.getLogger(__name__)
+
+
+def resolve(settings: Settings) -> Settings:
+    """Fills in the defaults that depend on the machine or the head, and makes local paths absolute."""
+    settings.check_complete()
+    if begun := RunFolder(Path(settings.output_dir)).stored_choices():  # a default may have changed since
+        stored = {name: begun.get(name, value) for name, value in FORMERLY.items()}
+        own = {name: stored.pop(name) for name in Settings.declared() if name in stored}
+        kept = {name: value for name, value in own.items() if getattr(settings, name) == FIELDS[name].default}
+        settings = replace(settings, **kept, head_options=stored | settings.head_options)
+    paths = {name: map_paths(getattr(settings, name), os.path.abspath) for name in (*DATA_FILES, "output_dir")}
+    for name in ("model_name_or_path", "deepspeed", "dataset_name"):
+        if os.path.exists(getattr(settings, name) or ""):
+            paths[name] = os.path.abspath(getattr(settings, name))
+    return replace(
+        complete(settings),
+        precision=settings.precision or ("fp16" if ranks.device().type == "cuda" else "fp32"),
+        scoring=settings.scoring or head_class(settings.head).default_scoring,
+        **paths,
+    )
+
+
+def reads_translations(settings: Settings) -> bool:
+    return head_class(settings.head).reads_translations or settings.xlrc_carry
+
+
+def check_run_folder(settings: Settings, config_file: str | None = None, further_inputs: Iterable[Any] = ()) -> None:
+    inputs = [
+        *settings.paths(),
+        settings.model_name_or_path,
+        settings.dataset_name,
+        settings.deepspeed,
+        *further_inputs,
+    ]
+    further_sets = [*list(settings.validation_file)[1:], *settings.test_files]
+    check_run(RunFolder(Path(settings.output_dir)), further_sets, Guard(inputs, settings.overwrite), config_file)
+
+
+def spec_for(settings: Settings, earlier: ModelSpec | None) -> ModelSpec:
+    """The model to train, but for what only its data can tell: whether it abstains, or says yes and no."""
+    languages = set()
+    if head_class(settings.head).reads_translations:
+        languages = {*settings.train_translations, *(earlier.languages if earlier else ())}
+        unknown = sorted({*settings.validation_translations, *settings.test_translations} - languages)
+        if unknown and not settings.xlrc_carry:  # answers can be carried from any language
+            raise UserError(
+                f"The validation or test translations include {', '.join(unknown)}, which the model never trains on. "
+                "Add it to --train_translations, or leave it out."
+            )
+    return ModelSpec(
+        settings.part(HeadSettings),
+        settings.part(WindowSettings),
+        settings.part(AnswerSettings),
+        languages=tuple(sorted(languages)),
+        precision=settings.precision or "fp32",
+    )
+
+
+def runs_packed(settings: EncoderSettings, start: ModelFolder, stored: dict[str, Any], *, resumes: bool) -> bool:
+    """A checkpoint loads only into the same parameters, so a run that began padded stays so. `stored` notes it."""
+    can_pack = encoder_class(start.config, settings.packed_encoder).packed
+    return bool(stored.setdefault("runs_packed", can_pack and (not resumes or packed_in_first_release(start.config))))
+
+
+def warn_of_waste(settings: Settings) -> None:
+    if ranks.size() > settings.batch_size:
+        log.warning(
+            "There are %d ranks but only %d windows in a batch, so some ranks idle. Raise --batch_size or use fewer.",
+            *(ranks.size(), settings.batch_size),
+        )
+    if (settings.per_device_train_batch_size or 0) > settings.batch_size:
+        log.warning(
+            "--per_device_train_batch_size is %d, but it only limits a pass: a step has --batch_size windows, %d.",
+            *(settings.per_device_train_batch_size, settings.batch_size),
+        )
+    if not reads_translations(settings) and (settings.train_translations or settings.validation_translations):
+        log.warning("The %s head reads no translations, so they are ignored without --xlrc_carry.", settings.head)
+    if (
+        reads_translations(settings)
+        and settings.train_translations
+        and settings.validation_file
+        and not settings.validation_translations
+    ):
+        log.warning("There are no --validation_translations, so the validation scores may be lower.")
+
+
+def warn_of_new_head(settings: HeadSettings, start: ModelFolder) -> None:
+    answers = any(name.endswith("ForQuestionAnswering") for name in start.config.architectures or ())
+    earlier = start.spec.head.head if start.spec else "span" if answers else settings.head
+    if earlier != settings.head:
+        log.warning(
+            "The starting model has the %s head, and this run trains the default, %s. To keep it, pass --head %s.",
+            *(earlier, settings.head, earlier),
+        )

@@ -1,0 +1,1 @@
+"""The fast paths of a step, and the trial that chooses among them."""

@@ -1,0 +1,1 @@
+"""All that touches DeepSpeed: starting it, its configuration, its engine and its files."""
