@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 import subprocess
@@ -5,8 +6,10 @@ import sys
 
 import pytest
 
+from mrc_ds import UserError
 from mrc_ds.cli.arguments import bind
 from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
+from mrc_ds.settings.flags import check_names, names_users_code
 from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,9 +21,21 @@ WAYS_IN = {
 }
 
 
-def test_the_settings_page_is_current():
-    written = subprocess.check_output([sys.executable, ROOT / "scripts/settings_page.py"], text=True)
-    assert (ROOT / "docs/settings.md").read_text() == written
+def test_the_settings_page_and_the_catalogue_are_current():
+    done = subprocess.run(
+        [sys.executable, ROOT / "scripts/write_settings.py", "--check"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def check_command(line):
+    """Gives the command's name. Where a file might name a user's code, `bind` leaves the settings to the command."""
+    name, *words = shlex.split(line, comments=True)
+    command = COMMANDS[name]
+    _, flags = bind(command, words, SETTINGS_OF[name])
+    if not names_users_code(flags):
+        check_names(flag.rpartition(".")[2] for flag in flags if flag not in inspect.signature(command).parameters)
+    return name
 
 
 def test_every_command_in_the_docs_has_known_flags_and_every_command_is_shown():
@@ -29,10 +44,16 @@ def test_every_command_in_the_docs_has_known_flags_and_every_command_is_shown():
         for line in page.read_text().replace("\\\n", " ").splitlines():
             for start, command in WAYS_IN.items():
                 if match := re.match(f"    {start}(.*)", line):
-                    name, *words = shlex.split(command + match[1], comments=True)
-                    bind(COMMANDS[name], words, SETTINGS_OF[name])
-                    shown.add(name)
+                    shown.add(check_command(command + match[1]))
     assert shown == set(COMMANDS)
+
+
+@pytest.mark.parametrize(
+    "line", ["train --config my.yaml --sead 2", "chain README.md --cmrc.sead 2", "ask model --sead 2"]
+)
+def test_that_check_fails_on_a_misspelt_flag(line):
+    with pytest.raises(UserError, match="sead"):
+        check_command(line)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -43,7 +43,7 @@ class Remembering:
             for window, *parts in zip(new, output.logits.split(sizes), output.middle.split(sizes), strict=True):
                 self.known[window.ids.tobytes()] = parts[0], parts[1]
         logits, middle = map(torch.cat, zip(*(self.known[window.ids.tobytes()] for window in windows), strict=True))
-        return ModelOutput(logits, None, {}, {}, middle)
+        return ModelOutput(logits, None, {}, {}, {}, torch.empty(0), middle)
 
 
 def measure(reader: Reader, run: Remembering, data: Path, output: Path, part: str) -> str:

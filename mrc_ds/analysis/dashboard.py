@@ -10,11 +10,12 @@ import wandb_workspaces.workspaces as workspaces
 from wandb_workspaces._graphql import execute_graphql
 
 from mrc_ds.heads.lookup import head_class
-from mrc_ds.modeling.model import KIND_CLASSIFIER, TRANSLATION_LOSS
+from mrc_ds.modeling.model import KIND_CLASSIFIER
 from mrc_ds.runs import keys
 from mrc_ds.runs.tables import table
 from mrc_ds.settings.head import SHIPPED_HEADS
 from mrc_ds.system.errors import UserError
+from mrc_ds.training.techniques.lookup import SHIPPED_TECHNIQUES
 from mrc_ds.training.tracking import DEFAULT_PROJECT, has_login
 
 GROUPED_BY = ("head", "scoring")
@@ -36,7 +37,7 @@ query View($entityName: String, $name: String, $viewName: String) {
 def build_workspace(entity: str, project: str) -> Any:
     scores = [keys.evaluation("exact_match"), keys.evaluation("f1")]
     of_heads = head_class("+".join(SHIPPED_HEADS)).loss_terms
-    terms = ["span", *of_heads, KIND_CLASSIFIER, TRANSLATION_LOSS]
+    terms = ["span", *of_heads, KIND_CLASSIFIER, *(term for own in SHIPPED_TECHNIQUES for term in own.loss_terms)]
 
     def line(title: str, *names: str, x: str = keys.STEP, **options: Any) -> Any:
         return panels.LinePlot(

@@ -9,7 +9,7 @@ from typing import Any
 
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.settings.flags import FIELDS, FORMERLY, checked_layer, names_users_head
+from mrc_ds.settings.flags import FIELDS, FORMERLY, checked_layer, names_users_code
 from mrc_ds.settings.groups import Scoring, Settings
 from mrc_ds.settings.schema import map_paths
 from mrc_ds.system.cache import sample_folder, shipped
@@ -56,7 +56,7 @@ class Recipe:
     stages: list[Stage]
     prepare: list[dict[str, Any]]
     published: dict[str, tuple[float, ...]]  # EM and F1 of the last stage, by scoring
-    scorings: tuple[str, ...]  # the rows that it gives in a table
+    scorings: tuple[Scoring, ...]  # the rows that it gives in a table
     edition: int  # of the shipped recipes that it was read from
 
     def write_index(self) -> None:
@@ -103,7 +103,7 @@ def _in_edition(path: Path, edition: int) -> Path:
     return earlier
 
 
-def _read(path: Path, edition: int, users_head: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file with what it `extends`: that one's settings and steps, and its stages of the same names."""
     path = _in_edition(path, edition)
     document = read_yaml(path)
@@ -116,22 +116,22 @@ def _read(path: Path, edition: int, users_head: bool, seen: tuple[Path, ...] = (
         value = document[key] = document.get(key) or kind()
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, dict) for item in value)):
             raise UserError(f"{path}: {key} must be {'a list of mappings' if kind is list else 'a mapping'}.")
-    users_head = users_head or names_users_head(document["settings"], *document["stages"])
+    users_code = users_code or names_users_code(document["settings"], *document["stages"])
     base = None
     if "extends" in document:
         if path.resolve() in seen:
             raise UserError(f"{path} extends itself.")
         extended = find_recipe(convert(document["extends"], str, f"{path}: extends"), path.parent)
-        base = _read(extended, edition, users_head, (*seen, path.resolve()))
-        users_head = base["users_head"]
-    document |= {"users_head": users_head, "settings": checked_layer(document["settings"], str(path), users_head)}
+        base = _read(extended, edition, users_code, (*seen, path.resolve()))
+        users_code = base["users_code"]
+    document |= {"users_code": users_code, "settings": checked_layer(document["settings"], str(path), users_code)}
     stages: dict[str, dict[str, Any]] = {}
     for entry in map(dict, document["stages"]):
         name = entry.pop("name", None)
         if not isinstance(name, str) or not NAME.fullmatch(name) or name in (*stages, SUPERSEDED):
             raise UserError(f"{path}: each stage needs a name of its own, of letters, digits, - and _, not {name!r}.")
         options = {"sbatch": convert(entry.pop("sbatch"), str, f"{path}: sbatch")} if "sbatch" in entry else {}
-        stages[name] = checked_layer(entry, f"{path}, stage {name}", users_head) | options
+        stages[name] = checked_layer(entry, f"{path}, stage {name}", users_code) | options
     document["stages"] = stages
     if base is None:
         return document
@@ -160,7 +160,7 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
     path = find_recipe(name)
     folder = Path(expand(output_dir or f"runs/{path.stem}"))
     edition = ChainFolder(folder).edition()
-    document = _read(path, edition, names_users_head(flags))
+    document = _read(path, edition, names_users_code(flags))
     if not document["stages"]:
         raise UserError(f"{path} has no stages.")
     by_stage: dict[str, dict[str, Any]] = {stage: {} for stage in ("", *document["stages"])}
@@ -173,7 +173,7 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
         by_stage[stage][key] = value
 
     stages: list[Stage] = []
-    by_stage = {stage: checked_layer(layer, users_head=document["users_head"]) for stage, layer in by_stage.items()}
+    by_stage = {stage: checked_layer(layer, users_code=document["users_code"]) for stage, layer in by_stage.items()}
     former = _former_defaults(folder, document["stages"])
     for stage, own in document["stages"].items():
         shared, for_all = former | document["settings"], by_stage[""]

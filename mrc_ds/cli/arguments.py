@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Container
 from typing import Any
 
-from mrc_ds.settings.flags import FIELDS, SWITCHES, check_names, names_users_head
+from mrc_ds.settings.flags import FIELDS, SWITCHES, check_names, names_users_code
 from mrc_ds.settings.schema import Group
 from mrc_ds.system.errors import UserError, suggest
 from mrc_ds.system.values import convert, options_of
@@ -47,8 +47,8 @@ def bind(
         if unknown := [name for name in others if name not in settings]:
             near = {name: suggest(name, [*named, *settings], "--") for name in unknown}
             raise UserError("\n".join(f"`mrc-ds {command.__name__}` has no flag --{n}.{near[n]}" for n in unknown))
-    elif names_users_head(flags) or "config" in flags or any(map(os.path.exists, positional)):
-        # A user's head, which a file may name, has flags of its own. The command checks them.
+    elif names_users_code(flags) or "config" in flags or any(map(os.path.exists, positional)):
+        # A user's head or technique, which a file may name, has flags of its own. The command checks them.
         flags |= {name: "true" for name in others if flags[name] == NO_VALUE and _key(name) not in FIELDS}
     else:  # a chain also takes --STAGE.KEY
         check_names(others if command.__name__ == "train" else map(_key, others), also_near=named)

@@ -70,6 +70,7 @@ class Batch(NamedTuple):
     weights: Tensor  # [B]: 0 for a filler window and for a translation's, else 1
     pairs: Pairs | None
     translation_weights: Tensor  # [B]: the weight of a translation's own loss, else 0
+    inputs: dict[str, Tensor]  # what the run's techniques have added
 
     def map(self, change: Callable[[Tensor], Any]) -> "Batch":
         changed: Batch = tree_map_only(Tensor, change, self)
@@ -136,6 +137,7 @@ def pack(windows: Sequence[Window], languages: Sequence[str] = (), *, share_tran
         weights=torch.tensor([float(window.example >= 0 and not window.language) for window in windows]),
         pairs=_pairs(np.array(pairs), lengths, len(languages)) if pairs else None,
         translation_weights=torch.tensor([window.weight * bool(window.language) for window in windows]),
+        inputs={},
     )
 
 

@@ -1,1 +1,1 @@
-"""One file for each method. `contract.py` says what a head is, and `combining.py` finds one by its name."""
+"""One file for each method. `contract.py` says what a head is, and `lookup.py` finds one by its name."""

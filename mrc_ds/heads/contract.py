@@ -63,7 +63,7 @@ class Head(nn.Module):
     default_scoring: ClassVar[Scoring] = "raw"
     loss_terms: ClassVar[tuple[str, ...]] = ()  # the names of its further losses, for the dashboard
     has_fixed_shapes: ClassVar[bool] = False  # it reads no value of a tensor, so a CUDA graph can replay it
-    fuses_weights: ClassVar[bool] = True  # into two parameters in training. Turn it off to tie or freeze weights
+    fuses_weights: ClassVar[bool] = True  # into two parameters in training. Turn it off to tie weights
 
     @classmethod
     def added_embeddings(cls, config: HeadConfig) -> dict[str, nn.Module]:

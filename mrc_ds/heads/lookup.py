@@ -1,11 +1,6 @@
 """From the text of --head to one class: shipped heads, users' heads, and any of them joined by +."""
 
-import importlib
-import os
-import sys
 from dataclasses import replace
-from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import nn
@@ -13,8 +8,10 @@ from torch import nn
 from mrc_ds.heads.contract import Head
 from mrc_ds.heads.span import SpanHead
 from mrc_ds.settings.flags import check_names
-from mrc_ds.settings.head import HEAD_FIELDS, SHIPPED_HEADS, HeadSettings, is_users_head
+from mrc_ds.settings.head import SHIPPED_HEADS, HeadSettings, is_users_head
 from mrc_ds.settings.schema import checked_value
+from mrc_ds.settings.shipped import HEAD_FIELDS
+from mrc_ds.system.code import import_class
 from mrc_ds.system.errors import UserError
 
 S = TypeVar("S", bound=HeadSettings)
@@ -49,33 +46,8 @@ def complete(settings: S) -> S:
 
 
 def _import(path: str) -> type[Head]:
-    """`package.module:Class` comes from an installed package, or else from the current folder."""
-    module, _, name = (path if is_users_head(path) else f"mrc_ds.heads.{path}:{SHIPPED_HEADS[path]}").partition(":")
-    if os.getcwd() not in sys.path and is_users_head(path) and _files_of(module, [os.getcwd()]):
-        sys.path.append(os.getcwd())
-    try:
-        head = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UserError(f"The head {path} cannot be imported: {error}.") from None
+    path = path if is_users_head(path) else f"mrc_ds.heads.{path}:{SHIPPED_HEADS[path]}"
+    head, name = import_class(path, "head"), path.partition(":")[2]
     if not (isinstance(head, type) and issubclass(head, nn.Module) and head is not nn.Module):
         raise UserError(f"The head {path} is not a subclass of torch.nn.Module.")
     return head if issubclass(head, Head) else type(name, (head, Head), {"fuses_weights": False})
-
-
-def code_files(name: str) -> list[Path]:
-    """The files that importing the users' heads in `name` would run first. Finding them runs none."""
-    modules = [part.partition(":")[0] for part in name.split("+") if is_users_head(part)]
-    return [file for module in modules for file in _files_of(module, [*sys.path, os.getcwd()])]
-
-
-def _files_of(module: str, places: list[str]) -> list[Path]:
-    """That of each package on the way to the module, and its own."""
-    importlib.invalidate_caches()
-    files = []
-    for part in module.split("."):
-        found = PathFinder.find_spec(part, places)
-        if found is None:
-            break
-        files += [Path(found.origin)] if found.origin else []
-        places = [folder for place in places if os.path.isdir(folder := os.path.join(place, part))]
-    return files

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -124,13 +124,19 @@ def build_model(
     fused: bool = False,
     packed: bool = True,
     dropout: float | None = None,
+    changes: Sequence[Callable[[Model], None]] = (),
     place: Callable[[nn.Module], object] = lambda module: None,
 ) -> tuple[Model, Transfer]:
     """`place` is called on each module as soon as it has its weights, so ZeRO-3 can shard it before the next."""
     encoder, config = empty_encoder(folder, spec, packed=packed, dropout=dropout)
     stored = folder.weights(encoder)
-    model = Model(encoder, config, spec, fused)
-    needed = [slot.name for name, slots in model.layout.items() if name.startswith("encoder.") for slot in slots]
+    model = Model(encoder, config, spec, fused, changes)
+    pretrained = {
+        name: slots
+        for name, slots in model.layout.items()
+        if name.startswith("encoder.") and slots[0].name not in model.added_weights
+    }
+    needed = [slot.name for slots in pretrained.values() for slot in slots]
     weights: Mapping[str, Tensor] = stored
     if not all(name in stored for name in needed):
         weights = _converted(folder, stored)
@@ -143,7 +149,7 @@ def build_model(
     for path, module in reversed(list(model.named_modules())):  # children before their parents
         own = {attribute: f"{path}.{attribute}" for attribute, _ in module.named_parameters(recurse=False)}
         for attribute, name in own.items():
-            if name in model.layout and name.startswith("encoder."):
+            if name in pretrained:
                 _load_pretrained(module, attribute, model.layout[name], weights, folder.path)
             elif name in model.layout:
                 _take_over(getattr(module, attribute), model.layout[name], model.head_class, weights, transfer)

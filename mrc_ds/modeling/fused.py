@@ -1,7 +1,7 @@
 """Few, large, aligned parameters: DeepSpeed's cost in a step is per tensor, not per byte."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -30,10 +30,12 @@ class Slot(NamedTuple):
 class Fused(nn.Module):
     """Runs a plain module whose weights are views of two parameters: `matrices`, which decay, and `vectors`.
 
-    Both always get a whole gradient, whatever the module does with the data, as ZeRO-2 and 3 require.
+    Both always get a whole gradient, whatever the module does with the data, as ZeRO-2 and 3 require. Frozen weights
+    are gathered in a third parameter. Those in `apart` get parameters of their own, as a technique's new weights must:
+    they have their values already, and those of the encoder are loaded later.
     """
 
-    def __init__(self, inner: nn.Module) -> None:
+    def __init__(self, inner: nn.Module, apart: Set[nn.Parameter] = frozenset()) -> None:
         super().__init__()
         self.inner = inner
         self.recompute = False  # gradient checkpointing
@@ -41,10 +43,12 @@ class Fused(nn.Module):
         self.slots: dict[str, list[Slot]] = {}
         self._cuts: dict[str, list[int]] = {}
         self._homes: dict[str, tuple[dict[str, Any], str, Tensor]] = {}  # outside a call, a weight has only its shape
-        named = dict(inner.named_parameters())
-        for group, dimensions in (("matrices", range(2, 9)), ("vectors", range(2))):
-            if members := {name: weight for name, weight in named.items() if weight.dim() in dimensions}:
-                self._gather(group, members)
+        groups: dict[str, dict[str, nn.Parameter]] = {}
+        for name, weight in inner.named_parameters():
+            kind = "frozen" if not weight.requires_grad else "matrices" if weight.dim() > 1 else "vectors"
+            groups.setdefault(f"added_{kind}" if weight in apart else kind, {})[name] = weight
+        for group, members in sorted(groups.items()):
+            self._gather(group, members)
 
     def _gather(self, group: str, members: dict[str, nn.Parameter]) -> None:
         pieces = [nn.functional.pad(w.detach().flatten(), (0, -w.numel() % ALIGNMENT)) for w in members.values()]
@@ -57,7 +61,7 @@ class Fused(nn.Module):
             delattr(owner, attribute)
             vars(owner)[attribute] = absent = torch.empty_like(weight, device="meta")
             self._homes[name] = vars(owner), attribute, absent
-        self.register_parameter(group, nn.Parameter(torch.cat(pieces)))
+        self.register_parameter(group, nn.Parameter(torch.cat(pieces), requires_grad=not group.endswith("frozen")))
 
     def forward(self, *inputs: Any) -> Any:
         if self.recompute and torch.is_grad_enabled():

@@ -1,9 +1,9 @@
-"""A model: an encoder, a head, and the losses. It knows nothing of ZeRO."""
+"""A model: an encoder, a head, and the losses of each window. It knows nothing of ZeRO."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,14 +17,15 @@ from mrc_ds.modeling.fused import Fused, Slot, layout_of
 from mrc_ds.runs.spec import ModelSpec
 
 KIND_CLASSIFIER = "verdict"  # the name under which its weights are stored and its loss is logged
-TRANSLATION_LOSS = "translation"
 
 
 class ModelOutput(NamedTuple):
     logits: Tensor  # [Tt, 2]
     kinds: Tensor | None  # [B, 4]: span, yes, no, none
-    losses: dict[str, Tensor]  # `loss` and each of its terms, summed over the windows
+    terms: dict[str, Tensor]  # of the loss, each [B]
+    weights: Mapping[str, float]  # of the terms. One that is left out is 1
     details: Mapping[str, Tensor]
+    hidden: Tensor  # H: [T, h]
     middle: Tensor | None = None  # [T, h]
 
 
@@ -33,8 +34,18 @@ def _first_of(config: Any, names: str, default: float) -> Any:
 
 
 class Model(nn.Module):
-    def __init__(self, encoder: Encoder, config: Any, spec: ModelSpec, fused: bool) -> None:
-        """`config` is the encoder's. With `fused`, weights are gathered into few parameters, for training."""
+    def __init__(
+        self,
+        encoder: Encoder,
+        config: Any,
+        spec: ModelSpec,
+        fused: bool,
+        changes: Sequence[Callable[["Model"], None]] = (),
+    ) -> None:
+        """`config` is the encoder's. With `fused`, weights are gathered into few parameters, for training.
+
+        Before that, each of `changes` may add or wrap modules, or freeze weights.
+        """
         super().__init__()
         self.spec = spec
         head_config = HeadConfig(
@@ -58,10 +69,17 @@ class Model(nn.Module):
         self.head: nn.Module = self.head_class(head_config)
         if spec.yes_no:
             self.add_module(KIND_CLASSIFIER, head_config.linear(config.hidden_size, len(Kind)))
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        for change in changes:
+            change(self)
+        # A weight keeps its stored name wherever a change has moved it. An added one has no earlier name.
+        self._earlier_names = {name: names[weight] for name, weight in self.named_parameters() if weight in names}
+        self.added_weights = {name for name, weight in self.named_parameters() if weight not in names}
         if fused:
-            encoder.fuse(Fused)
+            fuse = partial(Fused, apart={weight for weight in self.parameters() if weight not in names})
+            self.encoder.fuse(fuse)
             if self.head_class.fuses_weights:
-                self.head = Fused(self.head)
+                self.head = fuse(self.head)
         # For each parameter, where its weights lie, under their stored names. Taken now, before ZeRO-3 hides shapes.
         self.layout = {
             name: [part for slot in slots for part in self._as_stored(slot)] for name, slots in layout_of(self).items()
@@ -69,6 +87,9 @@ class Model(nn.Module):
 
     def stored_names(self, name: str) -> list[str]:
         """The encoder's weights have their transformers names, so `AutoModel` loads them from our folders too."""
+        if name in self.added_weights:
+            return [name]
+        name = self._earlier_names.get(name, name)
         return self.encoder.stored_names(name.removeprefix("encoder.")) if name.startswith("encoder.") else [name]
 
     def _as_stored(self, slot: Slot) -> list[Slot]:
@@ -98,10 +119,4 @@ class Model(nn.Module):
             kinds = self.get_submodule(KIND_CLASSIFIER)(hidden.index_select(0, batch.targets.offsets[:-1]))  # [CLS]
             wide = kinds.to(terms["span"].dtype)
             terms[KIND_CLASSIFIER] = functional.cross_entropy(wide, batch.kinds, reduction="none")
-        sums = {name: (term * batch.weights).sum() for name, term in terms.items()}
-        if self.spec.answers.xlrc_carry:  # the same loss, on the windows of translations that have labels
-            each = torch.stack([term * output.weights.get(name, 1.0) for name, term in terms.items()])
-            sums[TRANSLATION_LOSS] = (each * batch.translation_weights).sum()
-        first, *rest = (total * output.weights.get(name, 1.0) for name, total in sums.items())
-        losses = {"loss": sum(rest, first), **{f"loss_{name}": total.detach() for name, total in sums.items()}}
-        return ModelOutput(output.logits, kinds, losses, output.details, middle)
+        return ModelOutput(output.logits, kinds, terms, output.weights, output.details, hidden, middle)

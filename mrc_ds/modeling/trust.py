@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from mrc_ds.heads.lookup import code_files
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.head import is_users_head
+from mrc_ds.system.code import code_files
 from mrc_ds.system.errors import UserError
 
 
@@ -18,7 +18,7 @@ def check_head_code(head: str, folder: Path, *, from_hub: bool) -> None:
     given = Path(os.path.abspath(folder))
     run = given.parent  # a run's folder is shared whole, too
     shared = [given, *[run] * (RunFolder(run).status.exists() and not Path.cwd().is_relative_to(run.resolve()))]
-    for file in code_files(head):
+    for file in code_files(filter(is_users_head, head.split("+"))):
         places = Path(os.path.abspath(file)), file.resolve()
         if any(place.is_relative_to(top) for place in places for own in shared for top in (own, own.resolve())):
             raise UserError(f"{folder} would run {file}, which came with it. To let it, pass --trust_remote_code.")

@@ -19,7 +19,7 @@ import torch
 from mrc_ds.data.examples import Translation
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
-from mrc_ds.data.windows.windower import Windower, with_labelled_translations
+from mrc_ds.data.windows.windower import Windower
 from mrc_ds.modeling.builder import DTYPES
 from mrc_ds.ops import attention, checks, pooling
 from mrc_ds.proving.report import Row
@@ -30,9 +30,11 @@ from mrc_ds.system.cache import sample_folder
 from mrc_ds.system.errors import Interrupted, first_line
 from mrc_ds.system.files import read_journal, write_json
 from mrc_ds.training.fit import fit
+from mrc_ds.training.objective import windows_to_train
 from mrc_ds.training.plan import resolve, spec_for
 from mrc_ds.training.speedups.fast_paths import NAMES, FastPath
 from mrc_ds.training.speedups.trial import Limits, Trial, run_trial
+from mrc_ds.training.techniques.lookup import techniques_for
 from mrc_ds.training.zero.config import config_path
 
 NO_GPU = "needs a GPU"
@@ -107,7 +109,8 @@ def trial_rows(shape: str, head: str, options: Options) -> list[Row]:
     folder = options.model if shape == "base" else random_encoder(shape, options)  # trained weights tell more
     translated = {"train_translations": {"en": str(options.train)}, "xlrc_carry": True} if "xlrc" in head else {}
     places = {"model_name_or_path": folder, "train_file": options.train, "output_dir": options.scratch}
-    spec = spec_for(resolve(Settings(head=head, **places, **translated)), None)  # type: ignore[arg-type]
+    settings = resolve(Settings(head=head, **places, **translated))  # type: ignore[arg-type]
+    spec, techniques = spec_for(settings, None), tuple(techniques_for(settings))
     examples = read_files([options.train], Use.TRAIN).examples[:2000]
     for number, example in enumerate(examples if translated else []):
         own = {"en": Translation(example.question, example.context)}
@@ -126,9 +129,10 @@ def trial_rows(shape: str, head: str, options: Options) -> list[Row]:
         sharded=False,
         ranks_sharing_state=1,
         device=ranks.device(),
-        sample=[with_labelled_translations([windows[n] for n in row], answers_only=False) for row in draws],
+        sample=[windows_to_train(techniques, [windows[n] for n in row]) for row in draws],
         most_tokens=max(window.tokens for window in windows),
         paths=paths,
+        techniques=techniques,
     )
     results: dict[str, Any] = {"passed": "pass", "slow": "pass", "too large": "skip"}
     return [

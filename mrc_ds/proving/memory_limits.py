@@ -27,7 +27,8 @@ def train_on_full_windows(settings: dict[str, Any], languages: list[str], shape:
         write_json(Path(file), [{"id": n, "question": f"{language}第{n}个问题？", **row} for n in range(48)])
     places = {"model_name_or_path": str(random_encoder(shape, options)), "output_dir": str(options.scratch / "run")}
     data = {"train_file": files.pop("zh"), "train_translations": files, "answer_windows_only": True}
-    fit(Settings(**settings | places | data | {"max_steps": STEPS, "source_dropout": 0}))
+    values: dict[str, Any] = settings | places | data | {"max_steps": STEPS, "source_dropout": 0}
+    fit(Settings(**values))
     return read_journal(options.scratch / "run/log.jsonl")[-1]
 
 

@@ -2,17 +2,13 @@
 
 import logging
 import math
-import os
 import pickle
 import platform
-import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +18,7 @@ from mrc_ds.proving.pieces import DEFAULT_SHAPES, Piece, all_pieces
 from mrc_ds.proving.report import Row, report
 from mrc_ds.proving.workloads import GPU, MODEL, SHAPES, Options, child_environment, local_model
 from mrc_ds.system import ranks, signals
+from mrc_ds.system.children import run_child
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.files import locked, read_stored_json, remove, require_writable, write_json
 from mrc_ds.system.outputs import Guard, is_sealed, write_sealed
@@ -169,44 +166,28 @@ def _run(piece: Piece, options: Options, output: Path, deadline: float) -> list[
     for folder in (scratch, output.parent):
         folder.mkdir(parents=True, exist_ok=True)
     job.write_bytes(pickle.dumps((piece.run, replace(options, scratch=scratch))))
-    command = [sys.executable, "-P", "-m", CHILD, str(job), str(result)]
+    env = child_environment() | {"HF_HUB_OFFLINE": "1"}
     while True:
         log.info("Running %s.", piece.name)
         until, before = min(time.monotonic() + PIECE_SECONDS, deadline), _progress(scratch)
-        status = _run_until(command, output, lambda: time.monotonic() > until or bool(signals.received()))  # noqa: B023
+        ending = run_child(
+            CHILD, [job, result], env=env, output=output, is_late=partial(_is_past, until), grace_seconds=GRACE_SECONDS
+        )
         if result.exists():
             rows = [Row(**row) for row in read_stored_json(result)]
-        elif signals.received() or (status is None and until == deadline):
+        elif signals.received() or (ending.stopped and until == deadline):
             return []
-        elif status is None and piece.resumes and _progress(scratch) != before:
+        elif ending.stopped and piece.resumes and _progress(scratch) != before:
             continue
         else:
-            last = [f"status {status}", *output.read_text(errors="replace").strip().splitlines()][-1]
-            cause = "it ran out of time" if status is None else signal.strsignal(-status) if status < 0 else last
-            rows = [Row(piece.name, "fail", detail=f"{str(cause)[:300]} (see logs/{output.name})")]
+            rows = [Row(piece.name, "fail", detail=f"{ending.cause} (see logs/{output.name})")]
         remove(scratch)
         return rows
 
 
+def _is_past(moment: float) -> bool:
+    return time.monotonic() > moment
+
+
 def _progress(scratch: Path) -> list[Path]:
     return sorted(scratch.glob("*/checkpoints/*"))
-
-
-def _run_until(command: list[str], output: Path, is_over: Callable[[], bool]) -> int | None:
-    """Its exit status, or None if it had to be stopped."""
-    env = child_environment() | {"HF_HUB_OFFLINE": "1"}
-    with output.open("wb") as file:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, process_group=0)
-    try:
-        while child.poll() is None and not is_over():
-            time.sleep(0.1)
-        if (status := child.poll()) is None:
-            os.killpg(child.pid, signal.SIGTERM)  # on which a run saves
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(GRACE_SECONDS)
-        return status
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(3)

@@ -7,7 +7,8 @@ from typing import Any
 
 from mrc_ds.settings.flags import FORMERLY
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
-from mrc_ds.settings.head import HEAD_FIELDS, HeadSettings
+from mrc_ds.settings.head import HeadSettings
+from mrc_ds.settings.shipped import HEAD_FIELDS
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 

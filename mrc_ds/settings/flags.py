@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from mrc_ds.settings.groups import Settings
-from mrc_ds.settings.head import HEAD_FIELDS, is_users_head
 from mrc_ds.settings.schema import Group
+from mrc_ds.settings.shipped import HEAD_FIELDS, TECHNIQUE_FIELDS
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.values import convert, options_of, read_yaml
 
 SETTINGS_FORMAT = 1
-FIELDS = Settings.declared() | HEAD_FIELDS
+FIELDS = Settings.declared() | HEAD_FIELDS | TECHNIQUE_FIELDS
 # What a stored run or model means by not naming a setting, where that is not the default.
 FORMERLY = {name: item.metadata["formerly"] for name, item in FIELDS.items() if "formerly" in item.metadata}
 SHORTHANDS = ("fp16", "bf16")
@@ -65,19 +65,20 @@ def check_names(names: Iterable[str], origin: str | None = None, also_near: Iter
         raise UserError("\n".join(faults))
 
 
-def names_users_head(*layers: Mapping[str, Any]) -> bool:
-    """As `head`, or as `STAGE.head`."""
-    return any(is_users_head(layer[key]) for layer in layers for key in layer if key.rpartition(".")[2] == "head")
+def names_users_code(*layers: Mapping[str, Any]) -> bool:
+    """Whether any has a user's head or technique, for all stages or as `STAGE.KEY`."""
+    named = (layer[key] for layer in layers for key in layer if key.rpartition(".")[2] in ("head", "techniques"))
+    return any(":" in str(classes) for classes in named)
 
 
-def checked_layer(values: Mapping[str, Any], origin: str | None = None, users_head: bool = False) -> dict[str, Any]:
+def checked_layer(values: Mapping[str, Any], origin: str | None = None, users_code: bool = False) -> dict[str, Any]:
     """One layer of settings, with known names and values of the right types.
 
-    A user's head may declare any name, so with one, other names wait for `heads.complete` to check them.
+    A user's head or technique may declare any name, so with one, other names are checked once it has been imported.
     """
-    users_head = users_head or names_users_head(values)
-    strict = Settings.declared() if users_head else FIELDS
-    waiting = {name: v for name, v in values.items() if users_head and name not in (*strict, *SHORTHANDS, *_INSTEAD)}
+    users_code = users_code or names_users_code(values)
+    strict = Settings.declared() if users_code else FIELDS
+    waiting = {name: v for name, v in values.items() if users_code and name not in (*strict, *SHORTHANDS, *_INSTEAD)}
     check_names((name for name in values if name not in waiting), origin)
     label = f"{origin}: " if origin else "--"
     layer = waiting | {
@@ -94,18 +95,18 @@ def checked_layer(values: Mapping[str, Any], origin: str | None = None, users_he
     return layer
 
 
-def read_settings_file(path: Path, users_head: bool = False) -> dict[str, Any]:
+def read_settings_file(path: Path, users_code: bool = False) -> dict[str, Any]:
     values = read_yaml(path)
     if "format_version" in values:  # a run's own run.yaml
         check_format(convert(values.pop("format_version"), int, f"{path}: format_version"), SETTINGS_FORMAT, path)
         values = FORMERLY | values
-    return checked_layer(values, str(path), users_head)
+    return checked_layer(values, str(path), users_code)
 
 
 def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settings:
     """Defaults, then the file, then the flags."""
-    stored = read_settings_file(Path(config), names_users_head(flags)) if config else {}
-    return Settings(**stored | checked_layer(flags, users_head=names_users_head(stored)))
+    stored = read_settings_file(Path(config), names_users_code(flags)) if config else {}
+    return Settings(**stored | checked_layer(flags, users_code=names_users_code(stored)))
 
 
 def describe(item: Field[Any]) -> tuple[str, str]:

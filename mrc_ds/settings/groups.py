@@ -1,11 +1,12 @@
 """Every setting with its type, default and help line: the one source of flags, YAML keys and docs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mrc_ds.settings.head import HEAD_GROUPS, HeadSettings
+from mrc_ds.settings.head import HeadSettings
 from mrc_ds.settings.schema import Group, map_paths, setting
+from mrc_ds.settings.shipped import HEAD_FIELDS, HEAD_GROUPS, TECHNIQUE_FIELDS, TECHNIQUE_GROUPS
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
@@ -165,6 +166,20 @@ class TrainingSettings(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TechniqueSettings(Group):
+    """Techniques"""
+
+    techniques: tuple[str, ...] = setting(
+        (), "Your own ways of training, as package.module:Class, with commas between."
+    )
+    # Only those given, until the techniques have been imported and `with_technique_settings` adds the rest.
+    technique_options: dict[str, Any] = field(default_factory=dict)
+
+    def values(self) -> dict[str, Any]:
+        return super().values() | self.technique_options
+
+
+@dataclass(frozen=True, kw_only=True)
 class OutputSettings(Group):
     """Output"""
 
@@ -243,6 +258,8 @@ GROUPS = (
     DataSettings,
     WindowSettings,
     TrainingSettings,
+    TechniqueSettings,
+    *TECHNIQUE_GROUPS,
     OutputSettings,
     AnswerSettings,
     MetricSettings,
@@ -254,6 +271,7 @@ class Settings(
     MetricSettings,
     AnswerSettings,
     OutputSettings,
+    TechniqueSettings,
     TrainingSettings,
     WindowSettings,
     DataSettings,
@@ -261,6 +279,11 @@ class Settings(
     EncoderSettings,
 ):
     """All that a training run depends on. `docs/settings.md` lists the fields."""
+
+    @classmethod
+    def home_of(cls, name: str, values: dict[str, Any]) -> str:
+        may_be_a_techniques = name in TECHNIQUE_FIELDS or (values.get("techniques") and name not in HEAD_FIELDS)
+        return "technique_options" if may_be_a_techniques else "head_options"
 
     def reading(self) -> dict[str, Any]:
         return super().reading() | {"can_abstain": bool(self.can_abstain)}

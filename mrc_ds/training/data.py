@@ -1,21 +1,25 @@
-"""A run's questions as cached windows. Rank 0 builds them once; every rank maps the same files."""
+"""A run's data: its questions as cached windows, which rank 0 builds and every rank maps, and each step's batches."""
 
 import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
 from mrc_ds.data.reading.sets import Questions, read_questions
 from mrc_ds.data.windows import cache
 from mrc_ds.data.windows.reach import Reach
 from mrc_ds.data.windows.store import WindowStore, write_evaluation, write_training
-from mrc_ds.data.windows.windower import Windower
+from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.training.fingerprint import require_same_files
-from mrc_ds.training.plan import reads_translations
+from mrc_ds.training.plan import reads_translation_labels, reads_translations
+from mrc_ds.training.speedups.graphs import Pass
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +48,8 @@ class _Prepared(NamedTuple):
 
 
 def read_sets(settings: Settings) -> Questions:
-    translations = reads_translations(settings)
-    return read_questions(settings, settings.seed, translations=translations, translation_labels=settings.xlrc_carry)
+    translations, labels = reads_translations(settings), reads_translation_labels(settings)
+    return read_questions(settings, settings.seed, translations=translations, translation_labels=labels)
 
 
 def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windower) -> Sets:
@@ -102,3 +106,34 @@ def _report_windows(examples: list[Example], summary: dict[str, Any]) -> None:
     if not summary["windows"]:
         raise UserError("No training window holds its answer. Raise --max_seq_length or --doc_stride.")
     log.info("%d training questions give %d windows.", len(examples), summary["windows"])
+
+
+class Step(NamedTuple):
+    number: int  # from 1
+    batches: list[Pass]  # this rank's passes
+    windows: int  # over all ranks
+    tokens: int  # this rank's
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The training windows, step by step."""
+
+    store: WindowStore
+    order: TrainingOrder
+    source_dropout: float
+    seed: int
+
+    def passes(self, step: int, rank: int) -> list[list[Window]]:
+        epoch, shares = self.order.epoch(step), map(self.store.take, self.order.shares(step, rank))
+        return [[hide_sources(window, self.source_dropout, self.seed, epoch) for window in share] for share in shares]
+
+    def steps(self, numbers: range, pack: Callable[[list[Window]], Pass]) -> Iterator[Step]:
+        """This rank's batches, which a thread packs ahead of time."""
+
+        def load(step: int) -> Step:
+            passes = self.passes(step, ranks.rank())
+            tokens = sum(window.tokens for windows in passes for window in windows)
+            return Step(step, [pack(windows) for windows in passes], len(self.order.windows(step)), tokens)
+
+        return prefetched(load, numbers)

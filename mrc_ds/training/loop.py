@@ -15,8 +15,8 @@ from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure, Interrupted
 from mrc_ds.system.logs import bars_shown
 from mrc_ds.training.checkpoints.store import Checkpoints, TrainingState
+from mrc_ds.training.data import Step
 from mrc_ds.training.evaluation import Evaluator
-from mrc_ds.training.feeding import Step
 from mrc_ds.training.meter import Meter
 from mrc_ds.training.zero.engine import Engine, diverged_advice
 
@@ -56,6 +56,9 @@ class Loop:
             losses = engine.step(step.batches, step.windows)
             state.step, state.skipped_steps = step.number, engine.skipped_steps
             state.skipped_in_a_row = 0 if engine.step_applied else state.skipped_in_a_row + 1
+            if engine.step_applied:
+                for technique in engine.objective.techniques:
+                    technique.after_step(step.number, engine.weights)
 
             self.meter.count(step)
             if step.number % settings.logging_steps == 0 or step.number in (1, total):

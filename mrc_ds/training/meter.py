@@ -13,9 +13,10 @@ import torch
 from mrc_ds.runs import keys
 from mrc_ds.runs.folder import RunFolder, append_row
 from mrc_ds.system import ranks
-from mrc_ds.training.feeding import Step
+from mrc_ds.training.data import Step
+from mrc_ds.training.objective import Losses
 from mrc_ds.training.tracking import Tracker
-from mrc_ds.training.zero.engine import Engine, Losses
+from mrc_ds.training.zero.engine import Engine
 
 log = logging.getLogger(__name__)
 

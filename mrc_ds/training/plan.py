@@ -20,12 +20,13 @@ from mrc_ds.settings.schema import map_paths
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import Guard
+from mrc_ds.training.techniques.lookup import technique_classes, with_technique_settings
 
 log = logging.getLogger(__name__)
 
 
 def resolve(settings: Settings) -> Settings:
-    """Fills in the defaults that depend on the machine or the head, and makes local paths absolute."""
+    """Fills in the defaults that depend on the machine, the head or the techniques, and makes local paths absolute."""
     settings.check_complete()
     if begun := RunFolder(Path(settings.output_dir)).stored_choices():  # a default may have changed since
         stored = {name: begun.get(name, value) for name, value in FORMERLY.items()}
@@ -37,7 +38,7 @@ def resolve(settings: Settings) -> Settings:
         if os.path.exists(getattr(settings, name) or ""):
             paths[name] = os.path.abspath(getattr(settings, name))
     return replace(
-        complete(settings),
+        complete(with_technique_settings(settings)),
         precision=settings.precision or ("fp16" if ranks.device().type == "cuda" else "fp32"),
         scoring=settings.scoring or head_class(settings.head).default_scoring,
         **paths,
@@ -45,7 +46,11 @@ def resolve(settings: Settings) -> Settings:
 
 
 def reads_translations(settings: Settings) -> bool:
-    return head_class(settings.head).reads_translations or settings.xlrc_carry
+    return head_class(settings.head).reads_translations or reads_translation_labels(settings)
+
+
+def reads_translation_labels(settings: Settings) -> bool:
+    return any(technique.reads_translation_labels for technique in technique_classes(settings))
 
 
 def check_run_folder(settings: Settings, config_file: str | None = None, further_inputs: Iterable[Any] = ()) -> None:

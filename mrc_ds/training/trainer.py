@@ -1,9 +1,12 @@
 """Puts a run together from its parts, trains it, and saves the model with its scores."""
 
+import copy
 import logging
 import math
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from torch import Tensor
@@ -11,31 +14,43 @@ from torch import Tensor
 from mrc_ds.data.examples import Kind
 from mrc_ds.data.order import TrainingOrder
 from mrc_ds.data.windows.tokens import TextTokenizer, lower_cases
-from mrc_ds.data.windows.windower import Windower
-from mrc_ds.modeling.builder import ModelFolder, empty_encoder
+from mrc_ds.data.windows.windower import Window, Windower
+from mrc_ds.encoders.choosing import encoder_class
+from mrc_ds.modeling.builder import ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.writer import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import writing_results
 from mrc_ds.scoring.results import save_skipped
 from mrc_ds.settings.groups import EncoderSettings, Settings, WindowSettings
+from mrc_ds.settings.head import is_users_head
 from mrc_ds.system import memory, ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.files import remove_leftovers
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.training.assembly import Assembly
 from mrc_ds.training.checkpoints.final_model import FinalModel
 from mrc_ds.training.checkpoints.store import Checkpoint, Checkpoints, TrainingState
-from mrc_ds.training.data import load_sets
+from mrc_ds.training.data import Feed, load_sets, read_sets
 from mrc_ds.training.evaluation import Evaluator
-from mrc_ds.training.feeding import feed
-from mrc_ds.training.loop import Loop
+from mrc_ds.training.loop import Loop, seed_torch
 from mrc_ds.training.meter import Meter
+from mrc_ds.training.objective import Objective, windows_to_train
 from mrc_ds.training.plan import runs_packed, spec_for
+from mrc_ds.training.speedups import fast_paths, verdicts
+from mrc_ds.training.speedups.fast_paths import FastPath
+from mrc_ds.training.speedups.graphs import Pass
+from mrc_ds.training.speedups.trial import Trial
+from mrc_ds.training.techniques.contract import Technique
+from mrc_ds.training.techniques.lookup import techniques_for
 from mrc_ds.training.tracking import ChainPlace, Tracker
 from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.config import Zero
+from mrc_ds.training.zero.engine import Engine, sharding
 
 log = logging.getLogger(__name__)
+
+SAMPLED_PASSES = 64
+_NO_SHAPE = ("_name_or_path", "architectures", "dtype", "transformers_version", "format_version", "mrc_ds")
+Packer = Callable[[list[Window]], Pass]
 
 
 class Trainer:
@@ -51,9 +66,8 @@ class Trainer:
         self.settings = settings = replace(settings, do_lower_case=lower_cases(self.tokenizer))
         if state.fingerprint.setdefault("do_lower_case", settings.do_lower_case) != settings.do_lower_case:
             raise UserError(f"The run in {run.path} was started with --do_lower_case {not settings.do_lower_case}.")
-        self.windower = windower = Windower(TextTokenizer.of(self.tokenizer), settings.part(WindowSettings))
-        self.filler = windower.filler()
-        self.sets = load_sets(settings, state.fingerprint, windower)
+        self.windower = Windower(TextTokenizer.of(self.tokenizer), settings.part(WindowSettings))
+        self.sets = load_sets(settings, state.fingerprint, self.windower)
         if settings.validates_in_training and not self.sets.validation:
             raise UserError(f"{settings.dataset_name} has no validation split. Pass --validation_fraction.")
         abstains = Kind.NONE in self.sets.kinds if settings.can_abstain is None else settings.can_abstain
@@ -66,6 +80,7 @@ class Trainer:
             ranks=ranks.size(),
             seed=settings.seed,
         )
+        self.feed = Feed(self.sets.train, self.order, settings.source_dropout, settings.seed)
         by_epochs = math.ceil(settings.num_train_epochs * self.order.steps_per_epoch)
         self.total_steps = by_epochs if settings.max_steps is None else settings.max_steps
 
@@ -85,12 +100,8 @@ class Trainer:
         if trained:
             ranks.on_main(lambda: final.restore(self._write_model))
         with ExitStack() as stack:
-            start = ModelFolder.open(run.model, settings.trust_remote_code) if trained else self.start
-            model, data = (start, self.spec, self.packed), (self.sets.train, self.filler, self.order)
-            steps_done = self.total_steps if trained else state.step
-            engine, packing = Assembly(settings, self.zero, *model, *data, self.total_steps, steps_done).start_engine()
-            stack.enter_context(closing(engine))
-            memory.release()
+            in_training = stack.enter_context(ExitStack())
+            engine, pack = in_training.enter_context(self._saved_model() if trained else self._model_to_train())
             if checkpoint:
                 checkpoints.load(engine, checkpoint)
             if checkpoint or trained:
@@ -99,22 +110,140 @@ class Trainer:
             tracker = Tracker(settings, state.wandb_id, chain)
             stack.push(lambda kind, *_: tracker.finish(failed=kind not in (None, Interrupted)))
             evaluator = Evaluator(engine, self.sets, self.windower, settings, run, tracker)
-            meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
-            loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
             job.enter_context(signals.deferred())
-            try:
-                if not trained:
-                    steps = range(state.step + 1, self.total_steps + 1)
-                    loop.run(feed(self.sets.train, self.order, steps, packing, settings))
-                    self._save_model(loop, final)
+            if trained:
                 scores = evaluator.finish(state.step)
-            except Interrupted:
-                if not trained:
-                    loop.save()
-                raise
+            else:
+                meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
+                loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
+                differs = any(technique.changes_saved_model() for technique in engine.objective.techniques)
+                try:
+                    loop.run(self.feed.steps(range(state.step + 1, self.total_steps + 1), pack))
+                    if differs:
+                        loop.save()  # so that a fault in a technique's `finish` costs no step
+                    self._save_model(loop, final)
+                    if differs:  # the scores must be those of model/
+                        del pack  # which holds the model
+                        in_training.close()
+                        evaluator.engine, _ = stack.enter_context(self._saved_model())
+                    scores = evaluator.finish(state.step)
+                except Interrupted:
+                    if evaluator.engine is engine:
+                        loop.save()
+                    raise
             spec = replace(self.spec, calibration=evaluator.calibration)
             ranks.on_main(lambda: write_model_card(run.model, spec, settings, scores), may_take_long=False)
             tracker.log_model(run.model)
+
+    def _model_to_train(self) -> AbstractContextManager[tuple[Engine, Packer]]:
+        techniques = techniques_for(self.settings)
+        read_examples = cache(lambda: read_sets(self.settings).train)
+        for technique in techniques:
+            technique.prepare(read_examples)
+        return self._engine(self.start, techniques, self.state.step)
+
+    def _saved_model(self) -> AbstractContextManager[tuple[Engine, Packer]]:
+        return self._engine(ModelFolder.open(self.run.model, self.settings.trust_remote_code), [], self.total_steps)
+
+    @contextmanager
+    def _engine(
+        self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int
+    ) -> Iterator[tuple[Engine, Packer]]:
+        """Builds the model, gives it its fast paths, and puts it under DeepSpeed. With it comes what packs a pass."""
+        settings, device, filler = self.settings, ranks.device(), self.windower.filler()
+        job = self._job(start, techniques, steps_done)
+        seed_torch(settings.seed)  # every rank draws the same new weights
+        model, transfer = build_model(
+            start,
+            self.spec,
+            fused=True,
+            packed=self.packed,
+            dropout=settings.dropout,
+            changes=[technique.change_model for technique in techniques],
+            place=sharding(self.zero, self.spec.precision),
+        )
+        log.info("From %s, %s.", settings.model_name_or_path, transfer)
+        objective, checkpointing = Objective(model, techniques), settings.gradient_checkpointing
+        if checkpointing:
+            fast_paths.checkpoint_layers(model)
+        # Before the engine takes the card's memory, which a trial needs.
+        obstacles = fast_paths.obstacles(objective, device, sharded=self._is_sharded, checkpointing=checkpointing)
+        paths = verdicts.choose(settings, obstacles, job)
+        self._log_plan()
+        fast_paths.log_operators(model, start.config, device, paths)
+        engine = Engine(objective, self.zero, settings, steps=self.total_steps, passes=self.order.passes, paths=paths)
+        ladder = None
+
+        def pack(windows: list[Window]) -> Pass:
+            windows = windows_to_train(techniques, windows)
+            if ladder:
+                return [piece._replace(batch=piece.batch.pinned(device)) for piece in ladder.pieces(windows)]
+            return objective.pack(windows or [filler]).pinned(device)
+
+        with closing(engine):
+            if "graphs" in paths and steps_done < self.total_steps:
+                planned = fast_paths.ladder_for(objective, self._sample(techniques), int(self.sets.train.tokens.max()))
+                ladder = planned if engine.capture(planned) else None
+            memory.release()
+            yield engine, pack
+
+    @property
+    def _is_sharded(self) -> bool:
+        """Whether no rank keeps the whole model on its card."""
+        return self.zero.stage == 3 or self.zero.offloads
+
+    def _sample(self, techniques: Sequence[Technique]) -> list[list[Window]]:
+        """The run's first passes on rank 0, so the same on every rank and after a restart."""
+        steps = range(1, math.ceil(SAMPLED_PASSES / self.order.passes) + 1)
+        return [windows_to_train(techniques, own) for step in steps for own in self.feed.passes(step, rank=0)]
+
+    def _job(self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int) -> verdicts.Job:
+        """What the choice of the fast paths needs to know. Call it before the techniques have changed a model."""
+        settings, spec, tokens = self.settings, self.spec, self.sets.train.tokens
+        copies = tuple(copy.deepcopy(techniques))
+
+        def trial(paths: tuple[FastPath, ...], passed: tuple[FastPath, ...]) -> Trial:
+            return Trial(
+                model_folder=start.path,
+                trust_remote_code=start.trust_remote_code,
+                spec=spec,
+                packed=self.packed,
+                dropout=settings.dropout,
+                checkpointing=settings.gradient_checkpointing,
+                sharded=self._is_sharded,
+                ranks_sharing_state=ranks.size() if self.zero.stage else 1,
+                device=ranks.device(),
+                sample=self._sample(copies),
+                most_tokens=int(tokens.max()),
+                paths=paths,
+                passed=passed,
+                techniques=copies,
+            )
+
+        shape = {
+            "encoder": {key: str(value) for key, value in start.config.to_dict().items() if key not in _NO_SHAPE},
+            "head": [str(spec.head.values()), len(spec.languages), spec.yes_no],
+            "techniques": [[type(own).__name__ for own in techniques], str(settings.technique_options)],
+            "windows": [spec.windows.values(), self.order.per_pass, round(4 * math.log2(tokens.mean()))],
+            "step": [spec.precision, self.packed, settings.dropout, settings.gradient_checkpointing],
+            "zero": [self.zero.stage, self.zero.offloads, ranks.size()],
+        }
+        users_classes = [*filter(is_users_head, settings.head.split("+")), *settings.techniques]
+        passes_left = (self.total_steps - steps_done) * self.order.passes
+        return verdicts.Job(shape, users_classes, passes_left, steps_done > 0, self.run.speedups, trial)
+
+    def _log_plan(self) -> None:
+        settings, zero = self.settings, self.zero
+        log.info(
+            "%d × %s, %s, ZeRO-%d%s; %d steps of %d windows, each in %d passes of at most %d a rank.",
+            *(ranks.size(), ranks.device().type, settings.precision, zero.stage, " with offload" * zero.offloads),
+            *(self.total_steps, settings.batch_size, self.order.passes, self.order.per_pass),
+        )
+        if not self.packed:
+            why = "the run began so" if settings.packed_encoder else "--packed_encoder is false"
+            log.info(
+                "Encoder: padded, as %s.", why if encoder_class(self.start.config).packed else "it has no packed form"
+            )
 
     def _write_start(self) -> None:
         self.run.write_settings(self.settings)
@@ -134,7 +263,7 @@ class Trainer:
             loop.checkpoints.load(engine, best)
         loop.evaluator.require_finite_logits()
         weights = engine.weights()
-        ranks.on_main(lambda: final.save(weights, self._write_model))
+        ranks.on_main(lambda: final.save(engine.objective.finished(weights), self._write_model))
         log.info("Saved the model in %s.", self.run.model)
 
     def _write_model(self, weights: dict[str, Tensor]) -> None:

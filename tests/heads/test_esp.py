@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from mrc_ds.data.batches import pack
+from mrc_ds.training.objective import Objective
 from tests.support.models import gradients, model_from, random_window, randomised
 
 
@@ -52,9 +53,10 @@ def test_esp_equals_the_equations(tiny, ssl, fcl, spe):
     )
 
     output, parameters = model(pack(windows)), list(model.parameters())
+    loss = Objective(model).losses(pack(windows))["loss"]
     torch.testing.assert_close(output.logits, torch.cat(logits))  # so no window depends on its neighbours
-    torch.testing.assert_close(output.losses["loss"], sum(losses))
-    torch.testing.assert_close(gradients(output.losses["loss"], parameters), gradients(sum(losses), parameters))
+    torch.testing.assert_close(loss, sum(losses))
+    torch.testing.assert_close(gradients(loss, parameters), gradients(sum(losses), parameters))
 
 
 def test_the_kind_classifier_reads_cls_and_adds_its_loss(tiny):
@@ -66,5 +68,5 @@ def test_the_kind_classifier_reads_cls_and_adds_its_loss(tiny):
     wanted = functional.cross_entropy(
         model.verdict(model.encoder(batch).hidden[[0, 12, 21]]), torch.tensor([1, 3, 0]), reduction="sum"
     )
-    losses = model(batch).losses
+    losses = Objective(model).losses(batch)
     torch.testing.assert_close(losses["loss"], losses["loss_span"] + wanted)

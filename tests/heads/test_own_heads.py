@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from mrc_ds import Reader, Settings, UserError, fit
+from mrc_ds.settings.head import HeadSettings
 from tests.support.files import ROOT, XLRC, as_flags, logged, quick_settings, read_json, weights_bytes
 
 OWN = """
@@ -71,13 +72,9 @@ def test_a_heads_own_settings_are_flags_and_keys_and_are_stored(tiny, tmp_path, 
     assert "Did you mean --flipped?" in cli("chain", "r.yaml", "--dry_run", "--chinese.fliped", status=2)
 
 
-def test_the_settings_of_the_first_release_read_as_they_did():
-    from mrc_ds.config import HeadSettings
-    from mrc_ds.reader import Reader as Before
-
+def test_a_heads_settings_are_read_like_any_other():
     settings = Settings(head="esp+xlrc", esp_alpha="0.3")
     assert (settings.esp_alpha, settings.esp_beta, settings.part(HeadSettings).esp_alpha) == (0.3, 0.8, 0.3)
-    assert (settings.has_xlrc, Settings().has_xlrc, Before) == (True, False, Reader)
     with pytest.raises(UserError, match="Did you mean esp_alpha"):
         Settings(esp_alhpa=0.3)
 

@@ -62,7 +62,6 @@ class Card:
         patch.setattr(attention, "why_not_fused", cache(attention.why_not_fused.__wrapped__))
         patch.setattr(attention, "_fused", self.attention)
         patch.setattr(pooling, "why_no_kernels", lambda device: None)
-        patch.setattr("mrc_ds.training.assembly.why_no_kernels", lambda device: None)
         patch.setattr(pooling, "run_kernel", self.pooling)
         patch.setattr(graphs, "capture", self.capture)
         patch.setattr(PackedEncoder, "compile_layers", lambda encoder: self.meet("compile"))

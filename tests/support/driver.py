@@ -24,7 +24,7 @@ import transformers.models.bert.modeling_bert  # noqa: F401 (loaded once, here)
 from mrc_ds import cli
 from mrc_ds.chain import runner  # noqa: F401
 from mrc_ds.system import ranks
-from mrc_ds.training import evaluation
+from mrc_ds.training import evaluation, trainer
 from mrc_ds.training.zero.engine import Engine
 
 
@@ -94,8 +94,6 @@ def kill_after(seconds):
 
 def kill_in_phase(phase, call, seconds):
     """So many seconds after that phase has begun for the `call`-th time."""
-    from mrc_ds.training import trainer
-
     begins = {
         "preparation": (trainer, "load_sets"),
         "steps": (Engine, "step"),
@@ -128,9 +126,7 @@ def poison(first, last):
 
 def report_shards(path):
     """Records the most parameter elements that this rank holds while it loads, and the number in the model."""
-    from mrc_ds.training import assembly
-
-    sharding, held = assembly.sharding, {"placed": 0, "peak": 0, "total": 0}
+    sharding, held = trainer.sharding, {"placed": 0, "peak": 0, "total": 0}
 
     def watched(*args):
         shard = sharding(*args)
@@ -145,7 +141,7 @@ def report_shards(path):
 
         return place
 
-    assembly.sharding = watched
+    trainer.sharding = watched
 
 
 def copy(source, target):

@@ -9,11 +9,13 @@ import torch
 
 from mrc_ds import Reader, Settings, fit
 from mrc_ds.data.examples import Example, Reference, Translation
-from mrc_ds.data.windows.windower import Windower, with_labelled_translations
+from mrc_ds.data.windows.windower import Windower
 from mrc_ds.ops.alignment import Alignment
 from mrc_ds.runs.logits import Logits, Votes
 from mrc_ds.scoring.decoder import decode
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
+from mrc_ds.training.objective import Objective
+from mrc_ds.training.techniques.translations import TranslationLoss
 from tests.scoring.test_decoder import CONTEXT, logits_of
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, logged, quick_settings, read_json, write_lines
 from tests.support.models import gradients, model_from
@@ -106,12 +108,12 @@ def test_a_labelled_translation_adds_the_loss_that_it_would_have_alone(encoders,
     languages = ("en", "ja") * ("xlrc" in head)
     model = model_from(tiny, head, languages=languages, yes_no=True).double()
     target, alone = Windower(encoders.tokenizer("bert"), WindowSettings()).cut([example, english])
-    wanted = [model(model.pack([window])).losses["loss"] for window in (target, alone)]
+    wanted = [Objective(model).losses(model.pack([window]))["loss"] for window in (target, alone)]
 
-    model.spec = replace(model.spec, answers=AnswerSettings(xlrc_carry=True))
-    batch = model.pack(with_labelled_translations([target], answers_only=True))
+    technique = TranslationLoss(Settings(answer_windows_only=True))
+    batch = model.pack(technique.windows([target]))
     assert batch.windows.runs == {"span": 2, "xlrc": 3, "esp+xlrc": 4}[head]  # encoded once, unless its input differs
-    losses, parameters = model(batch).losses, list(model.parameters())
+    losses, parameters = Objective(model, [technique]).losses(batch), list(model.parameters())
     torch.testing.assert_close(losses["loss_translation"], wanted[1])
     torch.testing.assert_close(gradients(losses["loss"], parameters), gradients(sum(wanted), parameters))
 

@@ -22,7 +22,7 @@ def train(*, config: str | None = None, **flags: str) -> None:
         from mrc_ds.training.fit import fit
 
         memory.reuse_freed_tensors()
-        given = flags | (read_settings_file(Path(config), users_head=True) if config else {})
+        given = flags | (read_settings_file(Path(config), users_code=True) if config else {})
         show(fit(settings, config_file=config, head_is_default="head" not in given))
 
 

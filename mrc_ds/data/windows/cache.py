@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xxhash
 
+from mrc_ds import data
 from mrc_ds.data.examples import Example
 from mrc_ds.system.cache import cache_root
+from mrc_ds.system.code import source_digests
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import file_digest, is_locked, locked, read_stored_json, remove, write_json, written_aside
+from mrc_ds.system.files import is_locked, locked, read_stored_json, remove, write_json, written_aside
 
 if TYPE_CHECKING:
     from mrc_ds.data.windows.windower import Windower
@@ -32,7 +34,7 @@ def cache_folder(chosen: str | None) -> Path:
 @cache
 def _code_digest() -> list[str]:
     """Any change to the code that cuts and stores windows gives new entries."""
-    return [version("tokenizers"), *map(file_digest, sorted(Path(__file__).parent.glob("*.py")))]
+    return [version("tokenizers"), *source_digests(data)]
 
 
 def entry_name(examples: Sequence[Example], windower: "Windower", options: Any) -> str:

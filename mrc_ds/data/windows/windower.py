@@ -1,7 +1,7 @@
 """Cuts examples into windows: `[CLS] question [SEP] part of the passage [SEP]`, with segments and labels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -62,20 +62,6 @@ class Window:
 def answer_tokens(passage: Tokens, answer: Reference) -> tuple[int, int] | None:
     """The first and last token that overlap the answer, if the tokenizer kept any of it."""
     return passage.overlapping(answer.start, answer.end)
-
-
-def with_labelled_translations(windows: Sequence[Window], answers_only: bool) -> list[Window]:
-    """Then come their labelled sources, as windows to train on. Those of one window weigh 1 together."""
-    further = []
-    for window in windows:
-        labelled = [source for source in window.sources if len(source.labels)]
-        if answers_only and window.kind == Kind.SPAN:
-            labelled = [source for source in labelled if source.labels[2] == Kind.SPAN]
-        for source in labelled:
-            own = Window(window.example, source.ids, source.types, source.segments, language=source.language)
-            own.start, own.end, own.kind = source.labels.tolist()
-            further.append(replace(own, weight=1 / len(labelled)))
-    return [*windows, *further]
 
 
 class Windower:

@@ -1,13 +1,11 @@
 """A checkpoint as a model folder, so that it can answer while its run goes on, or after it has failed."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from mrc_ds.data.examples import Kind
@@ -23,8 +21,10 @@ from mrc_ds.system.files import file_digest
 from mrc_ds.system.hub import model_folder
 from mrc_ds.training.checkpoints.store import Checkpoint
 from mrc_ds.training.data import read_sets
+from mrc_ds.training.objective import Objective
 from mrc_ds.training.plan import runs_packed, spec_for
-from mrc_ds.training.zero.files import pickles_in, refuse_code
+from mrc_ds.training.techniques.lookup import techniques_for, with_technique_settings
+from mrc_ds.training.zero.files import pickles_in, refuse_code, weights_in
 
 
 @contextmanager
@@ -35,7 +35,9 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
         raise UserError(f"{path} needs the folder of its run around it, for run.yaml.")
     settings, stored = Settings(**run.read_settings()), checkpoint.state.fingerprint
     if not trust_remote_code:
-        check_head_code(settings.head, run.model, from_hub=False)
+        for users_class in (settings.head, *settings.techniques):
+            check_head_code(users_class, run.model, from_hub=False)
+    settings = with_technique_settings(settings)
     trained = _weights(checkpoint, trust_remote_code)
     revision = stored.get("model_commit", settings.model_revision)
     start = ModelFolder.open(model_folder(settings.model_name_or_path, revision), trust_remote_code)
@@ -43,13 +45,17 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
     if abstains is None:  # the first release did not note it
         abstains = any(example.kind is Kind.NONE for example in read_sets(settings).train)
     spec = replace(spec_for(settings, start.spec), abstains=abstains, yes_no=f"{KIND_CLASSIFIER}.weight" in trained)
-    model, _ = build_model(start, spec, fused=True, packed=runs_packed(settings, start, stored, resumes=True))
+    techniques, packed = techniques_for(settings), runs_packed(settings, start, stored, resumes=True)
+    changes = [technique.change_model for technique in techniques]
+    model, _ = build_model(start, spec, fused=True, packed=packed, changes=changes)
     model.load_state_dict({name: trained[name] for name in model.state_dict()})
+    checkpoint.restore(techniques)
+    weights = Objective(model, techniques).finished(named_weights(model))
     cache_root().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="checkpoint-", dir=cache_root()) as scratch:
         tokenizer = start.tokenizer(settings.do_lower_case)
-        save_model(Path(scratch, "model"), named_weights(model), spec, start, tokenizer, settings.model_name_or_path)
-        del model, trained
+        save_model(Path(scratch, "model"), weights, spec, start, tokenizer, settings.model_name_or_path)
+        del model, trained, techniques, changes, weights
         yield Path(scratch, "model")
 
 
@@ -62,12 +68,4 @@ def _weights(checkpoint: Checkpoint, trust_remote_code: bool) -> dict[str, Tenso
             raise UserError(f"The checkpoint {path} is damaged: {file.name} has changed since it was written.")
     if not trust_remote_code:
         refuse_code(pickles_in(path))
-    with redirect_stdout(sys.stderr):
-        from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
-
-        weights: dict[str, Tensor]
-        if any(file.name.endswith("optim_states.pt") for file in files):
-            weights = get_fp32_state_dict_from_zero_checkpoint(path.parent, path.name)
-        else:  # ZeRO-0 shards nothing
-            weights = torch.load(files[0], map_location="cpu", weights_only=False)["module"]
-    return weights
+    return weights_in(path)

@@ -1,14 +1,15 @@
 """DeepSpeed's checkpoints, written aside and renamed, verified before use, and loadable on any number of ranks."""
 
 import logging
-import os
 import re
 import shutil
-from argparse import Namespace
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
+
+from safetensors.torch import load_file, save_file
 
 from mrc_ds.runs.folder import CHECKPOINT_STATE
 from mrc_ds.system import ranks
@@ -22,13 +23,16 @@ from mrc_ds.system.files import (
     remove,
     value_digest,
     write_json,
+    written_aside,
 )
+from mrc_ds.training.techniques.contract import Technique
 from mrc_ds.training.zero.engine import Engine
-from mrc_ds.training.zero.files import pickles_in, refuse_code
+from mrc_ds.training.zero.files import pickles_in, refuse_code, to_universal
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT = 1
+_TECHNIQUES = "techniques.safetensors"  # their state, if any has one
 _ASIDE = ".partial"
 Name = TypeVar("Name", str, Path)
 
@@ -73,6 +77,25 @@ class Checkpoint:
         stored = {"format_version": CHECKPOINT_FORMAT, "state": self.state.stored(), "ranks": self.ranks}
         stored["files"] = self.files
         write_json(self.path / CHECKPOINT_STATE, stored | {"digest": value_digest(stored)})
+
+    def restore(self, techniques: Sequence[Technique]) -> None:
+        """Gives each its state back."""
+        stored = load_file(self.path / _TECHNIQUES) if _TECHNIQUES in self.files else {}
+        for number, technique in enumerate(techniques):
+            prefix = f"{number}."
+            if own := {key.removeprefix(prefix): value for key, value in stored.items() if key.startswith(prefix)}:
+                technique.load_state(own)
+
+
+def _write_techniques(folder: Path, techniques: Sequence[Technique]) -> None:
+    states = {
+        f"{number}.{key}": value.detach().to("cpu", copy=True).contiguous()
+        for number, technique in enumerate(techniques)
+        for key, value in technique.state().items()
+    }
+    if states:
+        with written_aside(folder / _TECHNIQUES) as aside:
+            save_file(states, aside)
 
 
 def _my_share(names: list[Name]) -> list[Name]:
@@ -161,6 +184,8 @@ class Checkpoints:
         ranks.on_main(make_room)
         try:
             engine.save(aside, final.name)
+            if ranks.is_main():
+                _write_techniques(written, engine.objective.techniques)
         except (OSError, RuntimeError) as error:
             if not isinstance(error, OSError) and not re.search("file|write|unexpected pos|iostream", str(error)):
                 raise
@@ -196,28 +221,11 @@ class Checkpoints:
         if universal:
             log.info("Converting %s from %d ranks to %d.", path, checkpoint.ranks, ranks.size())
             path = self.folder / _ASIDE / "universal"
-            ranks.on_main(lambda: _to_universal(checkpoint.path, path))
+            ranks.on_main(lambda: to_universal(checkpoint.path, path))
         applied = state.step - state.skipped_steps
         engine.load(
             path.parent, path.name, universal=universal, applied_steps=applied, skipped_steps=state.skipped_steps
         )
+        checkpoint.restore(engine.objective.techniques)
         ranks.gather(None)
         ranks.on_main(lambda: remove(self.folder / _ASIDE))
-
-
-def _to_universal(source: Path, target: Path) -> None:
-    from deepspeed.checkpoint import ds_to_universal
-
-    remove(target.parent)
-    target.mkdir(parents=True)
-    options = Namespace(
-        input_folder=str(source),
-        output_folder=str(target),
-        num_extract_workers=1,
-        num_merge_workers=1,
-        keep_temp_folder=False,
-        strict=True,
-        inject_missing_state=True,
-    )
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
-        ds_to_universal.main(options)

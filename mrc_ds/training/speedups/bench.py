@@ -26,6 +26,7 @@ from mrc_ds.ops import attention, checks, pooling, switches
 from mrc_ds.runs.folder import append_row
 from mrc_ds.system import memory
 from mrc_ds.system.errors import first_line
+from mrc_ds.training.objective import Objective
 from mrc_ds.training.speedups import compiler, fast_paths
 from mrc_ds.training.speedups.fast_paths import SELF_CHECKING, FastPath
 from mrc_ds.training.speedups.graphs import Replays
@@ -75,7 +76,9 @@ def _folder(trial: Trial) -> ModelFolder:
 def _model(folder: ModelFolder, trial: Trial) -> Model:
     """In fp32, with weights that the run's precision holds exactly."""
     torch.manual_seed(0)
-    model = build_model(folder, trial.spec, fused=True, packed=trial.packed, dropout=trial.dropout)[0].to(trial.device)
+    changes = [technique.change_model for technique in trial.techniques]
+    model, _ = build_model(folder, trial.spec, fused=True, packed=trial.packed, dropout=trial.dropout, changes=changes)
+    model.to(trial.device)
     for name, parameter in model.named_parameters():
         for weight in (slot.of(parameter.data) for slot in model.layout[name] if len(slot.shape) > 1):
             if not weight.any():  # a matrix that starts at zero would hide whatever comes before it
@@ -101,10 +104,11 @@ class Bench:
         self.device, self.dtype = trial.device, DTYPES[trial.spec.precision]
         free, folder = free_bytes(self.device), _folder(trial)
         self.model = model = _model(folder, trial)
+        self.objective = Objective(model, trial.techniques)
         width, heads = folder.config.hidden_size, folder.config.num_attention_heads
         self.attention_cases = [(heads, width // heads, reach) for reach in (None, 64)]
         self.attention_cases += [(1, width, None)] * model.head_class.reads_translations
-        whole = fast_paths.ladder_for(model, trial.sample, trial.most_tokens)
+        whole = fast_paths.ladder_for(self.objective, trial.sample, trial.most_tokens)
         self.passes, self.ladder = _telling_passes(trial.sample, whole)
         self.share_captured = len(self.ladder.buckets) / len(whole.buckets)
         self.names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
@@ -152,8 +156,8 @@ class Bench:
         return [torch.stack(losses), *totals]
 
     def _eager(self, windows: Sequence[Window]) -> Pass:
-        batch = self.model.pack(windows).pinned(self.device)
-        return lambda: self.model(batch.to(self.device)).losses["loss"]
+        batch = self.objective.pack(windows).pinned(self.device)
+        return lambda: self.objective.losses(batch.to(self.device))["loss"]
 
     def _by_twins(self) -> list[Tensor]:
         """Windows do not depend on each other, so a few at a time give the same sums."""
@@ -175,7 +179,7 @@ class Bench:
     def _ready(self, paths: Sequence[FastPath]) -> list[Pass]:
         if "graphs" not in paths:
             return [self._eager(windows) for windows in self.passes]
-        replays = Replays(self.model, self.ladder)
+        replays = Replays(self.objective, self.ladder)
 
         def replay(pieces: list) -> Tensor:
             return replays.losses(pieces, self.scale)["loss"]

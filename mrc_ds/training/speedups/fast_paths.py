@@ -1,17 +1,22 @@
 """The fast paths of a training step: what stands in the way of each, and how it is applied to a plain model."""
 
+import logging
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.modeling.builder import persistent_buffers
+from mrc_ds.modeling.builder import DTYPES, persistent_buffers
 from mrc_ds.modeling.fused import Fused
 from mrc_ds.modeling.model import Model
+from mrc_ds.ops import pooling, switches
+from mrc_ds.ops.attention import backend_for
 from mrc_ds.ops.switches import Switches
-from mrc_ds.training.zero.config import Zero
+from mrc_ds.training.objective import Objective
+
+log = logging.getLogger(__name__)
 
 FastPath = Literal["attention", "kernels", "graphs", "compile"]
 # In the order of a trial, which tries each on top of those that have passed. Compiling cannot be undone.
@@ -29,12 +34,13 @@ def is_gpu(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def obstacles(model: Model, zero: Zero, device: torch.device, checkpointing: bool) -> dict[FastPath, str]:
-    """Why a path cannot be taken, for those that cannot."""
+def obstacles(objective: Objective, device: torch.device, *, sharded: bool, checkpointing: bool) -> dict[FastPath, str]:
+    """Why a path cannot be taken, for those that cannot. `sharded` is true under ZeRO-3 and offload."""
+    model = objective.model
     head, packed = model.head_class, model.encoder.packed
     on_gpu = {"there is no GPU": not is_gpu(device)}
     in_place = {
-        "ZeRO-3 and offload move the weights": zero.stage == 3 or zero.offloads,
+        "ZeRO-3 and offload move the weights": sharded,
         "the encoder is not packed": not packed,
     }
     found: dict[FastPath, dict[str, bool]] = {
@@ -44,6 +50,7 @@ def obstacles(model: Model, zero: Zero, device: torch.device, checkpointing: boo
             **in_place,
             **on_gpu,
             "the head's shapes are not fixed": not head.has_fixed_shapes,
+            **{f"a graph cannot replay {type(own).__name__}": not own.can_be_replayed for own in objective.techniques},
             "the model has buffers, which filler windows might change": bool(persistent_buffers(model)),
             "gradient checkpointing is on": checkpointing,
         },
@@ -64,8 +71,22 @@ def checkpoint_layers(model: Model) -> None:
     model.encoder.checkpoint_layers()
 
 
-def ladder_for(model: Model, sample: Sequence[Sequence[Window]], most_tokens: int) -> Ladder:
+def ladder_for(objective: Objective, sample: Sequence[Sequence[Window]], most_tokens: int) -> Ladder:
     """`most_tokens` is the most that any training window has, together with its translations."""
-    windows, languages = model.spec.windows, len(model.spec.languages)
+    windows, languages = objective.model.spec.windows, len(objective.model.spec.languages)
     longest = min(max(windows.max_seq_length, windows.max_source_length or 0), most_tokens)
-    return Ladder.plan(sample, model.pack, languages=languages, longest=longest, max_segments=windows.max_segments)
+    return Ladder.plan(sample, objective.pack, languages=languages, longest=longest, max_segments=windows.max_segments)
+
+
+def log_operators(model: Model, config: Any, device: torch.device, paths: Collection[FastPath]) -> None:
+    """Says which attention and which pooling will run. `config` is the encoder's."""
+    if model.encoder.packed:
+        with switches.using(switches_for(paths)):
+            kernel = backend_for(device, DTYPES[model.spec.precision], config.hidden_size // config.num_attention_heads)
+        plain = {"twin": "the PyTorch twin, as no fused kernel suits this device", "padded": "padded"}
+        how = plain.get(kernel, f"fused ({kernel})")
+        log.info("Encoder: packed, in %d parameter tensors. Attention: %s.", len(model.layout), how)
+    if model.head_class.reads_segments:
+        wanted = "kernels" in paths or not is_gpu(device)
+        reason = pooling.why_no_kernels(device) if wanted else "the kernels are not among the speed-ups"
+        log.info("Pooling: %s.", f"the PyTorch twin, as {reason}" if reason else "fused CUDA kernels")

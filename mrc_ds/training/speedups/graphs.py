@@ -10,14 +10,15 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.buckets import Bucket, Ladder, Piece
-from mrc_ds.modeling.model import Model, ModelOutput
+from mrc_ds.training.objective import Losses, Objective
 
 Work = Callable[[], object]
+Pass = Batch | list[Piece]  # as it is, or cut and padded to the shapes of the graphs
 
 
 def capture(works: Sequence[Work], device: torch.device) -> list[Work]:
@@ -47,9 +48,9 @@ def _tensors(batch: Batch) -> list[Tensor]:
 class Replays:
     """The model as it is now, in training or not, for every bucket of the ladder."""
 
-    def __init__(self, model: Model, ladder: Ladder) -> None:
-        self.model, self.ladder = model, ladder
-        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    def __init__(self, objective: Objective, ladder: Ladder) -> None:
+        self.objective, self.ladder = objective, ladder
+        self._parameters = [parameter for parameter in objective.model.parameters() if parameter.requires_grad]
         self._device = self._parameters[0].device
         self._gradients = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._losses: dict[str, Tensor] = {}
@@ -71,7 +72,7 @@ class Replays:
     def _add_pass(self, batch: Batch) -> None:
         """What a graph does. `autograd.grad` runs none of DeepSpeed's hooks."""
         with torch.enable_grad():
-            losses = self.model(batch).losses
+            losses = self.objective.losses(batch)
             gradients = torch.autograd.grad(losses["loss"] * self._scale, self._parameters, allow_unused=True)
         for total, gradient in zip(self._gradients, gradients, strict=True):
             if gradient is not None:
@@ -81,8 +82,8 @@ class Replays:
                 self._losses[name] = torch.zeros_like(loss)
             self._losses[name].add_(loss.detach())
 
-    def losses(self, pieces: Sequence[Piece], scale: float) -> dict[str, Tensor]:
-        """As `Model` gives them. Run `loss` backward before the next call.
+    def losses(self, pieces: Sequence[Piece], scale: float) -> Losses:
+        """As `Objective` gives them. Run `loss` backward before the next call.
 
         The backward pass has then been done already, so `scale` must foretell the factor that the loss will get:
         in fp16 it keeps the gradients in range.
@@ -113,25 +114,3 @@ class _HandOver(torch.autograd.Function):
     def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
         correction = factor / ctx.scale  # 1, if the scale was foretold rightly
         return None, None, None, *(gradient * correction for gradient in ctx.gradients)
-
-
-class Replaying(nn.Module):
-    """Stands for the model under DeepSpeed. It has the same parts by the same names, so checkpoints are the same."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        for name, part in model.named_children():
-            self.add_module(name, part)
-        self._run, self._set_training = model.__call__, model.train  # as an attribute, the model would become a part
-        self.replays: Replays | None = None
-
-    def train(self, mode: bool = True) -> "Replaying":
-        self._set_training(mode)
-        self.training = mode
-        return self
-
-    def forward(self, batch: Batch | list[Piece], with_middle: bool = False, scale: float = 1.0) -> ModelOutput:
-        if self.replays and isinstance(batch, list):
-            return ModelOutput(torch.empty(0), None, self.replays.losses(batch, scale), {})  # a step needs no more
-        output: ModelOutput = self._run(batch, with_middle)
-        return output

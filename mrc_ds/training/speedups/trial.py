@@ -1,17 +1,14 @@
 """A trial of the fast paths in a child process, so that one that crashes or hangs costs only the time.
 
-`trying.py` is the child. It writes a line as it begins each path, and another with what it found.
+`bench.py` is the child. It writes a line as it begins each path, and another with what it found.
 """
 
 import math
 import os
 import pickle
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -21,10 +18,12 @@ import torch
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system import signals
+from mrc_ds.system.children import run_child
 from mrc_ds.system.files import read_journal
 from mrc_ds.training.speedups.fast_paths import FastPath
+from mrc_ds.training.techniques.contract import Technique
 
-CHILD = "mrc_ds.training.speedups.bench"
+CHILD = f"{__package__}.bench"
 OUT_OF_TIME = "the time ran out"
 Outcome = Literal["passed", "slow", "wrong", "too large", "crashed", "late", "untried"]
 
@@ -74,6 +73,7 @@ class Trial:
     most_tokens: int
     paths: tuple[FastPath, ...]  # to try
     passed: tuple[FastPath, ...] = ()  # under an earlier child, or in an earlier job
+    techniques: tuple[Technique, ...] = ()  # which have not yet changed a model
 
 
 def run_trial(trial: Trial, limits: Limits | None = None) -> list[Finding]:
@@ -94,35 +94,20 @@ def run_trial(trial: Trial, limits: Limits | None = None) -> list[Finding]:
 
 def _run_child(trial: Trial, limits: Limits, deadline: float) -> tuple[list[dict], bool, str]:
     """Its lines, whether it had to be stopped, and how it ended."""
-    with tempfile.TemporaryDirectory(prefix="mrc-ds-trial-") as scratch:
-        job, journal, output = (Path(scratch) / name for name in ("trial.pickle", "findings.jsonl", "output.txt"))
-        job.write_bytes(pickle.dumps(trial))
-        command = [sys.executable, "-P", "-m", CHILD, job, journal, str(math.ceil(deadline - time.monotonic()) + 5)]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}  # for a user's head
-        with output.open("wb") as file:
-            child = subprocess.Popen(
-                list(map(str, command)), stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, process_group=0
-            )
-        try:
-            late = _is_late(child, journal, limits, deadline)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)  # with the compiler's workers
-            with suppress(subprocess.TimeoutExpired):  # it may be stuck in the driver
-                child.wait(3)
-        status, lines = child.returncode or 0, output.read_text(errors="replace").strip().splitlines()
-        ending = signal.strsignal(-status) if status < 0 else lines[-1] if lines else f"status {status}"
-        return read_journal(journal), late, str(ending)[:300]
-
-
-def _is_late(child: subprocess.Popen[bytes], journal: Path, limits: Limits, deadline: float) -> bool:
-    """Waits until the child ends, or has to be stopped."""
     seen, until = 0, deadline
-    while child.poll() is None:
+
+    def is_late() -> bool:
+        """Each path has a limit of its own, from the moment that the child begins it."""
+        nonlocal seen, until
         if len(rows := read_journal(journal)) > seen:
             own = math.inf if "outcome" in rows[-1] else limits.by_path.get(rows[-1]["path"], math.inf)
             seen, until = len(rows), min(time.monotonic() + own, deadline)
-        if time.monotonic() > until or signals.received():
-            return True
-        time.sleep(0.1)
-    return False
+        return time.monotonic() > until
+
+    with tempfile.TemporaryDirectory(prefix="mrc-ds-trial-") as scratch:
+        job, journal, output = (Path(scratch) / name for name in ("trial.pickle", "findings.jsonl", "output.txt"))
+        job.write_bytes(pickle.dumps(trial))
+        arguments = job, journal, math.ceil(deadline - time.monotonic()) + 5
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}  # for a user's code
+        ending = run_child(CHILD, arguments, env=env, output=output, is_late=is_late)
+        return read_journal(journal), ending.stopped, ending.cause

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,13 +14,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mrc_ds.heads.lookup import code_files
+from mrc_ds import encoders, heads, modeling, ops
+from mrc_ds.data import buckets
 from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.cache import cache_root
+from mrc_ds.system.code import code_files, source_digests
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import file_digest, read_stored_json, value_digest, write_json
-from mrc_ds.training.speedups import fast_paths
+from mrc_ds.training import objective, techniques
+from mrc_ds.training.speedups import fast_paths, graphs
 from mrc_ds.training.speedups.fast_paths import NAMES, SELF_CHECKING, FastPath
 from mrc_ds.training.speedups.trial import Finding, Trial, run_trial
 
@@ -38,7 +41,6 @@ _OUTCOMES = {
     "late": "did not finish in time",
     "untried": "not tried",
 }
-_CODE = ("ops/*.py", "ops/*.cu", "encoders/*.py", "heads/*.py", "data/buckets.py", "training/graphs.py")
 _long_job = ContextVar("long_job", default=False)
 
 
@@ -55,7 +57,7 @@ def as_for_a_long_job() -> Iterator[None]:
 @dataclass(frozen=True)
 class Job:
     shape: dict[str, Any]  # all of the model and its passes that bears on a verdict
-    head: str
+    users_classes: Sequence[str]  # heads and techniques, as package.module:Class
     passes_left: int
     resumes: bool
     record: Path  # in the run's folder
@@ -107,7 +109,7 @@ def choose(settings: TrainingSettings, obstacles: Mapping[FastPath, str], job: J
 
 def _by_trial(paths: tuple[FastPath, ...], job: Job) -> Choice:
     """One rank speaks for each kind of card in the job, and a path is used only if it suits them all."""
-    keys = ranks.gather(value_digest([machine(ranks.device()), _code(job.head), job.shape, paths])[:16])
+    keys = ranks.gather(value_digest([machine(ranks.device()), _code(job.users_classes), job.shape, paths])[:16])
     kinds, mine = sorted(set(keys)), keys[ranks.rank()]
     stored = ranks.on_main(lambda: _read_record(job.record)) if job.resumes else {}
     passes = math.inf if _long_job.get() else job.passes_left
@@ -187,7 +189,7 @@ def machine(device: torch.device) -> dict[str, Any]:
     return found
 
 
-def _code(head: str) -> list[str]:
+def _code(users_classes: Sequence[str]) -> list[str]:
     """A verdict holds only for the code that was tried."""
-    files = [file for pattern in _CODE for file in sorted(Path(__file__).parents[1].glob(pattern))]
-    return [file_digest(file) for file in (*files, *code_files(head))]
+    ours = source_digests(ops, encoders, heads, modeling, buckets, graphs, objective, techniques)
+    return [*ours, *map(file_digest, code_files(users_classes))]

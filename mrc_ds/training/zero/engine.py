@@ -26,16 +26,14 @@ from mrc_ds.settings.groups import TrainingSettings
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.devices import other_precisions
 from mrc_ds.system.errors import Failure, UserError, first_line
-from mrc_ds.training.feeding import Pass
+from mrc_ds.training.objective import Losses, Objective
 from mrc_ds.training.speedups.compiler import Compiling
 from mrc_ds.training.speedups.fast_paths import SELF_CHECKING, FastPath, switches_for
-from mrc_ds.training.speedups.graphs import Replaying, Replays
+from mrc_ds.training.speedups.graphs import Pass, Replays
 from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.config import Zero
 
 log = logging.getLogger(__name__)
-
-Losses = dict[str, Tensor]
 
 
 def diverged_advice(precision: str | None) -> str:
@@ -78,10 +76,31 @@ def parameter_groups(model: Model, settings: TrainingSettings) -> list[dict[str,
     ]
 
 
+class _StandIn(nn.Module):
+    """Stands for the model under DeepSpeed, which must see a whole pass as one call of its module.
+
+    It has the model's parts by the same names, so a checkpoint is the same whatever work a pass does.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        for name, part in model.named_children():
+            self.add_module(name, part)
+        self._set_training = model.train  # as an attribute, the model itself would become a part
+
+    def train(self, mode: bool = True) -> "_StandIn":
+        self._set_training(mode)
+        self.training = mode
+        return self
+
+    def forward(self, work: Callable[[], Any]) -> Any:
+        return work()
+
+
 class Engine:
     def __init__(
         self,
-        model: Model,
+        objective: Objective,
         zero: Zero,
         settings: TrainingSettings,
         *,
@@ -89,9 +108,10 @@ class Engine:
         passes: int,
         paths: Collection[FastPath] = SELF_CHECKING,
     ) -> None:
-        self.model, self.zero, self.device = model, zero, ranks.device()
+        model = objective.model
+        self.objective, self.model, self.zero, self.device = objective, model, zero, ranks.device()
         self._switches, self._compiling = switches_for(paths), Compiling("compile" in paths)
-        self._module = Replaying(model) if "graphs" in paths else model
+        self._replays: Replays | None = None
         if "compile" in paths:
             model.encoder.compile_layers()
         self.skipped_steps = 0
@@ -119,28 +139,27 @@ class Engine:
             self._schedule = get_scheduler(settings.lr_scheduler_type, optimizer, warmup, steps)
             try:
                 self._engine, *_ = deepspeed.initialize(
-                    model=self._module, optimizer=optimizer, config=zero.sized(passes, ranks.size())
+                    model=_StandIn(model), optimizer=optimizer, config=zero.sized(passes, ranks.size())
                 )
             except ValueError as error:
                 raise UserError(f"DeepSpeed refuses {settings.deepspeed}: {' '.join(str(error).split())}") from None
 
     def capture(self, ladder: Ladder) -> bool:
         """Captures the graphs. False if that fails on any rank: steps must then be given plain batches."""
-        assert isinstance(self._module, Replaying)
         self._engine.train()
         fault = None
         try:
             with (
                 switches.using(self._switches),
                 without_cudnn_attention(self.device),
-                self._compiling.forward(partial(Replays, self.model, ladder)) as replays,
+                self._compiling.forward(partial(Replays, self.objective, ladder)) as replays,
             ):
-                self._module.replays = replays
+                self._replays = replays
         except RuntimeError as error:  # such as too little memory beside DeepSpeed's, which a trial can only estimate
             fault = first_line(error)
         if faults := list(filter(None, ranks.gather(fault))):
             log.warning("CUDA graphs are off, as they could not be captured: %s", faults[0])
-            self._module.replays = None
+            self._replays = None
         return not faults
 
     def step(self, batches: Sequence[Pass], windows: int) -> Losses:
@@ -153,16 +172,16 @@ class Engine:
         for number, batch in enumerate(batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batches))
             if isinstance(batch, Batch):
-                forward = partial(engine, batch.to(self.device))
+                work = partial(self.objective.losses, batch.to(self.device))
             else:
-                forward = partial(engine, batch, scale=share * self.loss_scale)
+                assert self._replays is not None
+                work = partial(self._replays.losses, batch, share * self.loss_scale)
             # These cover the backward pass too, as it may recompute the forward one.
             with (
                 switches.using(self._switches),
                 without_cudnn_attention(self.device),
-                self._compiling.forward(forward) as output,
+                self._compiling.forward(partial(engine, work)) as losses,
             ):
-                losses = output.losses
                 engine.backward(losses["loss"] * share, scale_wrt_gas=False)
             totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}
             if number < len(batches):
@@ -224,7 +243,7 @@ class Engine:
             self._engine.eval()
         # Evaluation would compile the layers once more, which it is too short to repay.
         with switches.using(self._switches), self._compiling.bypassed():
-            output: ModelOutput = self._engine(batch, with_middle)
+            output: ModelOutput = self._engine(partial(self.model, batch, with_middle))
         return output
 
     def weights(self) -> dict[str, Tensor]:
@@ -262,7 +281,5 @@ class Engine:
     def close(self) -> None:
         """Frees the memory, for the next stage of a chain."""
         self._engine.destroy()
-        if isinstance(self._module, Replaying):
-            self._module.replays = None
         vars(self).clear()
         memory.release()

@@ -1,11 +1,19 @@
-"""DeepSpeed's checkpoints are pickles, which it loads with no restriction. This keeps them from running code."""
+"""DeepSpeed's part of a checkpoint: checking it, converting it, and reading the weights in it.
 
+Its files are pickles, which it loads with no restriction. So they are checked first, to keep them from running code.
+"""
+
+import os
+import sys
+from argparse import Namespace
 from collections.abc import Iterable
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import torch
 
 from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import remove
 
 # All that DeepSpeed's files name beyond tensors and plain containers. None of it runs anything when it is unpickled.
 _HARMLESS = {
@@ -42,3 +50,36 @@ def refuse_code(files: Iterable[Path]) -> None:
             ) from None
         if named:
             raise UserError(f"{file} is a pickle that would call {min(named)}. To let it, pass --trust_remote_code.")
+
+
+def to_universal(source: Path, target: Path) -> None:
+    """Into the format that loads on any number of ranks."""
+    from deepspeed.checkpoint import ds_to_universal
+
+    remove(target.parent)
+    target.mkdir(parents=True)
+    options = Namespace(
+        input_folder=str(source),
+        output_folder=str(target),
+        num_extract_workers=1,
+        num_merge_workers=1,
+        keep_temp_folder=False,
+        strict=True,
+        inject_missing_state=True,
+    )
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        ds_to_universal.main(options)
+
+
+def weights_in(checkpoint: Path) -> dict[str, torch.Tensor]:
+    """The whole model's parameters and buffers, with no engine."""
+    files = sorted(checkpoint.glob("*.pt"))
+    weights: dict[str, torch.Tensor]
+    with redirect_stdout(sys.stderr):
+        from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+
+        if any(file.name.endswith("optim_states.pt") for file in files):
+            weights = get_fp32_state_dict_from_zero_checkpoint(checkpoint.parent, checkpoint.name)
+        else:  # ZeRO-0 shards nothing
+            weights = torch.load(files[0], map_location="cpu", weights_only=False)["module"]
+    return weights

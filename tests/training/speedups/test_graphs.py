@@ -13,6 +13,7 @@ from mrc_ds.data.batches import pack
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Source, Window
 from mrc_ds.system import ranks
+from mrc_ds.training.objective import Objective
 from mrc_ds.training.speedups.graphs import Replays
 from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.config import load_zero
@@ -46,7 +47,10 @@ def test_padding_to_buckets_changes_no_loss_and_no_gradient(tiny, head, language
     for windows in [random_pass(rng, 3), *(random_pass(rng, count, languages) for count in (1, 4, 4, 11))]:
         pieces = ladder.pieces(windows)
         cut += len(pieces) > 1
-        found, wanted = sum(model(batch).losses["loss"] for _, batch in pieces), model(model.pack(windows)).losses
+        found, wanted = (
+            sum(Objective(model).losses(batch)["loss"] for _, batch in pieces),
+            Objective(model).losses(model.pack(windows)),
+        )
         torch.testing.assert_close(found, wanted["loss"])
         torch.testing.assert_close(gradients(found, parameters), gradients(wanted["loss"], parameters))
     assert cut
@@ -115,7 +119,9 @@ def test_in_fp16_graphs_follow_the_loss_scale_and_are_captured_once(tiny, tmp_pa
         rng, model = np.random.default_rng(0), model_from(tiny, "esp", fused=True)
         ladder = ladder_of(rng, model.pack)
         ladder = replace(ladder, buckets=ladder.buckets[-1:])
-        with closing(Engine(model, load_zero(settings), settings, steps=10, passes=2, paths=paths)) as engine:
+        with closing(
+            Engine(Objective(model), load_zero(settings), settings, steps=10, passes=2, paths=paths)
+        ) as engine:
             if paths:
                 assert engine.capture(ladder)
                 engine.load(tmp_path, "plain", universal=False, applied_steps=0, skipped_steps=0)
@@ -134,11 +140,11 @@ def test_graphs_follow_weights_that_move_and_a_scale_that_was_foretold_wrongly(t
     Card(monkeypatch)
     rng, model = np.random.default_rng(0), model_from(tiny, "esp", fused=True)
     ladder, windows, parameters = ladder_of(rng, model.pack), random_pass(rng, 4), list(model.parameters())
-    replays = Replays(model, ladder)
+    replays = Replays(Objective(model), ladder)
     for parameter in parameters:
         parameter.data = parameter.data * 1.5
     found = gradients(3 * replays.losses(ladder.pieces(windows), 8.0)["loss"], parameters)
-    wanted = gradients(3 * model(model.pack(windows)).losses["loss"], parameters)
+    wanted = gradients(3 * Objective(model).losses(model.pack(windows))["loss"], parameters)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
 
 

@@ -13,6 +13,7 @@ from mrc_ds.data.batches import pack
 from mrc_ds.modeling.fused import Fused
 from mrc_ds.ops import attention
 from mrc_ds.system import ranks
+from mrc_ds.training.objective import Objective
 from mrc_ds.training.zero.config import load_zero
 from mrc_ds.training.zero.engine import Engine
 from tests.support.files import logged
@@ -45,7 +46,7 @@ def batch_of(count, languages=(), length=20):
 def engine_for(model, **settings):
     ranks.join()
     settings = Settings(**{"precision": "fp32", **settings})
-    return closing(Engine(model, load_zero(settings), settings, steps=10, passes=1))
+    return closing(Engine(Objective(model), load_zero(settings), settings, steps=10, passes=1))
 
 
 @pytest.fixture
@@ -97,7 +98,7 @@ def test_forward_and_backward_read_no_value_and_do_not_grow_with_the_batch(tiny,
             model_from(tiny, head, fused=True, languages=languages, yes_no=True), batch_of(windows, languages)
         )
         with Operators() as seen:
-            model(batch).losses["loss"].backward()
+            Objective(model).losses(batch)["loss"].backward()
         counts.append(seen.counts)
     assert counts[0] == counts[1]
     assert not any(counts[0][name] for name in WAITS)

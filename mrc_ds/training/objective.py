@@ -1,0 +1,57 @@
+"""The one way from windows to a batch, and from a batch to a loss. The engine, the graphs and the trial all take it."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from mrc_ds.data.batches import Batch
+from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.model import Model
+from mrc_ds.system.errors import UserError
+from mrc_ds.training.techniques.contract import Technique
+
+log = logging.getLogger(__name__)
+
+Losses = dict[str, Tensor]  # `loss`, and each of its terms as `loss_NAME`, summed over the windows
+
+
+def windows_to_train(techniques: Sequence[Technique], windows: list[Window]) -> list[Window]:
+    """Given those that the data has for one pass."""
+    for technique in techniques:
+        windows = technique.windows(windows)
+    return windows
+
+
+class Objective(NamedTuple):
+    """A model, and the techniques with which it is trained."""
+
+    model: Model
+    techniques: Sequence[Technique] = ()
+
+    def pack(self, windows: Sequence[Window]) -> Batch:
+        inputs = {name: rows for technique in self.techniques for name, rows in technique.inputs(windows).items()}
+        return self.model.pack(windows)._replace(inputs=inputs)
+
+    def losses(self, batch: Batch) -> Losses:
+        output = self.model(batch)
+        sums = {name: (term * batch.weights).sum() for name, term in output.terms.items()}
+        for technique in self.techniques:
+            for name, term in technique.losses(output, batch).items():
+                if name in sums:
+                    raise UserError(f"{type(technique).__name__} adds the loss {name}, which the run has already.")
+                is_no_filler = batch.weights + batch.translation_weights > 0
+                sums[name] = (term * is_no_filler).sum()
+        first, *rest = (total * output.weights.get(name, 1.0) for name, total in sums.items())
+        return {"loss": sum(rest, first), **{f"loss_{name}": total.detach() for name, total in sums.items()}}
+
+    def finished(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The trained weights as they are saved: those that a model with no techniques has."""
+        for technique in self.techniques:
+            weights = technique.finish(weights)
+        if left_out := sorted(self.model.added_weights & weights.keys()):
+            log.info(
+                "The saved model leaves out %d weights that techniques added, such as %s.", len(left_out), left_out[0]
+            )
+        return {name: weight.contiguous() for name, weight in weights.items() if name not in left_out}

@@ -1,0 +1,79 @@
+"""What a technique may do to a run, whether it ships or is a user's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from mrc_ds.data.batches import Batch
+from mrc_ds.data.examples import Example
+from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.model import Model, ModelOutput
+from mrc_ds.settings.groups import Settings
+from mrc_ds.settings.schema import Group
+
+Tensors = dict[str, Tensor]
+
+
+class Technique:
+    """A way of training, of which each rank has its own instance. Override only what you use."""
+
+    settings_group: ClassVar[type[Group]] = Group  # its settings, which become flags and recipe keys
+    loss_terms: ClassVar[tuple[str, ...]] = ()  # the names of its losses, for the dashboard
+    reads_translation_labels: ClassVar[bool] = False  # then a window's sources come with their own labels
+    can_be_replayed: ClassVar[bool] = False  # by a CUDA graph: its part in a pass reads no value, and changes no state
+
+    @classmethod
+    def is_switched_on(cls, settings: Settings) -> bool:
+        """Whether a run takes this technique even if --techniques does not name it. It is asked of those that ship."""
+        return False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings: Any = settings.part(self.settings_group)
+
+    def prepare(self, read_examples: Callable[[], list[Example]]) -> None:
+        """Work on the data, on all ranks, before each job trains. `window.example` counts in these questions.
+
+        After this the technique must be picklable, as the trial of the fast paths takes a copy into another process.
+        """
+
+    def change_model(self, model: Model) -> None:
+        """Adds or wraps modules, or freezes weights, before the model is fused and sharded.
+
+        The encoder's own weights have only their shapes at this point. They are loaded afterwards, wherever they have
+        been moved to.
+        """
+
+    def windows(self, windows: list[Window]) -> list[Window]:
+        """The windows to train on in a pass, given those that the data has for it."""
+        return windows
+
+    def inputs(self, windows: Sequence[Window]) -> Tensors:
+        """What joins `batch.inputs`, while the batch is loaded. A filler window has the `example` -1."""
+        return {}
+
+    def losses(self, output: ModelOutput, batch: Batch) -> Tensors:
+        """Terms to add to the loss, each with the windows as its last dimension. Those of fillers count for nothing."""
+        return {}
+
+    def after_step(self, step: int, weights: Callable[[], Tensors]) -> None:
+        """After each step that changed the weights. `weights()` gives them in fp32, by their stored names, on rank 0.
+
+        It gathers them from all ranks, so all must call it in the same steps.
+        """
+
+    def state(self) -> Tensors:
+        """What a checkpoint keeps. Rank 0's is stored."""
+        return {}
+
+    def load_state(self, state: Tensors) -> None:
+        """Every rank is given what rank 0 stored, on the CPU."""
+
+    def finish(self, weights: Tensors) -> Tensors:
+        """The weights to save, on rank 0. Any that `change_model` added are then left out, so merge them here."""
+        return weights
+
+    @classmethod
+    def changes_saved_model(cls) -> bool:
+        """Whether the saved model may answer differently from the one in training."""
+        return cls.change_model is not Technique.change_model or cls.finish is not Technique.finish
