@@ -19,7 +19,7 @@ from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.modeling.builder import ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.writer import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.runs.ownership import writing_results
+from mrc_ds.runs.ownership import make_way_for_model, writing_results
 from mrc_ds.scoring.results import save_skipped
 from mrc_ds.settings.groups import EncoderSettings, Settings, WindowSettings
 from mrc_ds.settings.head import is_users_head
@@ -27,6 +27,7 @@ from mrc_ds.system import memory, ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.files import remove_leftovers
 from mrc_ds.system.hub import shared_model_folder
+from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.final_model import FinalModel
 from mrc_ds.training.checkpoints.store import Checkpoint, Checkpoints, TrainingState
 from mrc_ds.training.data import Feed, load_sets, read_sets
@@ -267,4 +268,5 @@ class Trainer:
         log.info("Saved the model in %s.", self.run.model)
 
     def _write_model(self, weights: dict[str, Tensor]) -> None:
+        make_way_for_model(self.run.model, Guard([], self.settings.overwrite))
         save_model(self.run.model, weights, self.spec, self.start, self.tokenizer, self.settings.model_name_or_path)

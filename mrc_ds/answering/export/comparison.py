@@ -39,7 +39,7 @@ class Comparison:
         changed = sum(text != after.predictions[id] for id, text in before.predictions.items())
         if not self._labelled:
             loss = _expected_loss(before, after)
-            facts = {"sample_questions": total, "changed_answers": changed, "expected_loss": loss}
+            facts: dict[str, Any] = {"sample_questions": total, "changed_answers": changed, "expected_loss": loss}
             fault = f"changes the answers to {changed} of {total} sample questions, an expected loss of {loss:.1f} EM"
             return Verdict(facts, fault if loss > _MOST_LOSS else None, "judge it on your own questions with --data")
         old, new = ({key: results.metrics[key] for key in Score._fields} for results in (before, after))
