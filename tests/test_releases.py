@@ -13,6 +13,7 @@ from tests.support.files import (
     quick_settings,
     read_json,
     read_lines,
+    weights_bytes,
     write_lines,
 )
 from tests.support.releases import RELEASES, assert_same_training, run_release, unpack
@@ -36,6 +37,7 @@ def stored(request, encoders, tmp_path_factory):
         "esp": (tiny, {"esp_alpha": 0.3, "esp_ssl": False}),
         "xlrc": (tiny, XLRC | {"head": "xlrc", "xlrc_scale": "sqrt"}),
         "both": (tiny, XLRC | {"train_file": f"{SAMPLE}/train.zh.json,{yes}", "weight_decay": 0.1}),
+        "carry": (tiny, XLRC | {"head": "xlrc", "xlrc_carry": True}),
         "own": (tiny, {"head": f"head_{request.param}:GatedHead"}),
         "distilbert": (encoders("distilbert"), {}),
         "modernbert": (encoders("modernbert"), ENGLISH),
@@ -52,9 +54,10 @@ def stored(request, encoders, tmp_path_factory):
     texts = [t for a in english for p in a["paragraphs"] for t in (p["context"], *(q["question"] for q in p["qas"]))]
     (root / "en.txt").write_text("\n".join(texts))
     corpus = ["translate", f"{SAMPLE}/dev.zh.json", "--import_texts=en.txt", "--source=zh", "--target=en"]
+    whole = (*RUNS, "chain", *["carry"] * (request.param != "7e081ff"))  # which could not carry yet
     run_release(
         root,
-        whole=[*(command(name, "whole") for name in (*RUNS, "chain")), [*corpus, "--output=corpus.json"]],
+        whole=[*(command(name, "whole") for name in whole), [*corpus, "--output=corpus.json"]],
         half=[command(name, "half") for name in (*HALF_DONE, "chain")],
     )
     return root, command
@@ -92,6 +95,17 @@ def test_a_half_done_run_ends_as_it_would_have(stored, name, cli, caplog):
     cli(*command(name, "half"))
     assert "Resuming after step 2 of 4" in caplog.text
     assert_same_training(root / "half" / name, root / "whole" / name)
+
+
+@pytest.mark.parametrize("stored", ["7c08c0d"], indirect=True)
+@pytest.mark.parametrize("name", ["span", "esp", "carry"])
+def test_a_new_run_trains_to_the_same_bits_as_under_the_last_release(stored, name, cli):
+    root, command = stored
+    cli(*command(name, "now"))
+    then, now = (read_lines(root / folder / name / "log.jsonl") for folder in ("whole", "now"))
+    for key in (key for key in then[0] if key.startswith("loss")):
+        assert [row[key] for row in now] == [row[key] for row in then], key
+    assert weights_bytes(root / "now" / name) == weights_bytes(root / "whole" / name)
 
 
 def test_a_half_done_chain_ends_as_it_would_have(stored, cli, caplog):

@@ -129,7 +129,7 @@ def _workbook_bytes(book: Any) -> bytes:
     from openpyxl.worksheet._writer import WorksheetWriter
     from openpyxl.writer.excel import ExcelWriter
 
-    class InMemory(ExcelWriter):  # type: ignore[misc]
+    class InMemory(ExcelWriter):
         def write_worksheet(self, sheet: Any) -> None:
             writer = WorksheetWriter(sheet, io.BytesIO())
             writer.write()

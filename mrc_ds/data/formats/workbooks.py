@@ -26,7 +26,7 @@ from mrc_ds.system.text import check_size
 Cells = dict[int, ReadOnlyCell]  # of one row, by column
 
 
-class _Parser(WorkSheetParser):  # type: ignore[misc]
+class _Parser(WorkSheetParser):
     """openpyxl's public ways to read a sheet either make up every empty and merged cell, or miss the merged ranges."""
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def workbook_records(data: bytes, path: Path, columns: Columns, as_shown: bool) 
         visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
         tables = [table for sheet in visible if (table := _table(sheet, columns, above))]
     if not tables:
-        advice = columns.advice(max([[], *above], key=len))
+        advice = columns.advice(max(above, key=len) if above else [])
         raise UserError(f"{path} has no sheet whose header names a question and a context column. {advice}")
     if len(tables) > 1:
         names = ", ".join(table.sheet for table in tables)

@@ -98,6 +98,8 @@ def assert_same_training(run, reference):
     found, wanted = (read_lines(folder / "nbest.jsonl") for folder in (run, reference))
     assert [row["id"] for row in found] == [row["id"] for row in wanted]
     assert read_json(run / "predictions.json") == read_json(reference / "predictions.json")
+    found, wanted = (read_json(folder / "metrics.json")["calibration"] for folder in (run, reference))
+    assert found == pytest.approx(wanted, abs=0.01)
 
 
 def test_the_script_trains_and_prints_its_scores(runs):
