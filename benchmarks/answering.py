@@ -45,7 +45,7 @@ def scores(examples: Sequence[Example], texts: Sequence[str]) -> dict[str, Any]:
 
 
 def sample(examples: list[Example], count: int) -> list[Example]:
-    return random.Random(0).sample(examples, count)
+    return random.Random(0).sample(examples, min(count, len(examples)))
 
 
 def plain_transformers() -> Callable[[str, str], str]:
@@ -167,7 +167,7 @@ def server(examples: list[Example], int8: Path, count: int = 128, turns: int = 2
                 way(asked if turn else asked[:4])
                 seconds[name] += (now() - start) * bool(turn)
     ratios = {name: dict(zip(("ratio", "cpu_ratio"), seconds["reader"] / seconds[name], strict=True)) for name in ways}
-    return {name: {"rate": turns * count / seconds[name][0], **ratios[name]} for name in ways}
+    return {name: {"rate": turns * len(asked) / seconds[name][0], **ratios[name]} for name in ways}
 
 
 def memory(examples: list[Example], int8: Path) -> dict[str, Any]:

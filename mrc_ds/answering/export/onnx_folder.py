@@ -10,7 +10,7 @@ import numpy as np
 
 from mrc_ds.answering.export.comparison import SAMPLE_LANGUAGES, Comparison, logits_of, sample_questions
 from mrc_ds.answering.export.onnx_graph import write_graph
-from mrc_ds.answering.export.onnx_int8 import quantize, stretches
+from mrc_ds.answering.export.onnx_int8 import profile, quantize
 from mrc_ds.answering.export.onnx_model import GRAPH, OnnxModel, is_exported
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
@@ -84,12 +84,12 @@ def _write_exact(name: str, original: Reader, folder: Path) -> float:
 def _write_int8(original: Reader, exact: Path, folder: Path, comparison: Comparison) -> dict[str, Any]:
     """Scaling each token apart takes time, so all layers get it only if the stretched ones alone are not enough."""
     probes = _probes()
-    layers = stretches(exact / GRAPH, list(original.windower.cut(probes)))
+    layers, divisors = profile(exact / GRAPH, list(original.windower.cut(probes)))
     stretched = {layer for layer, stretch in layers.items() if stretch > _MOST_STRETCH}
     for per_token in dict.fromkeys(map(frozenset, (stretched, layers))):
         remove(folder)  # The quantizer would append to an earlier file of weights.
         folder.mkdir()
-        quantize(exact / GRAPH, folder / GRAPH, per_token)
+        quantize(exact / GRAPH, folder / GRAPH, per_token, divisors)
         exported = _opened(folder, original)
         verdict = comparison.judge(exported)
         if not verdict.fault:

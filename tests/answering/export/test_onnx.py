@@ -33,8 +33,8 @@ def assert_same_logits(original, exported):
 def assert_int8_with_every_layer_scaled_is_close(exported):
     int8, exact = shutil.copytree(exported, exported.with_name("scaled")), Reader.from_pretrained(exported)
     examples = [Example("", QUESTION, CONTEXT)]
-    layers = onnx_int8.stretches(exported / "model.onnx", list(exact.windower.cut(examples)))
-    onnx_int8.quantize(exported / "model.onnx", int8 / "model.onnx", layers)
+    layers, divisors = onnx_int8.profile(exported / "model.onnx", list(exact.windower.cut(examples)))
+    onnx_int8.quantize(exported / "model.onnx", int8 / "model.onnx", layers, divisors)
     found, wanted = (reader.logits(examples).spans.ravel() for reader in (Reader.from_pretrained(int8), exact))
     assert 0.99 < np.corrcoef(found, wanted)[0, 1] < 1
 
@@ -77,35 +77,46 @@ def test_an_int8_model_predicts_and_is_tuned_where_torch_cannot_be_imported(trai
     assert Reader.from_pretrained(int8).spec.calibration
 
 
-@pytest.mark.parametrize("bias", [["bias"], []])
-def test_one_huge_token_does_not_cost_the_others_their_precision(tmp_path, bias):
-    rng = np.random.default_rng(0)
-    table, weight = rng.normal(size=(12, 32)), rng.normal(size=(8, 32))
-    table[0] *= -300
-    table[1] = 0
-    arrays = {"table": table, "weight": weight, "bias": np.full(8, 5.0)}
+def one_layer(path, table, bias=(), gains=None):
+    """Saves a graph that looks tokens up, norms them if given `gains`, and applies a linear layer."""
+    arrays = {"table": table, "weight": np.random.default_rng(1).normal(size=(8, 32)), "bias": np.full(8, 5.0)}
+    nodes = [helper.make_node("Gather", ["table", "ids"], ["tokens"])]
+    if gains is not None:
+        arrays["gains"] = gains
+        nodes.append(helper.make_node("LayerNormalization", ["tokens", "gains"], ["normed"]))
+    nodes.append(helper.make_node("Gemm", [nodes[-1].output[0], "weight", *bias], ["logits"], "layer", transB=1))
     graph = helper.make_graph(
-        [
-            helper.make_node("Gather", ["table", "ids"], ["tokens"]),
-            helper.make_node("Gemm", ["tokens", "weight", *bias], ["logits"], "layer", transB=1),
-        ],
+        nodes,
         "one layer",
         [helper.make_tensor_value_info("ids", TensorProto.INT64, ["T"])],
         [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["T", 8])],
         [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()],
     )
-    save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)]), tmp_path / "fp32")
+    save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)]), path)
+    ids = np.arange(len(table))
+    return onnx_int8.profile(path, [Window(0, ids, ids, np.array([0, len(ids)]))])
 
-    def stretch(ids):
-        return onnx_int8.stretches(tmp_path / "fp32", [Window(0, ids, ids, np.array([0, len(ids)]))])["logits"]
 
-    def error(per_token):
-        onnx_int8.quantize(tmp_path / "fp32", tmp_path / "int8", per_token)
-        (found,) = open_session(tmp_path / "int8").run(None, {"ids": np.arange(12)})
-        return np.abs(found - table @ weight.T - 5 * len(bias))[1:].max()
+def int8_errors(path, per_token=(), divisors=None):
+    onnx_int8.quantize(path, path.with_name("int8"), per_token, divisors or {})
+    found, wanted = (open_session(own).run(None, {"ids": np.arange(64)})[0] for own in (path.with_name("int8"), path))
+    return np.abs(found - wanted)
 
-    assert stretch(np.arange(2, 12)) < 3 < 100 < stretch(np.arange(12))
-    assert error({"logits"}) < 0.5 < 5 < error(set())
+
+@pytest.mark.parametrize("bias", [["bias"], []])
+def test_one_huge_token_does_not_cost_the_others_their_precision(tmp_path, bias):
+    table, path = np.random.default_rng(0).normal(size=(64, 32)), tmp_path / "fp32"
+    assert one_layer(path, table, bias).stretches["logits"] < 3
+    table[0] *= -300
+    table[1] = 0
+    assert one_layer(path, table, bias).stretches["logits"] > 100
+    assert int8_errors(path, {"logits"})[1:].max() < 0.5 < 5 < int8_errors(path)[1:].max()
+
+
+def test_nor_does_one_huge_channel(tmp_path):
+    table, path = np.random.default_rng(0).normal(size=(64, 32)), tmp_path / "fp32"
+    divisors = one_layer(path, table, gains=np.array([30.0] + [1.0] * 31)).divisors
+    assert int8_errors(path, divisors=divisors).mean() < int8_errors(path).mean() / 1.5
 
 
 @pytest.mark.full
@@ -136,7 +147,7 @@ def test_int8_that_answers_worse_gets_more_scaling_and_then_is_refused(trained, 
     rows = [{"question": e.question, "context": e.context} for e in questions]
     data = write_lines(tmp_path / "data.jsonl", [row | {"answer": reader.answer(**row).text} for row in rows])
 
-    def quantize(source, target, per_token):
+    def quantize(source, target, per_token, _divisors):
         """The first `spoilt` tries scramble the last layer, and the others lose nothing."""
         tried.append(len(per_token))
         written = load(source)
