@@ -1,6 +1,5 @@
 """Whether a model is the one that wrote a folder's logits."""
 
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -8,8 +7,6 @@ import numpy as np
 from mrc_ds.answering.reader import Reader
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.results import StoredResults
-
-log = logging.getLogger(__name__)
 
 _QUESTIONS_READ_AGAIN = 4
 _MOST_DIFFERENCE = 0.1  # as a share of the logits' spread. Half precision stays well below it
@@ -35,8 +32,7 @@ def _repeats(saved: StoredResults, reader: Reader) -> bool:
         if np.array_equal(old_starts, new_starts):
             pairs.append((saved.logits.spans[old], again.spans[new]))
     if not pairs:
-        log.warning("These logits name no model and were read in other windows, so only the tokenizer is checked.")
-        return True
+        return False  # they were read in other windows, so nothing shows that they are this model's
     before, now = map(np.concatenate, zip(*pairs, strict=True))
     return bool(np.abs(before - now).mean() <= _MOST_DIFFERENCE * before.std())
 

@@ -15,6 +15,7 @@ from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
 from mrc_ds.heads.lookup import head_class
 from mrc_ds.modeling.fused import Fused, Slot, layout_of
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.system.errors import UserError
 
 KIND_CLASSIFIER = "verdict"  # the name under which its weights are stored and its loss is logged
 
@@ -72,6 +73,10 @@ class Model(nn.Module):
         names = {parameter: name for name, parameter in self.named_parameters()}
         for change in changes:
             change(self)
+        if gone := [names[weight] for weight in names.keys() - set(self.parameters())]:
+            raise UserError(
+                f"A technique has replaced or removed {min(gone)}, which a saved model needs. Wrap it instead."
+            )
         # A weight keeps its stored name wherever a change has moved it. An added one has no earlier name.
         self._earlier_names = {name: names[weight] for name, weight in self.named_parameters() if weight in names}
         self.added_weights = {name for name, weight in self.named_parameters() if weight not in names}

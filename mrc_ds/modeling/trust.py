@@ -4,9 +4,16 @@ import os
 from pathlib import Path
 
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.head import is_users_head
 from mrc_ds.system.code import code_files
 from mrc_ds.system.errors import UserError
+
+
+def check_run_code(settings: Settings, run: RunFolder) -> None:
+    """For settings that come from the run's own folder, which may be a stranger's."""
+    for users_class in (settings.head, *settings.techniques):
+        check_head_code(users_class, run.model, from_hub=False)
 
 
 def check_head_code(head: str, folder: Path, *, from_hub: bool) -> None:

@@ -95,17 +95,25 @@ def checked_layer(values: Mapping[str, Any], origin: str | None = None, users_co
     return layer
 
 
+def is_runs_own(path: Path) -> bool:
+    """Whether a file of settings is the `run.yaml` that a run wrote."""
+    return "format_version" in read_yaml(path)
+
+
 def read_settings_file(path: Path, users_code: bool = False) -> dict[str, Any]:
     values = read_yaml(path)
     if "format_version" in values:  # a run's own run.yaml
         check_format(convert(values.pop("format_version"), int, f"{path}: format_version"), SETTINGS_FORMAT, path)
         values = FORMERLY | values
+        values.pop("trust_remote_code", None)  # a run's folder may be a stranger's, and cannot vouch for itself
     return checked_layer(values, str(path), users_code)
 
 
 def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settings:
     """Defaults, then the file, then the flags."""
     stored = read_settings_file(Path(config), names_users_code(flags)) if config else {}
+    if flags.keys() & {"train_file", "dataset_name"} and "label_rules" in stored and is_runs_own(Path(str(config))):
+        del stored["label_rules"]  # the rules of an earlier run hold only for its own data
     return Settings(**stored | checked_layer(flags, users_code=names_users_code(stored)))
 
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mrc_ds.settings.head import HeadSettings
 from mrc_ds.settings.schema import Group, map_paths, setting
@@ -175,6 +175,12 @@ class TechniqueSettings(Group):
     # Only those given, until the techniques have been imported and `with_technique_settings` adds the rest.
     technique_options: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.techniques:
+            if not re.fullmatch(r"[\w.]+:\w+", name):
+                raise UserError(f"--techniques names each as package.module:Class, not {name!r}.")
+
     def values(self) -> dict[str, Any]:
         return super().values() | self.technique_options
 
@@ -284,6 +290,14 @@ class Settings(
     def home_of(cls, name: str, values: dict[str, Any]) -> str:
         may_be_a_techniques = name in TECHNIQUE_FIELDS or (values.get("techniques") and name not in HEAD_FIELDS)
         return "technique_options" if may_be_a_techniques else "head_options"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A technique's setting, or else a head's."""
+            if name in vars(self).get("technique_options", ()):
+                return self.technique_options[name]
+            return TECHNIQUE_FIELDS[name].default if name in TECHNIQUE_FIELDS else super().__getattr__(name)
 
     def reading(self) -> dict[str, Any]:
         return super().reading() | {"can_abstain": bool(self.can_abstain)}

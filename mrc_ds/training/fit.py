@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from mrc_ds.modeling.trust import check_run_code
 from mrc_ds.runs.folder import RunFolder, Status
+from mrc_ds.settings.flags import is_runs_own
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Interrupted, first_line
@@ -18,7 +20,7 @@ from mrc_ds.training.checkpoints.resume import refuse_changes, repair_status
 from mrc_ds.training.checkpoints.store import Checkpoints, TrainingState
 from mrc_ds.training.faults import explained, watching_nccl
 from mrc_ds.training.fingerprint import differences, fingerprint
-from mrc_ds.training.plan import check_run_folder, resolve, warn_of_new_head, warn_of_waste
+from mrc_ds.training.plan import check_default_head, check_run_folder, resolve, warn_of_waste
 from mrc_ds.training.tracking import ChainPlace
 from mrc_ds.training.trainer import Trainer
 from mrc_ds.training.zero.backend import restoring_torch
@@ -53,9 +55,11 @@ def fit(
     """Trains a reader into `settings.output_dir`, and returns the main validation set's metrics.
 
     Under a launcher, every rank calls this and gets the same result. The last two arguments say where the settings
-    came from, so that this file is not replaced, and a head that nobody chose is warned of.
+    came from, so that this file is not replaced, and a head that nobody chose does not replace a trained one.
     """
     show_logs()
+    if config_file and is_runs_own(Path(config_file)) and not settings.trust_remote_code:
+        check_run_code(settings, RunFolder(Path(config_file).parent))
     settings = resolve(settings)
     run = RunFolder(Path(settings.output_dir))
     zero = load_zero(settings, begun=run.has_begun())
@@ -78,8 +82,8 @@ def fit(
                 state = TrainingState(current, same_run or _new_wandb_id(chain))
             warn_of_waste(settings)
             trainer = Trainer(settings, zero, run, state, resumes=bool(trained or checkpoint))
-            if head_is_default and not checkpoint:
-                warn_of_new_head(settings, trainer.start)
+            if head_is_default and not (checkpoint or trained):
+                check_default_head(settings, trainer.start)
             with _recorded(run, state, trainer.total_steps):
                 trainer.train(checkpoint, trained is not None, chain, job)
             ranks.on_main(FinalModel(run, state).forget)

@@ -113,9 +113,14 @@ def warn_of_waste(settings: Settings) -> None:
         log.warning("There are no --validation_translations, so the validation scores may be lower.")
 
 
-def warn_of_new_head(settings: HeadSettings, start: ModelFolder) -> None:
+def check_default_head(settings: HeadSettings, start: ModelFolder) -> None:
     answers = any(name.endswith("ForQuestionAnswering") for name in start.config.architectures or ())
     earlier = start.spec.head.head if start.spec else "span" if answers else settings.head
+    if set(earlier.split("+")) - {"span", *settings.head.split("+")}:  # every head keeps the span layer
+        raise UserError(
+            f"The starting model has the {earlier} head, whose weights the default, {settings.head}, would drop. "
+            f"Pass --head {earlier} to keep it, or --head {settings.head} to drop it."
+        )
     if earlier != settings.head:
         log.warning(
             "The starting model has the %s head, and this run trains the default, %s. To keep it, pass --head %s.",

@@ -170,6 +170,7 @@ class Trainer:
         # Before the engine takes the card's memory, which a trial needs.
         obstacles = fast_paths.obstacles(objective, device, sharded=self._is_sharded, checkpointing=checkpointing)
         paths = verdicts.choose(settings, obstacles, job)
+        del job  # with its copies of the techniques
         self._log_plan()
         fast_paths.log_operators(model, start.config, device, paths)
         engine = Engine(objective, self.zero, settings, steps=self.total_steps, passes=self.order.passes, paths=paths)
@@ -201,7 +202,8 @@ class Trainer:
     def _job(self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int) -> verdicts.Job:
         """What the choice of the fast paths needs to know. Call it before the techniques have changed a model."""
         settings, spec, tokens = self.settings, self.spec, self.sets.train.tokens
-        copies = tuple(copy.deepcopy(techniques))
+        may_try = settings.speedups == "auto" and fast_paths.is_gpu(ranks.device())
+        copies = tuple(copy.deepcopy(techniques)) if may_try else ()
 
         def trial(paths: tuple[FastPath, ...], passed: tuple[FastPath, ...]) -> Trial:
             return Trial(

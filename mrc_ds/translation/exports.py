@@ -4,7 +4,6 @@ An export is plain lines, as a service wants them, so its order is remembered in
 machine, or for an export of an earlier release, the exported file tells it.
 """
 
-import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,8 +14,6 @@ from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, value_digest, write_json
 from mrc_ds.system.text import read_text
-
-log = logging.getLogger(__name__)
 
 EXPORT_FORMAT = 1
 Order = tuple[str, ...]  # the `line_key` of each exported line
@@ -42,19 +39,18 @@ def order_in(exported: Path) -> Order:
 
 
 def find_order(path: Path, lines: Sequence[str], texts: Sequence[str]) -> Order:
-    """The export that `lines`, read from `path`, translate. With no sign of one, the order that `texts` have now."""
+    """The export that `lines`, read from `path`, translate."""
     known, present = {line_key(text): text for text in texts}, tuple(map(line_key, texts))
     orders = dict.fromkeys([*_remembered(len(lines)), *_lying_beside(path)])
     shared = {order: len(known.keys() & order) for order in orders if len(order) == len(lines)}
     most = max(shared.values(), default=0)
     if 2 * most <= min(len(known), len(lines)):
-        if len(lines) == len(present):
-            log.warning(
-                "No export of this data was found, so the lines of %s are taken in the data's present order. If the "
-                "data has changed since it was exported, name the exported file with --exported_texts.",
-                path,
-            )
-        return present
+        if len(lines) != len(present):
+            return present  # so that the import says how many lines it needs
+        raise UserError(
+            f"No export of this data was found, so nothing tells which text each line of {path} translates. Name the "
+            "exported file with --exported_texts. If that is lost and the data is unchanged, use --export_texts again."
+        )
     exported = [order for order, count in shared.items() if count == most]
     rivals = {*exported, present} if len(present) == len(lines) else set(exported)
     for order in rivals:

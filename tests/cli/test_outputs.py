@@ -90,6 +90,7 @@ def home(tmp_path, monkeypatch, tiny, trained, cli):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny, "tiny")
     shutil.copytree(trained(head="span"), "run")
+    cli("translate", DEV, "--export_texts=texts.en.txt")  # so that the import knows this export
     cli("translate", ENGLISH, "--export_texts=texts.en.txt")
 
 

@@ -43,3 +43,8 @@ class Adapters(Technique):
         for name in [name for name in weights if name.endswith(".shift")]:
             weights[f"encoder.layer.{name.split('.')[2]}.intermediate.dense.weight"] += weights.pop(name)
         return weights
+
+
+class NewSpanLayer(Technique):
+    def change_model(self, model):
+        model.head.span = nn.Linear(model.encoder.embedding_width, 2)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from mrc_ds import Settings, fit
+from mrc_ds.settings.flags import settings_from
 from mrc_ds.system.files import file_digest
 from mrc_ds.training.checkpoints.store import Checkpoint
 from mrc_ds.training.evaluation import Evaluator
@@ -112,3 +113,20 @@ def test_a_checkpoint_that_would_run_code_is_refused(trained, tmp_path, cli):
     assert "--trust_remote_code" in cli(*asked, status=2)
     assert not (tmp_path / "touched").exists()
     assert json.loads(cli("ask", trained(keep_checkpoints=True) / "checkpoints/step-6", *asked[2:]))["text"] == "."
+
+
+def test_a_trained_head_is_not_dropped_for_the_default_one(trained, tmp_path, cli):
+    flags = as_flags(quick_settings(trained(**XLRC) / "model", tmp_path, max_steps=1))
+    assert "Pass --head esp+xlrc to keep it" in cli("train", *flags, status=2)
+    cli("train", *flags, "--head", "esp")
+
+
+def test_a_test_set_that_was_trained_on_is_named(tiny, tmp_path, cli, caplog):
+    cli("train", *as_flags(quick_settings(tiny, tmp_path, max_steps=1, test_file=SAMPLE / "train.zh.json")))
+    assert "80 of the 80 questions of the set test are also in the training data" in caplog.text
+
+
+def test_an_earlier_runs_label_rules_hold_only_for_its_own_data(tmp_path):
+    (tmp_path / "run.yaml").write_text("format_version: 1\ntrain_file: old.csv")
+    rules = [settings_from(flags, str(tmp_path / "run.yaml")).label_rules for flags in ({}, {"train_file": "new.csv"})]
+    assert rules == [1, 2]

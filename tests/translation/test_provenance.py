@@ -39,6 +39,7 @@ def _home(tmp_path, monkeypatch, translator, tiny, cli):
     Path("m2m").symlink_to(translator)
     Path("tiny").symlink_to(tiny)
     write_lines(DATA, ROWS)
+    cli("translate", DATA, "--export_texts=zh.txt")
     Path("en.txt").write_text("It is 120 m long.\nHow long is it?\nIt was built in 1987.\nWhen was it built?\n")
 
 

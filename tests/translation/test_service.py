@@ -7,6 +7,7 @@ import pytest
 from mrc_ds import UserError
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.translation.corpus import distinct_texts
+from mrc_ds.translation.exports import remember
 from mrc_ds.translation.service import import_texts
 from tests.support.files import SAMPLE, shared, write_lines
 
@@ -24,6 +25,8 @@ def examples_of(path):
 
 
 def imported(tmp_path, examples, text):
+    """As if the examples had been exported just so."""
+    remember(distinct_texts(examples))
     (tmp_path / "lines.txt").write_bytes(text.encode())
     import_texts(examples, tmp_path / "lines.txt", tmp_path / "corpus.json", "xx", "yy", "a service")
     return [(example.question, example.context) for example in examples_of(tmp_path / "corpus.json")]
@@ -105,7 +108,7 @@ def test_an_import_finds_its_texts_after_the_data_was_sorted(cli, told_by):
     assert {e.id: (e.question, e.context) for e in examples_of("out.json")} == wanted
 
 
-def test_passages_in_another_order_are_refused_even_where_no_export_is_known(tmp_path):
+def test_passages_in_another_order_are_refused(tmp_path):
     """With one question to a passage, every line is still of its text's kind."""
     english, german = (
         list({e.context: e for e in examples_of(shared(f"data/xquad/{name}.json.gz"))}.values())
@@ -132,3 +135,5 @@ def test_an_import_serves_a_part_of_the_data_and_refuses_what_it_cannot_tell(cli
     assert "exported in 2 different orders" in cli(*IMPORT, status=2)
     cli(*IMPORT, "--exported_texts=texts.txt")
     assert examples_of("out.json")[0].context == "IT IS 7."
+    write_lines(Path("data.jsonl"), [row | {"question": f"{n}?", "context": f"{n}!"} for n, row in enumerate(rows)])
+    assert "No export of this data was found" in cli(*IMPORT, status=2)

@@ -17,7 +17,7 @@ class Columns:
     def __init__(self, names: Mapping[str, str] | None = None) -> None:
         self.names = {_role(field): name for field, name in (names or {}).items()}
         self._found: set[str] = set()
-        self._asked = False
+        self._seen: set[str] = set()  # the file's own columns
 
     def renamed(self, row: Fields) -> Fields:
         named = {role: plain_name(name) for role, name in self.names.items() if plain_name(name) in row.values}
@@ -33,13 +33,17 @@ class Columns:
     def row(self, row: Fields) -> Fields:
         """`renamed`, noting which fields the file has."""
         renamed = self.renamed(row)
-        self._asked = True
+        self._seen.update(row.values)
         self._found.update(role for role in self.names if role in renamed)
         return renamed
 
-    def warn_of_absent(self, file: object) -> None:
+    def check_absent(self, file: object) -> None:
+        """A file may do without a named column, as the names hold for all of a command's files. A typo is refused."""
+        unread = self._seen.difference(map(plain_name, self.names.values()), *ALIASES.values())
         for role, name in self.names.items():
-            if self._asked and role not in self._found:
+            if plain_name(name) not in self._seen and (near := suggest(plain_name(name), unread)):
+                raise UserError(f"{file} has no column {name!r}, which --columns names.{near}")
+            if self._seen and role not in self._found:
                 log.warning("%s has no column %r, which --columns names.", file, name)
 
     def advice(self, found: Iterable[object] = ()) -> str:

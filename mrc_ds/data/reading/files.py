@@ -195,7 +195,7 @@ def _check_fields(records: list[Record], name: str, use: Use, columns: Columns) 
     )
     if not labelled and use in (Use.TRAIN, Use.VALIDATE, Use.SCORE):
         raise UserError(f"{name} has no answers. Such a file is only for `mrc-ds predict` and --test_file. {advice}")
-    columns.warn_of_absent(name)
+    columns.check_absent(name)
     return labelled
 
 

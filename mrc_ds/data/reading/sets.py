@@ -64,9 +64,9 @@ def read_questions(settings: DataSettings, seed: int, *, translations: bool, tra
         )
         train = list(map(_with_first_label_only, train))
     validation = {name: examples[: settings.max_eval_samples] for name, examples in validation.items()}
-    _warn_of_leaks(train, validation)
     test = {name: read((path,), Use.PREDICT) for name, path in settings.test_files.items()}
     translate(list(test.values()), settings.test_translations)
+    _warn_of_leaks(train, validation | test)
     return Questions(train, validation, test, skipped)
 
 

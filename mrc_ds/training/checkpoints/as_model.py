@@ -11,7 +11,7 @@ from torch import Tensor
 from mrc_ds.data.examples import Kind
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.model import KIND_CLASSIFIER
-from mrc_ds.modeling.trust import check_head_code
+from mrc_ds.modeling.trust import check_run_code
 from mrc_ds.modeling.writer import named_weights, save_model
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.groups import Settings
@@ -35,8 +35,7 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
         raise UserError(f"{path} needs the folder of its run around it, for run.yaml.")
     settings, stored = Settings(**run.read_settings()), checkpoint.state.fingerprint
     if not trust_remote_code:
-        for users_class in (settings.head, *settings.techniques):
-            check_head_code(users_class, run.model, from_hub=False)
+        check_run_code(settings, run)
     settings = with_technique_settings(settings)
     trained = _weights(checkpoint, trust_remote_code)
     revision = stored.get("model_commit", settings.model_revision)

@@ -83,8 +83,7 @@ class Checkpoint:
         stored = load_file(self.path / _TECHNIQUES) if _TECHNIQUES in self.files else {}
         for number, technique in enumerate(techniques):
             prefix = f"{number}."
-            if own := {key.removeprefix(prefix): value for key, value in stored.items() if key.startswith(prefix)}:
-                technique.load_state(own)
+            technique.load_state({key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)})
 
 
 def _write_techniques(folder: Path, techniques: Sequence[Technique]) -> None:

@@ -67,7 +67,7 @@ class Technique:
         return {}
 
     def load_state(self, state: Tensors) -> None:
-        """Every rank is given what rank 0 stored, on the CPU."""
+        """Every rank is given what rank 0 stored, on the CPU. That may be nothing, if `state` gave nothing then."""
 
     def finish(self, weights: Tensors) -> Tensors:
         """The weights to save, on rank 0. Any that `change_model` added are then left out, so merge them here."""

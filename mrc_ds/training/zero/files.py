@@ -73,13 +73,12 @@ def to_universal(source: Path, target: Path) -> None:
 
 def weights_in(checkpoint: Path) -> dict[str, torch.Tensor]:
     """The whole model's parameters and buffers, with no engine."""
-    files = sorted(checkpoint.glob("*.pt"))
-    weights: dict[str, torch.Tensor]
     with redirect_stdout(sys.stderr):
         from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-        if any(file.name.endswith("optim_states.pt") for file in files):
-            weights = get_fp32_state_dict_from_zero_checkpoint(checkpoint.parent, checkpoint.name)
-        else:  # ZeRO-0 shards nothing
-            weights = torch.load(files[0], map_location="cpu", weights_only=False)["module"]
+        # This has all of them under ZeRO-0, and the frozen ones under ZeRO-1. The optimizer has the rest, in fp32.
+        module = min(checkpoint.glob("*model_states.pt"))
+        weights: dict[str, torch.Tensor] = torch.load(module, map_location="cpu", weights_only=False)["module"]
+        if any(checkpoint.glob("*optim_states.pt")):
+            weights.update(get_fp32_state_dict_from_zero_checkpoint(checkpoint.parent, checkpoint.name))
     return weights

@@ -427,3 +427,9 @@ def test_the_public_sets_load_with_the_defaults(name, questions, mends):
     if name == "squad/dev-v2.0.half":
         assert questions - len(spans) == 3168
     assert ({example.kind for example in reading.examples} == set(Kind)) == name.startswith("cjrc")
+
+
+def test_a_misspelt_column_is_refused_where_another_would_be_read_in_its_place(tmp_path):
+    (tmp_path / "d.csv").write_text("question,text,review,answer\nWho?,Not this one.,It is one.,one")
+    with pytest.raises(UserError, match=r"no column 'reveiw'.*Did you mean review"):
+        read_files([tmp_path / "d.csv"], Use.TRAIN, columns={"context": "reveiw"})

@@ -7,9 +7,11 @@ import sys
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
 from mrc_ds import Settings, fit
+from mrc_ds.training.evaluation import Evaluator
 from tests.support.card import Card
 from tests.support.files import (
     ROOT,
@@ -84,9 +86,9 @@ def test_the_manuals_example_saves_the_average_and_scores_what_it_saved(tiny, tr
         )
 
 
-def test_frozen_weights_stay_and_added_ones_train_and_are_merged(tiny, trained, tmp_path, monkeypatch, caplog):
+def test_frozen_weights_stay_and_added_ones_train_and_are_merged(tiny, trained, tmp_path, monkeypatch, cli):
     own = {"techniques": ADAPTERS, "dropout": 0, "max_steps": 4, "load_best_model_at_end": True, "max_segments": 8}
-    run = trained(**own)
+    run = trained(**own, keep_checkpoints=True)
     start, end = load_file(tiny / "model.safetensors"), saved(run)
     assert end.keys() == saved(trained()).keys()
     changed = {name for name in start.keys() & end.keys() if not torch.equal(start[name], end[name])}
@@ -94,6 +96,8 @@ def test_frozen_weights_stay_and_added_ones_train_and_are_merged(tiny, trained, 
     assert logged(run, "loss_length")[-1] < logged(run, "loss_length")[0]
     (before_merging,) = read_lines(run / "evaluations.jsonl")
     assert before_merging["sets"]["validation"]["f1"] == pytest.approx(read_json(run / "metrics.json")["f1"])
+    cli("predict", run / "checkpoints/step-4", SAMPLE / "dev.zh.json", "--output_dir", "answers")
+    assert read_json("answers/predictions.json") == read_json(run / "predictions.json")
 
     card = Card(monkeypatch)
     fit(Settings(**quick_settings(tiny, tmp_path / "graphs", **own, cuda_graphs=True)))
@@ -125,8 +129,41 @@ def test_a_copy_of_a_shipped_technique_trains_to_the_same_bits(tiny, trained, tm
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("nowhere:Class", "cannot be imported"), ("pathlib:Path", "is not a subclass of")]
+    ("name", "message"),
+    [
+        ("nowhere:Class", "cannot be imported"),
+        ("pathlib", "as package.module:Class"),
+        ("pathlib:Path", "is not a subclass of"),
+    ],
 )
 def test_what_is_no_technique_is_refused_before_any_work(tiny, tmp_path, cli, name, message):
     assert message in cli("train", *as_flags(quick_settings(tiny, "run", techniques=name)), status=2)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_technique_may_not_replace_a_weight_that_the_saved_model_needs(tiny, tmp_path, cli):
+    flags = as_flags(quick_settings(tiny, "run", techniques="tests.support.techniques:NewSpanLayer"))
+    assert "replaced or removed head.span.bias" in cli("train", *flags, status=2)
+
+
+def test_the_best_model_has_the_state_that_its_technique_had_then(tiny, trained, tmp_path, monkeypatch):
+    scores = iter([2.0, 1.0])
+    monkeypatch.setattr(Evaluator, "validate", lambda *_: next(scores))
+    constant = {"lr_scheduler_type": "constant"}
+    own = {"techniques": AVERAGE, "average_every": 3, "eval_steps": 2, "load_best_model_at_end": True}
+    fit(Settings(**quick_settings(tiny, tmp_path / "run", max_steps=4, **own, **constant)))
+    assert weights_bytes(tmp_path / "run") == weights_bytes(trained(max_steps=2, **constant))
+
+
+def test_a_runs_own_settings_cannot_vouch_for_code_in_its_folder(trained, tmp_path, cli):
+    run = shutil.copytree(trained(keep_checkpoints=True), tmp_path / "stranger")
+    (run / "payload.py").write_text("open('ran', 'w')")
+    stored = yaml.safe_load((run / "run.yaml").read_text()) | {"trust_remote_code": True}
+    for name, message in (("stranger.payload:X", "came with it"), ("stranger.payload", "package.module:Class")):
+        (run / "run.yaml").write_text(yaml.safe_dump(stored | {"techniques": [name]}, sort_keys=False))
+        for command in (
+            ["train", "--config", run / "run.yaml"],
+            ["ask", run / "checkpoints/step-6", "--question=a", "--context=b"],
+        ):
+            assert message in cli(*command, status=2)
+    assert not (tmp_path / "ran").exists()
