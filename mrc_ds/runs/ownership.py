@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ from mrc_ds.system.outputs import Guard, free_name, is_sealed, scratch_for, star
 log = logging.getLogger(__name__)
 
 DIGESTS_FORMAT = 1
+_MODEL_FILE = re.compile(r"README\.md|model\.safetensors|config\.json|\w*(token|vocab)\w*\.json")
 
 
 def has_version(path: Path) -> bool:
@@ -45,7 +47,7 @@ def is_skipped_list(path: Path) -> bool:
 def is_model(path: Path) -> bool:
     """With nothing in it that a user has added, and its card as we wrote it."""
     files = (file for file in path.iterdir() if not is_leftover(file))
-    ours = all(file.suffix in (".json", ".safetensors") or file.name == "README.md" for file in files)
+    ours = all(_MODEL_FILE.fullmatch(file.name) for file in files)
     card = path / "README.md"
     edited = card.exists() and is_sealed(card) is False
     return ours and not edited and "mrc_ds" in read_stored_json(path / "config.json")

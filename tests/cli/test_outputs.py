@@ -231,9 +231,9 @@ def test_a_finished_run_keeps_its_edits_and_an_unfinished_one_stops_at_them(home
 
 def test_what_is_put_in_the_models_place_during_training_is_kept(home, cli, monkeypatch):
     step = Engine.step
-    monkeypatch.setattr(Engine, "step", lambda *given: (plant(["model/notes.txt"]), step(*given))[1])
+    monkeypatch.setattr(Engine, "step", lambda *given: (plant(["model/notes.json"]), step(*given))[1])
     cli(*WORDS["train"])
-    assert [path.read_text() for path in Path("out").rglob("notes.txt")] == [MINE]
+    assert [path.read_text() for path in Path("out").rglob("notes.json")] == [MINE]
     assert Path("out/model/model.safetensors").exists()
 
 

@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import signal
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -95,7 +96,12 @@ def test_a_checkpoint_answers_as_the_model_of_its_step(trained, tmp_path, cli, c
     run, words = trained(keep_checkpoints=True, **changes), [f"--translations={DEV_TRANSLATIONS}"] * ("head" in changes)
     for name, model in (("checkpoint", "checkpoints/step-6"), ("model", "model")):
         cli("predict", run / model, SAMPLE / "dev.zh.json", *words, "--output_dir", tmp_path / name)
-    assert read_lines(tmp_path / "checkpoint/nbest.jsonl") == read_lines(tmp_path / "model/nbest.jsonl")
+    found, wanted = (
+        [candidate for row in read_lines(tmp_path / name / "nbest.jsonl") for candidate in row["candidates"]]
+        for name in ("checkpoint", "model")
+    )
+    # Only the finished model has had its confidence fitted.
+    assert found == [own | {"confidence": ANY, "calibrated": False} for own in wanted]
 
 
 def test_a_checkpoint_that_would_run_code_is_refused(trained, tmp_path, cli):
