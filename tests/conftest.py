@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tempfile
@@ -33,6 +34,14 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU, and `-m gpu`")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Each run collects garbage twice, and looking through the libraries' objects would double a tiny run's time."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

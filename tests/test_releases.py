@@ -60,6 +60,8 @@ def stored(request, encoders, tmp_path_factory):
         whole=[*(command(name, "whole") for name in whole), [*corpus, "--output=corpus.json"]],
         half=[command(name, "half") for name in (*HALF_DONE, "chain")],
     )
+    head = root / f"head_{request.param}.py"  # its author takes the changelog's step
+    head.write_text(head.read_text().replace("mrc_ds.modeling.heads", "mrc_ds.heads.contract"))
     return root, command
 
 

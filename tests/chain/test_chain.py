@@ -82,7 +82,7 @@ def test_the_last_stage_is_checked_before_the_first_trains(chain, tmp_path, cli,
 
 def test_the_default_chain_fetches_on_a_login_node_and_translates_in_the_job(tiny, tmp_path, cli, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(download, "_PAUSES", ())
+    monkeypatch.setattr(download, "_FIRST_PAUSE", 0)
     monkeypatch.setattr(download, "CHECKSUMS", {})  # the mirror serves the sample under the publishers' names
     monkeypatch.setenv("MRC_TRANSLATOR", str(make_translator(tmp_path / "m2m", "m2m100")))
     command = "chain", "--model_name_or_path", tiny, "--max_steps", 1

@@ -102,7 +102,7 @@ def test_pieces_that_fail_crash_or_hang_cost_only_their_own_rows(cli, tmp_path, 
     monkeypatch.setattr(runner, "PIECE_SECONDS", 2)
     monkeypatch.setattr(runner, "CHILD", scripted_pieces.__name__)
     monkeypatch.setenv("MRC_MIRROR", (tmp_path / "mirror").as_uri())
-    monkeypatch.setattr("mrc_ds.data.download._PAUSES", ())
+    monkeypatch.setattr("mrc_ds.data.download._FIRST_PAUSE", 0)
     folder = tmp_path / "proof"
     assert "Some checks failed" in cli("prove", "--output_dir", folder, status=1)
     wanted = {"raises": "fail", "dies": "fail", "hangs": "fail", "long": "pass", "passes": "pass", "needs-data": "skip"}

@@ -1,5 +1,6 @@
 """Stores one of everything. It is run with the code of each earlier release, so it may use only what they all had."""
 
+import gc
 import json
 import os
 import signal
@@ -30,6 +31,7 @@ def stopped(words, number):
 
 if __name__ == "__main__":
     assert Path(sys.modules["mrc_ds"].__file__).parent.parent == Path.cwd()
+    gc.freeze()  # each run collects garbage, which is slow among the libraries' objects
     plan = json.loads(sys.argv[1])
     for words in plan["whole"]:
         main(words)

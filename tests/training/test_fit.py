@@ -53,7 +53,8 @@ def test_a_model_says_yes_no_and_nothing_only_if_its_latest_stage_did(tiny, tmp_
     context = "镇图书馆建于1987年，位于河的西岸。"
     wanted = {"图书馆建于哪一年？": "1987年", "它在西岸吗？": "YES", "有地下室吗？": "NO", "门票多少钱？": ""}
     data = write_lines(
-        tmp_path / "d.jsonl", [{"question": q, "context": context, "answer": a} for q, a in wanted.items()]
+        tmp_path / "d.jsonl",
+        [{"question": q, "context": context, "answers": [a] if a else []} for q, a in wanted.items()],
     )
     settings = quick_settings(
         tiny, tmp_path / "first", **BY_HEART, train_file=data, validation_file=data, max_steps=150
@@ -204,6 +205,7 @@ def test_a_file_system_without_locks_gets_a_warning(tiny, tmp_path, monkeypatch,
 
 def test_a_folder_with_someone_elses_model_is_left_alone(tiny, tmp_path, cli):
     (tmp_path / "model").mkdir()
+    (tmp_path / "model/pytorch_model.bin").write_bytes(b"theirs")
     assert "model would be lost, and mrc-ds did not write it" in cli(
         "train", *as_flags(quick_settings(tiny, tmp_path)), status=2
     )

@@ -17,6 +17,7 @@ from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system.files import file_digest
 from mrc_ds.training.checkpoints.store import Checkpoint
 from mrc_ds.training.plan import resolve, spec_for
+from mrc_ds.training.zero.files import refuse_code
 from tests.support.files import ROOT, quick_settings, weights_bytes
 
 MODEL_STATES = "mp_rank_00_model_states.pt"
@@ -129,3 +130,23 @@ def test_checkpoints_go_through_a_link_which_stays(tiny, tmp_path):
     fit(Settings(**quick_settings(tiny, link.parent, max_steps=2, save_steps=1, validation_file=None)))
     assert link.is_symlink()
     assert list(link.iterdir()) == []
+
+
+def test_getattr_may_look_up_a_member_of_an_enum_and_nothing_else(tmp_path):
+    class Lookup:
+        def __init__(self, *arguments):
+            self.arguments = arguments
+
+        def __reduce__(self):
+            return getattr, self.arguments
+
+    from deepspeed.runtime.fp16.loss_scaler import LossScaler
+    from deepspeed.runtime.zero.config import ZeroStageEnum
+
+    file = tmp_path / "states.pt"
+    torch.save({"stage": Lookup(ZeroStageEnum, "gradients"), "weights": torch.ones(2)}, file)
+    refuse_code([file])
+    for owner, name in ((ZeroStageEnum, "__init__"), (LossScaler, "__init__"), (torch.ones(2), "__class__")):
+        torch.save([Lookup(ZeroStageEnum, "gradients"), Lookup(owner, name)], file)
+        with pytest.raises(UserError, match=r"would call builtins\.getattr"):
+            refuse_code([file])

@@ -4,11 +4,15 @@ Its files are pickles, which it loads with no restriction. So they are checked f
 """
 
 import os
+import pickle
+import pkgutil
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import redirect_stderr, redirect_stdout
+from enum import Enum, EnumType
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 
@@ -24,6 +28,8 @@ _HARMLESS = {
     "deepspeed.runtime.zero.config.ZeroStageEnum",
     "deepspeed.utils.tensor_fragment.fragment_address",
 }
+# Some releases of Python, such as Debian 12's 3.11.2, pickle a member of an enum as a call of this.
+_GETATTR = "builtins.getattr"
 # DeepSpeed finds a file by its ending, and when it converts a checkpoint also by its beginning, in any subfolder.
 _ENDING = ".pt"
 _BEGINNINGS = ("mp_rank_", "layer_", "zero_pp_rank_", "bf16_zero_pp_rank_", "fp16_zero_pp_rank_")
@@ -41,6 +47,8 @@ def refuse_code(files: Iterable[Path]) -> None:
     for file in files:
         try:
             named = set(torch.serialization.get_unsafe_globals_in_checkpoint(file)) - _HARMLESS
+            if named == {_GETATTR} and _only_looks_up_enums(file):
+                continue
         except OSError:
             raise
         except Exception as error:  # the reader raises many kinds for what torch.save would not have written
@@ -50,6 +58,24 @@ def refuse_code(files: Iterable[Path]) -> None:
             ) from None
         if named:
             raise UserError(f"{file} is a pickle that would call {min(named)}. To let it, pass --trust_remote_code.")
+
+
+def _only_looks_up_enums(file: Path) -> bool:
+    """`getattr` could reach any code, so this loads the file with a stand-in that gives only an enum's members."""
+
+    def member(owner: Any, name: str) -> Enum:
+        if not (isinstance(owner, EnumType) and name in owner.__members__):
+            raise pickle.UnpicklingError(f"{name} is no member of an enum")
+        return cast(Enum, owner[name])
+
+    with redirect_stdout(sys.stderr):  # importing DeepSpeed prints
+        allowed: list[Any] = [(pkgutil.resolve_name(name), name) for name in _HARMLESS]
+    try:
+        with torch.serialization.safe_globals([*allowed, (member, _GETATTR)]):
+            torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError:
+        return False
+    return True
 
 
 def to_universal(source: Path, target: Path) -> None:

@@ -145,7 +145,12 @@ def test_decomposed_text_gives_the_same_tokens_and_whole_letters(encoders, kind)
     assert pieces[0] == pieces[1]
 
 
-@pytest.mark.parametrize("name", SETS)
+SMALL_SETS = ("cmrc2018/trial", "cjrc/train.sample", "xquad/")  # the others have the same layouts, and take minutes
+
+
+@pytest.mark.parametrize(
+    "name", [name if name.startswith(SMALL_SETS) else pytest.param(name, marks=pytest.mark.full) for name in SETS]
+)
 def test_every_answer_maps_back_from_its_labels(encoders, name):
     examples = read_files([shared(f"data/{name}.json.gz")], Use.TRAIN).examples
     for kind in KINDS:
