@@ -58,8 +58,8 @@ def locate(context: str, answer: str, start: int | None, whole_first: bool = Tru
     may_differ = text not in context or not (text.isascii() and text.isalnum())
     for allowed in (Cut.NOTHING, Cut.WORD):
         for loose in (False, True) if may_differ else (False,):
-            texts = (*_folded(context), _folded(text)[0]) if loose else (context, range(len(context)), text)
-            search = _Search(*texts, cut, allowed)
+            searched, origins = _folded(context) if loose else (context, range(len(context)))
+            search = _Search(searched, origins, _folded(text)[0] if loose else text, cut, allowed)
             if not (places := list(islice(search.onwards(0), 2))):
                 continue
             if start is None:

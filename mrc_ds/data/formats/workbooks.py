@@ -49,7 +49,8 @@ def workbook_records(data: bytes, path: Path, columns: Columns, as_shown: bool) 
         visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
         tables = [table for sheet in visible if (table := _table(sheet, columns, above))]
     if not tables:
-        advice = columns.advice(max(above, key=len) if above else [])
+        widest: list[Any] = max([[], *above], key=len)
+        advice = columns.advice(widest)
         raise UserError(f"{path} has no sheet whose header names a question and a context column. {advice}")
     if len(tables) > 1:
         names = ", ".join(table.sheet for table in tables)
