@@ -37,15 +37,39 @@ def resolve(settings: Settings) -> Settings:
     for name in ("model_name_or_path", "deepspeed", "dataset_name"):
         if os.path.exists(getattr(settings, name) or ""):
             paths[name] = os.path.abspath(getattr(settings, name))
+    settings = with_technique_settings(settings)
+    located = {name: map_paths(value, _located) for name, value in _technique_paths(settings).items()}
     return replace(
-        complete(with_technique_settings(settings)),
+        complete(settings),
+        technique_options=settings.technique_options | located,
         precision=settings.precision or ("fp16" if ranks.device().type == "cuda" else "fp32"),
         scoring=settings.scoring or head_class(settings.head).default_scoring,
         **paths,
     )
 
 
+def _located(name: str) -> str:
+    """A name that is no path may be one on the Hub."""
+    return os.path.abspath(name) if os.path.exists(name) else name
+
+
+def _technique_paths(settings: Settings) -> dict[str, Any]:
+    """The techniques' settings that name files or folders, such as the teachers."""
+    groups = [settings.part(technique.settings_group) for technique in technique_classes(settings)]
+    return {
+        name: getattr(group, name)
+        for group in groups
+        for name, item in group.declared().items()
+        if item.metadata.get("path")
+    }
+
+
 def reads_translations(settings: Settings) -> bool:
+    """Whether anything in the run does: the model, or a technique alone."""
+    return model_reads_translations(settings) or any(own.reads_translations for own in technique_classes(settings))
+
+
+def model_reads_translations(settings: Settings) -> bool:
     return head_class(settings.head).reads_translations or reads_translation_labels(settings)
 
 
@@ -61,6 +85,8 @@ def check_run_folder(settings: Settings, config_file: str | None = None, further
         settings.deepspeed,
         *further_inputs,
     ]
+    for paths in _technique_paths(settings).values():
+        map_paths(paths, inputs.append)
     further_sets = [*list(settings.validation_file)[1:], *settings.test_files]
     check_run(RunFolder(Path(settings.output_dir)), further_sets, Guard(inputs, settings.overwrite), config_file)
 
@@ -105,7 +131,7 @@ def warn_of_waste(settings: Settings) -> None:
     if not reads_translations(settings) and (settings.train_translations or settings.validation_translations):
         log.warning("The %s head reads no translations, so they are ignored without --xlrc_carry.", settings.head)
     if (
-        reads_translations(settings)
+        model_reads_translations(settings)
         and settings.train_translations
         and settings.validation_file
         and not settings.validation_translations

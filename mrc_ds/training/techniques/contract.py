@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from mrc_ds.data.batches import Batch
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import Example, Kind
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.settings.groups import Settings
@@ -20,6 +20,8 @@ class Technique:
 
     settings_group: ClassVar[type[Group]] = Group  # its settings, which become flags and recipe keys
     loss_terms: ClassVar[tuple[str, ...]] = ()  # the names of its losses, for the dashboard
+    reads_offsets: ClassVar[bool] = False  # then the windows have their tokens' `char_starts` and `char_ends`
+    reads_translations: ClassVar[bool] = False  # then `prepare` gets them, even if the model is given none
     reads_translation_labels: ClassVar[bool] = False  # then a window's sources come with their own labels
     can_be_replayed: ClassVar[bool] = False  # by a CUDA graph: its part in a pass reads no value, and changes no state
 
@@ -27,6 +29,16 @@ class Technique:
     def is_switched_on(cls, settings: Settings) -> bool:
         """Whether a run takes this technique even if --techniques does not name it. It is asked of those that ship."""
         return False
+
+    @classmethod
+    def fingerprint(cls, settings: Settings) -> dict[str, Any]:
+        """What stands for those of its settings that name files, so that these may move but not change. On rank 0."""
+        return {}
+
+    @classmethod
+    def answer_kinds(cls, settings: Settings) -> set[Kind]:
+        """The kinds of answer that it teaches the model to give, besides those that the labels have. On rank 0."""
+        return set()
 
     def __init__(self, settings: Settings) -> None:
         self.settings: Any = settings.part(self.settings_group)
@@ -51,6 +63,10 @@ class Technique:
     def inputs(self, windows: Sequence[Window]) -> Tensors:
         """What joins `batch.inputs`, while the batch is loaded. A filler window has the `example` -1."""
         return {}
+
+    def label_weights(self, batch: Batch) -> Tensor | None:
+        """[B]: what the model's own losses, those on the labels, count for in each window. None leaves them whole."""
+        return None
 
     def losses(self, output: ModelOutput, batch: Batch) -> Tensors:
         """Terms to add to the loss, each with the windows as its last dimension. Those of fillers count for nothing."""
