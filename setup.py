@@ -8,6 +8,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
 ONNX = ["onnx", "onnxruntime", "onnxscript"]
+DOCUMENTS = ["pypdfium2>=5", "python-docx>=1.1"]
 SERVE = ["fastapi", "uvicorn"]
 
 setup(
@@ -19,7 +20,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["mrc_ds*"]), "mrc_ds.sample", *(f"mrc_ds.shipped.{name}" for name in SHIPPED)],
     package_dir={"mrc_ds": "mrc_ds", **{f"mrc_ds.shipped.{name}": name for name in SHIPPED}},
-    package_data={"": ["*.cu", "*.html", "*.json", "*.md", "*.sh", "*.yaml", "*/*.yaml", "py.typed"]},
+    package_data={"": ["*.cu", "*.html", "*.json", "*.md", "*.sh", "*.yaml", "*/*.yaml", "documents/*.*", "documents/*/*", "py.typed"]},
     include_package_data=False,
     entry_points={"console_scripts": ["mrc-ds = mrc_ds.cli:main"]},
     install_requires=[
@@ -59,9 +60,11 @@ setup(
         "xxhash",
     ],
     extras_require={
+        "documents": DOCUMENTS,
         "onnx": ONNX,
         "serve": SERVE,
         "dev": [
+            *DOCUMENTS,
             *ONNX,
             *SERVE,
             *(

@@ -92,7 +92,7 @@ class Guard:
 
             def is_known(path: Path) -> bool:
                 unchanged = path in fresh and file_digest(path) == file_digest(fresh[path])
-                return unchanged or _receipt(path).exists() or is_ours(path)
+                return unchanged or has_receipt(path) or is_ours(path)
 
             self.spare_foreign(outputs, is_known)
             for path in outputs:
@@ -189,6 +189,11 @@ def _recognised(path: Path, is_ours: Callable[[Path], bool]) -> bool:
         return is_ours(path)
     except (UserError, OSError, ValueError, LookupError, TypeError):  # whatever cannot be read as ours is not
         return False
+
+
+def has_receipt(path: Path) -> bool:
+    """Whether `Guard.replacing` put this very file here. Long work asks before it starts, so as not to be in vain."""
+    return _receipt(path).exists()
 
 
 def _receipt(path: Path) -> Path:
