@@ -20,7 +20,20 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["mrc_ds*"]), "mrc_ds.sample", *(f"mrc_ds.shipped.{name}" for name in SHIPPED)],
     package_dir={"mrc_ds": "mrc_ds", **{f"mrc_ds.shipped.{name}": name for name in SHIPPED}},
-    package_data={"": ["*.cu", "*.html", "*.json", "*.md", "*.sh", "*.yaml", "*/*.yaml", "documents/*.*", "documents/*/*", "py.typed"]},
+    package_data={
+        "": [
+            "*.cu",
+            "*.html",
+            "*.json",
+            "*.md",
+            "*.sh",
+            "*.yaml",
+            "*/*.yaml",
+            "documents/*.*",
+            "documents/*/*",
+            "py.typed",
+        ]
+    },
     include_package_data=False,
     entry_points={"console_scripts": ["mrc-ds = mrc_ds.cli:main"]},
     install_requires=[
@@ -67,18 +80,8 @@ setup(
             *DOCUMENTS,
             *ONNX,
             *SERVE,
-            *(
-                "accelerate",
-                "build",
-                "import-linter",
-                "markdown-it-py",
-                "mypy",
-                "pandas",
-                "playwright",
-                "pytest",
-                "pytest-xdist",
-            ),
-            *("ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
+            *("accelerate", "build", "import-linter", "markdown-it-py", "mypy", "pandas", "peft>=0.18"),
+            *("playwright", "pytest", "pytest-xdist", "ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
         ],
     },
 )

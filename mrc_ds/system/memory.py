@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 from contextlib import suppress
 from pathlib import Path
@@ -48,3 +49,6 @@ def reuse_freed_tensors() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        # oneDNN keeps a kernel for each shape that it meets, and every packed batch has a shape of its own. Those small
+        # blocks would lie between the freed tensors and keep them from merging, so the heap would grow with each step.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
