@@ -43,6 +43,17 @@ def show_logs() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For work whose messages are given at another time, such as a second reading of the same files."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 def bars_shown() -> bool:
     return ranks.is_main() and sys.stderr.isatty()
 
