@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
@@ -11,6 +10,7 @@ from mrc_ds.data.batches import Batch, Ragged
 from mrc_ds.encoders.contract import PackedEncoder, RowWise
 from mrc_ds.ops.attention import attention
 from mrc_ds.ops.dropout import dropout
+from mrc_ds.ops.rotary import rotary_frequencies, rotary_tables, turned
 
 # Our names for the weights, and those of transformers, under which they are stored.
 _STORED_NAMES = {
@@ -28,15 +28,6 @@ _STORED_NAMES = {
 
 def _norm(config: Any) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, config.norm_eps, bias=config.norm_bias)
-
-
-def rotary_tables(positions: Tensor, head_width: int, theta: float) -> tuple[Tensor, Tensor]:
-    """cos and sin, each [T, 1, d / 2]. They are no buffers, which casting the model would round to half precision."""
-    frequencies = 1.0 / theta ** (
-        torch.arange(0, head_width, 2, dtype=torch.float32, device=positions.device) / head_width
-    )
-    angles = positions[:, None, None].float() * frequencies
-    return angles.cos(), angles.sin()
 
 
 class Embeddings(nn.Module):
@@ -58,9 +49,7 @@ class BeforeAttention(RowWise):
     def forward(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Query, key and value, each [T, heads, d]. The first two are turned by their positions, in fp32 at least."""
         turning, value = self.qkv(self.norm(hidden)).unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, dim=1)
-        x, y = turning.chunk(2, dim=2)
-        turned = torch.cat([torch.addcmul(x * cos, y, sin, value=-1), torch.addcmul(y * cos, x, sin)], dim=2)
-        query, key = turned.to(value.dtype).chunk(2, dim=1)
+        query, key = turned(turning, cos, sin).chunk(2, dim=1)
         return query, key, value
 
 
@@ -119,7 +108,9 @@ class ModernBertEncoder(PackedEncoder):
         self.final = _norm(config)
 
     def layer_inputs(self, batch: Batch) -> list[tuple[Tensor, ...]]:
-        tables = {theta: rotary_tables(batch.positions, self.head_width, theta) for theta in set(self.thetas)}
+        # The frequencies are no buffers, which casting the model would round to half precision.
+        frequencies = {theta: rotary_frequencies(self.head_width, theta, batch.ids.device) for theta in {*self.thetas}}
+        tables = {theta: rotary_tables(batch.positions, own) for theta, own in frequencies.items()}
         return [tables[theta] for theta in self.thetas]
 
     def stored_names(self, name: str) -> list[str]:

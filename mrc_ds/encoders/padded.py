@@ -10,6 +10,7 @@ from transformers import AutoModel
 
 from mrc_ds.data.batches import Batch
 from mrc_ds.encoders.contract import Encoded, Encoder, middle_layer
+from mrc_ds.encoders.decoders import end_token_first, reads_end_token
 from mrc_ds.system.errors import UserError
 
 
@@ -38,7 +39,8 @@ class PaddedEncoder(Encoder):
     def forward(self, batch: Batch, extra: Tensor | None = None, with_middle: bool = False) -> Encoded:
         output = self._run(batch, extra, **({"output_hidden_states": True} if with_middle else {}))
         middle = batch.windows.unpad(output.hidden_states[self.middle_layer]) if with_middle else None
-        return Encoded(batch.windows.unpad(output.last_hidden_state), middle)
+        hidden = batch.windows.unpad(output.last_hidden_state)
+        return Encoded(end_token_first(hidden, batch.windows) if reads_end_token(self.model.config) else hidden, middle)
 
     def _run(self, batch: Batch, extra: Tensor | None, **options: Any) -> Any:
         windows = batch.windows

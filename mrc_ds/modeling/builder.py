@@ -2,8 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,17 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from transformers import AutoConfig, AutoModel
 
-from mrc_ds.data.windows.tokens import tokenizer_of
+from mrc_ds.data.windows.tokens import give_decoder_template, tokenizer_of
 from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.encoders.contract import Encoder
+from mrc_ds.encoders.decoders import is_causal, is_decoder, make_reader, reads_end_token
+from mrc_ds.encoders.layers import evenly_spaced, keep_layers_or_refuse, renumbered
 from mrc_ds.heads.contract import Head
 from mrc_ds.modeling.fused import Slot
 from mrc_ds.modeling.model import Model
-from mrc_ds.modeling.weights import StoredWeights
+from mrc_ds.modeling.weights import Renamed, StoredWeights
 from mrc_ds.runs.spec import ModelSpec, read_config
-from mrc_ds.settings.groups import AnswerSettings, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, EncoderSettings, WindowSettings
 from mrc_ds.settings.head import HeadSettings
 from mrc_ds.system.errors import UserError, first_line
 
@@ -38,6 +40,9 @@ class ModelFolder:
     config: Any  # the encoder's, from transformers
     spec: ModelSpec | None  # if mrc-ds wrote it
     trust_remote_code: bool
+    # After `to_train` with --keep_layers: the numbers of the stored layers that remain, and how many are stored.
+    kept_layers: tuple[int, ...] = ()
+    stored_layers: int = 0
 
     @classmethod
     def open(cls, folder: Path, trust_remote_code: bool = False) -> "ModelFolder":
@@ -54,11 +59,41 @@ class ModelFolder:
             raise UserError(f"{folder} holds an encoder-decoder ({config.model_type}). A reader needs an encoder.")
         return cls(folder, config, spec, trust_remote_code)
 
+    @property
+    def is_transformers_reader(self) -> bool:
+        return any(name.endswith("ForQuestionAnswering") for name in self.config.architectures or ())
+
+    def to_train(self, settings: EncoderSettings) -> "ModelFolder":
+        """With the configuration that a run gives the model. The folder's own stays as it is."""
+        config, wanted = copy.deepcopy(self.config), settings.decoder_attention
+        if is_decoder(config):
+            wanted = wanted or ("unchanged" if self.spec or self.is_transformers_reader else "bidirectional")
+            if wanted != "unchanged":
+                make_reader(config, causal=wanted == "causal")
+            elif is_causal(config) and not reads_end_token(config):
+                log.warning(
+                    "This decoder stays causal, so no token sees the rest of its own answer. "
+                    "A new run with --decoder_attention bidirectional should read better."
+                )
+        elif wanted == "causal":
+            raise UserError(f"--decoder_attention causal is for decoders, and {config.model_type} is not one.")
+        if settings.keep_layers is None or settings.keep_layers == config.num_hidden_layers:
+            return replace(self, config=config)
+        kept = evenly_spaced(config, settings.keep_layers)
+        keep_layers_or_refuse(config, kept)
+        return replace(self, config=config, kept_layers=kept, stored_layers=self.config.num_hidden_layers)
+
     def tokenizer(self, do_lower_case: bool | None = None) -> Any:
-        return tokenizer_of(self.path, self.trust_remote_code, do_lower_case)
+        tokenizer = tokenizer_of(self.path, self.trust_remote_code, do_lower_case)
+        if reads_end_token(self.config):
+            give_decoder_template(tokenizer)
+        return tokenizer
 
     def weights(self, encoder: Encoder) -> StoredWeights:
-        return StoredWeights(self.path, encoder.stored_prefix, safetensors_only=self.spec is not None)
+        prefixes = [encoder.stored_prefix]
+        if self.is_transformers_reader and is_decoder(self.config):
+            prefixes.append("transformer")  # where `LlamaForQuestionAnswering` and its like keep their decoder
+        return StoredWeights(self.path, prefixes, safetensors_only=self.spec is not None)
 
     def is_ours(self, name: str) -> bool:
         """Whether a stored weight may belong to a model of ours, and not to a pretraining task."""
@@ -129,7 +164,6 @@ def build_model(
 ) -> tuple[Model, Transfer]:
     """`place` is called on each module as soon as it has its weights, so ZeRO-3 can shard it before the next."""
     encoder, config = empty_encoder(folder, spec, packed=packed, dropout=dropout)
-    stored = folder.weights(encoder)
     model = Model(encoder, config, spec, fused, changes)
     pretrained = {
         name: slots
@@ -137,9 +171,7 @@ def build_model(
         if name.startswith("encoder.") and slots[0].name not in model.added_weights
     }
     needed = [slot.name for slots in pretrained.values() for slot in slots]
-    weights: Mapping[str, Tensor] = stored
-    if not all(name in stored for name in needed):
-        weights = _converted(folder, stored)
+    weights = pretrained_weights(folder, encoder, needed)
 
     transfer = Transfer()
     buffers = {name: buffer for name, buffer in persistent_buffers(model).items() if name in weights}
@@ -157,6 +189,19 @@ def build_model(
             place(module)
     transfer.dropped = set(filter(folder.is_ours, weights)) - {*needed, *buffers, *transfer.kept}
     return model, transfer
+
+
+def pretrained_weights(folder: ModelFolder, encoder: Encoder, needed: Collection[str]) -> Mapping[str, Tensor]:
+    """The folder's weights under the names that the model stores them by, which should include all those `needed`."""
+
+    def of_kept_layers(weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        if not folder.kept_layers:
+            return weights
+        return Renamed(weights, renumbered(weights, folder.kept_layers, folder.stored_layers))
+
+    stored = folder.weights(encoder)
+    weights = of_kept_layers(stored)
+    return weights if all(name in weights for name in needed) else of_kept_layers(_converted(folder, stored))
 
 
 def load_encoder(folder: ModelFolder) -> Encoder:

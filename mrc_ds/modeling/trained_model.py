@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from mrc_ds.data.windows.tokens import TextTokenizer
+from mrc_ds.encoders.decoders import is_decoder
 from mrc_ds.modeling.abstention import trained_to_abstain
 from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.model import Model
@@ -40,10 +41,17 @@ def open_trained(
     if transfer.added:
         raise UserError(f"{name} is not a trained reader: it lacks {min(transfer.added)}. Train it first.")
     where = torch.device(device or ranks.device())
-    half = "bf16" if spec.precision == "bf16" and has_bf16(where) else "fp16"
-    precision = convert(precision or (half if where.type == "cuda" else "fp32"), Precision, "precision")
+    precision = convert(precision or _default_precision(folder, spec, where), Precision, "precision")
     tokenizer = TextTokenizer.saved_in(path) if folder.spec else TextTokenizer.of(folder.tokenizer())
     return model.to(where, DTYPES[str(precision)]), tokenizer
+
+
+def _default_precision(folder: ModelFolder, spec: ModelSpec, device: torch.device) -> Precision:
+    if device.type != "cuda":
+        return "fp32"
+    if is_decoder(folder.config) and spec.precision != "fp16":  # its first token's huge values overflow fp16
+        return "bf16" if has_bf16(device) else "fp32"
+    return "bf16" if spec.precision == "bf16" and has_bf16(device) else "fp16"
 
 
 def _spec_of_transformers_model(name: str, folder: ModelFolder) -> ModelSpec:

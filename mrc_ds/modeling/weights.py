@@ -3,7 +3,7 @@
 import pickle
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,25 +16,8 @@ from mrc_ds.system.errors import UserError, first_line
 _RENAMES = {r"\.gamma$": ".weight", r"\.beta$": ".bias", r"^qa_outputs\.": "head.span."}
 
 
-class StoredWeights(Mapping[str, Tensor]):
-    """By their names in the bare transformers encoder. A question-answering model's span layer gets ours."""
-
-    def __init__(self, folder: Path, prefix: str, *, safetensors_only: bool) -> None:
-        files = sorted(folder.glob("model*.safetensors"))
-        files = files or ([] if safetensors_only else sorted(folder.glob("pytorch_model*.bin")))
-        if not files:
-            raise UserError(f"{folder} has no weights: model.safetensors is missing.")
-        self._readers: dict[str, Callable[[], Tensor]] = {}
-        for file in files:
-            try:
-                for name, read in _readers(file).items():
-                    for old, new in {rf"^{re.escape(prefix)}\.": "", **_RENAMES}.items():
-                        name = re.sub(old, new, name)
-                    self._readers[name] = read
-            except pickle.UnpicklingError:
-                raise UserError(f"{file} is damaged or holds more than tensors, so it is not loaded.") from None
-            except (OSError, RuntimeError, EOFError, SafetensorError) as error:
-                raise UserError(f"{file} is damaged: {first_line(error)}") from None
+class _ReadOnDemand(Mapping[str, Tensor]):
+    _readers: dict[str, Callable[[], Tensor]]
 
     def __getitem__(self, name: str) -> Tensor:
         return self._readers[name]()
@@ -47,6 +30,34 @@ class StoredWeights(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._readers)
+
+
+class Renamed(_ReadOnDemand):
+    def __init__(self, weights: Mapping[str, Tensor], sources: Mapping[str, str]) -> None:
+        """`sources` has, for each new name, the name in `weights`."""
+        self._readers = {name: partial(weights.__getitem__, source) for name, source in sources.items()}
+
+
+class StoredWeights(_ReadOnDemand):
+    """By their names in the bare transformers encoder. A question-answering model's span layer gets ours."""
+
+    def __init__(self, folder: Path, prefixes: Sequence[str], *, safetensors_only: bool) -> None:
+        files = sorted(folder.glob("model*.safetensors"))
+        files = files or ([] if safetensors_only else sorted(folder.glob("pytorch_model*.bin")))
+        if not files:
+            raise UserError(f"{folder} has no weights: model.safetensors is missing.")
+        self._readers = {}
+        renames = {rf"^({'|'.join(map(re.escape, prefixes))})\.": "", **_RENAMES}
+        for file in files:
+            try:
+                for name, read in _readers(file).items():
+                    for old, new in renames.items():
+                        name = re.sub(old, new, name)
+                    self._readers[name] = read
+            except pickle.UnpicklingError:
+                raise UserError(f"{file} is damaged or holds more than tensors, so it is not loaded.") from None
+            except (OSError, RuntimeError, EOFError, SafetensorError) as error:
+                raise UserError(f"{file} is damaged: {first_line(error)}") from None
 
 
 def _readers(file: Path) -> dict[str, Callable[[], Tensor]]:

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from typing import Any, Literal
 
 import torch
@@ -50,9 +51,9 @@ def why_not_fused(device: torch.device, dtype: torch.dtype, head_width: int) -> 
     values = torch.randn(3, runs.rows, 2, head_width, generator=torch.Generator().manual_seed(0))
     query, key, value = values.to(device, dtype)
     try:
-        for reach in (None, 16) if kernel == "flash" else (None,):
-            found = _fused(kernel, query, key, value, runs, runs, head_width**-0.5, 0.0, reach)
-            wanted = attention_twin(query, key, value, runs, runs, scale=head_width**-0.5, reach=reach)
+        for reach, causal in product((None, 16) if kernel == "flash" else (None,), (False, True)):
+            found = _fused(kernel, query, key, value, runs, runs, head_width**-0.5, 0.0, reach, causal)
+            wanted = attention_twin(query, key, value, runs, runs, scale=head_width**-0.5, reach=reach, causal=causal)
             torch.testing.assert_close(found, wanted, atol=5e-2, rtol=5e-2)
     except (AssertionError, RuntimeError, TypeError) as error:  # these operators are torch's own, and may change
         reason = f"{type(error).__name__}: {first_line(error)}"
@@ -78,18 +79,26 @@ def attention(
     scale: float,
     dropout: float = 0.0,
     reach: int | None = None,
+    causal: bool = False,
 ) -> Tensor:
     """[Tq, heads, d] against [Tk, heads, d]: the n-th run of queries reads the n-th run of keys.
 
-    With `reach`, the runs are the same on both sides, and a token reads only those at most so far from it.
+    With `reach` or `causal`, the runs are the same on both sides. A token then reads only those at most so far from
+    it, or none that come after it. Keys and values may have fewer heads, each shared by a group of the query's.
     """
+    if (group := query.shape[1] // key.shape[1]) > 1:
+        key, value = (part[:, :, None].expand(-1, -1, group, -1).flatten(1, 2) for part in (key, value))
     backend = backend_for(query.device, query.dtype, query.shape[2])
+    if backend != "twin" and reach is not None and reach + 1 >= keys.longest:
+        reach = None  # it hides nothing, and would rule out a kernel
     pads = backend == "padded" or (backend == "efficient" and (dropout or reach is not None))
     if backend == "twin" or (pads and reach is not None and keys.longest > _LONGEST_MASK):
-        return attention_twin(query, key, value, queries, keys, scale=scale, dropout=dropout, reach=reach)
+        return attention_twin(
+            query, key, value, queries, keys, scale=scale, dropout=dropout, reach=reach, causal=causal
+        )
     if pads:
-        return _padded(query, key, value, queries, keys, scale, dropout, reach)
-    return _fused(backend, query, key, value, queries, keys, scale, dropout, reach)
+        return _padded(query, key, value, queries, keys, scale, dropout, reach, causal)
+    return _fused(backend, query, key, value, queries, keys, scale, dropout, reach, causal)
 
 
 def _fused(
@@ -102,6 +111,7 @@ def _fused(
     scale: float,
     dropout: float,
     reach: int | None,
+    causal: bool = False,
 ) -> Tensor:
     width = query.shape[2]
     if width % 8:  # both kernels load 16 bytes at a time
@@ -111,20 +121,23 @@ def _fused(
     output: Tensor
     if backend == "flash":  # the public varlen_attn has no dropout
         flash = torch.ops.aten._flash_attention_forward
-        sides = {} if reach is None else {"window_size_left": reach, "window_size_right": reach}
-        output = flash(query, key, value, *layout, dropout, False, False, scale=scale, **sides)[0]
+        sides = {} if reach is None else {"window_size_left": reach, "window_size_right": 0 if causal else reach}
+        output = flash(query, key, value, *layout, dropout, causal, False, scale=scale, **sides)[0]
     else:
         efficient = torch.ops.aten._efficient_attention_forward
         trains = torch.is_grad_enabled() and any(part.requires_grad for part in (query, key, value))
-        output = efficient(query[None], key[None], value[None], None, *layout, dropout, 0, trains, scale=scale)[0]
+        mask = int(causal)  # 1 stands for a causal mask that starts at each run's first token
+        output = efficient(query[None], key[None], value[None], None, *layout, dropout, mask, trains, scale=scale)[0]
         output = output.squeeze(0)
     return output[..., :width] if width % 8 else output
 
 
-def _near(queries: range, keys: range, reach: int, device: torch.device) -> Tensor:
-    """[queries, keys]: whether the two places are at most `reach` apart."""
-    rows, columns = (torch.arange(places.start, places.stop, device=device) for places in (queries, keys))
-    return (rows[:, None] - columns).abs() <= reach
+def visible(queries: Tensor, keys: Tensor, reach: int | None, causal: bool) -> Tensor:
+    """[queries, keys]: whether a token at the first place reads one at the second. Give `reach`, `causal` or both."""
+    behind = queries[:, None] - keys
+    if reach is None:
+        return behind >= 0
+    return (behind <= reach) & (behind >= (0 if causal else -reach))
 
 
 def _padded(
@@ -136,6 +149,7 @@ def _padded(
     scale: float,
     dropout: float,
     reach: int | None = None,
+    causal: bool = False,
 ) -> Tensor:
     """Stock attention on padded runs: the plain form on a GPU, which unlike the twin never waits for the device.
 
@@ -143,8 +157,9 @@ def _padded(
     and draws other dropout masks backward than forward.
     """
     seen = keys.pad(key.new_ones(keys.rows, dtype=torch.bool))[:, None, None]  # [runs, 1, 1, keys]
-    if reach is not None:  # a padding query may read padding, so that no row of the mask is empty
-        seen = (seen | ~seen.mT) & _near(range(keys.longest), range(keys.longest), reach, key.device)
+    if reach is not None or causal:  # a padding query may read padding, so that no row of the mask is empty
+        places = torch.arange(keys.longest, device=key.device)
+        seen = (seen | ~seen.mT) & visible(places, places, reach, causal)
     query, key, value = (
         runs.pad(part).transpose(1, 2) for runs, part in ((queries, query), (keys, key), (keys, value))
     )
@@ -162,6 +177,7 @@ def attention_twin(
     scale: float,
     dropout: float = 0.0,
     reach: int | None = None,
+    causal: bool = False,
 ) -> Tensor:
     """One run at a time, in fp32 at least."""
     wide = torch.promote_types(query.dtype, torch.float32)
@@ -172,22 +188,27 @@ def attention_twin(
         value.to(wide).split(key_lengths),
         strict=True,
     )
-    outputs = [_read(*piece, scale, dropout) for run in runs for piece in _pieces(*run, reach)]
+    outputs = [_read(*piece, scale, dropout) for run in runs for piece in _pieces(*run, reach, causal)]
     return torch.cat(outputs).to(query.dtype)
 
 
 def _pieces(
-    query: Tensor, key: Tensor, value: Tensor, reach: int | None
+    query: Tensor, key: Tensor, value: Tensor, reach: int | None, causal: bool
 ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor | None]]:
     """A run whole, or for local attention, each stretch of queries with the keys in its reach and their mask."""
-    length = len(query)
+    length, places = len(query), partial(torch.arange, device=key.device)
     if reach is None or length <= reach + 1:
-        yield query, key, value, None
+        yield query, key, value, visible(places(length), places(length), None, causal) if causal else None
         return
     for number, stretch in enumerate(query.split(_QUERIES_AT_ONCE)):
-        rows = range(number * _QUERIES_AT_ONCE, number * _QUERIES_AT_ONCE + len(stretch))
-        near = range(max(rows.start - reach, 0), min(rows.stop + reach, length))
-        yield stretch, key[near.start : near.stop], value[near.start : near.stop], _near(rows, near, reach, key.device)
+        start, stop = number * _QUERIES_AT_ONCE, number * _QUERIES_AT_ONCE + len(stretch)
+        near = slice(max(start - reach, 0), min(stop + reach, length))
+        yield (
+            stretch,
+            key[near],
+            value[near],
+            visible(places(start, stop), places(near.start, near.stop), reach, causal),
+        )
 
 
 def _read(query: Tensor, key: Tensor, value: Tensor, seen: Tensor | None, scale: float, dropout: float) -> Tensor:

@@ -51,7 +51,8 @@ def test_local_attention_reads_only_what_is_in_reach(monkeypatch, reach):
         return output, *torch.autograd.grad(output.sin().sum(), parts)
 
     wanted = with_gradients(literal_local(*parts, reach))
-    for backend, chance in product(("twin", "padded", "efficient"), (0, 1e-12)):
+    backends = ["twin", "padded"] + ["efficient"] * (reach < max(QUERIES))  # past that, the card's kernel would run
+    for backend, chance in product(backends, (0, 1e-12)):
         monkeypatch.setattr(module, "backend_for", lambda *_, backend=backend: backend)
         found = attention(*parts, *runs, scale=0.3, reach=reach, dropout=chance)
         torch.testing.assert_close(with_gradients(found), wanted)

@@ -44,12 +44,14 @@ class _OneWindow(nn.Module):
         return [output.logits] if output.kinds is None else [output.logits, output.kinds]
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Ragged, scale: float, reach: Any, **__: Any) -> Tensor:
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, *_: Ragged, scale: float, reach: int | None, causal: bool, **__: Any
+) -> Tensor:
     """Of one run against one run, with no offsets to read."""
     logits = query.transpose(0, 1) @ key.permute(1, 2, 0) * scale  # [heads, queries, keys]
-    if reach is not None:
+    if reach is not None or causal:
         places = torch.arange(query.shape[0])
-        logits = logits.masked_fill((places[:, None] - places).abs() > reach, -torch.inf)
+        logits = logits.masked_fill(~attention.visible(places, places, reach, causal), -torch.inf)
     return (logits.softmax(-1) @ value.transpose(0, 1)).transpose(0, 1)
 
 

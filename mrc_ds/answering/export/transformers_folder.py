@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForQuestionAnswering
 
+from mrc_ds.encoders.decoders import reads_end_token
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.writer import named_weights
 from mrc_ds.runs.spec import read_config
@@ -25,6 +26,11 @@ def export(folder: Path, output: Path, trust_remote_code: bool) -> None:
     if spec.head.head != "span" or spec.yes_no:
         needs = "a yes / no classifier" if spec.head.head == "span" else f"the {spec.head.head} head"
         raise UserError(f"{folder} has {needs}, which transformers cannot run. Pass --format onnx.")
+    if reads_end_token(source.config):
+        raise UserError(
+            f"{folder} is a decoder that is read at its end token, which transformers does not do, so its answers "
+            "there could differ. Pass --format onnx."
+        )
     try:
         source.config.num_labels = 2
         target = AutoModelForQuestionAnswering.from_config(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer, normalizers, processors
 
 from mrc_ds.data.offsets import INVISIBLE
 from mrc_ds.runs.spec import read_config
@@ -87,6 +87,29 @@ def load_tokenizer(folder: Path, trust_remote_code: bool, **options: Any) -> Any
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise UserError(f"{folder} has no tokenizer files. Save the tokenizer beside the model.")
     return tokenizer
+
+
+def give_decoder_template(tokenizer: Any) -> None:
+    """A decoder's own template runs two texts together. Ours is `start question blank-line passage end`.
+
+    It becomes part of the tokenizer, so it is saved with the model and holds wherever that goes.
+    """
+    start, end = tokenizer.bos_token or tokenizer.cls_token, tokenizer.eos_token or tokenizer.sep_token
+    if end is None:
+        raise UserError(f"The tokenizer of {tokenizer.name_or_path} has no end token, at which a decoder is read.")
+    backend = tokenizer.backend_tokenizer
+    blank_line = backend.encode("\n\n", add_special_tokens=False).tokens
+    if not blank_line or tokenizer.unk_token in blank_line:  # some vocabularies have no line break
+        blank_line = [end]
+    parts = {"blank_line": blank_line, "end": [end]} | ({"start": [start]} if start else {})
+    before = ["start"] if start else []
+    backend.post_processor = processors.TemplateProcessing(
+        single=[*before, "$A", "end"],
+        pair=[*before, "$A", "blank_line", "$B:0", "end"],
+        special_tokens=[
+            {"id": name, "tokens": own, "ids": list(map(backend.token_to_id, own))} for name, own in parts.items()
+        ],
+    )
 
 
 def lower_cases(tokenizer: Any) -> bool:
