@@ -71,7 +71,7 @@ def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: 
         "Training data": settings.dataset_name or ", ".join(Path(path).name for path in settings.train_file),
         "Source languages": ", ".join(spec.languages) or "none",
         "Window": f"{spec.windows.max_seq_length} tokens",
-        "Training": f"batch {settings.batch_size}, learning rate {settings.learning_rate:g}, {spec.precision}",
+        "Training": f"batch {settings.batch_size}, learning rate {settings.peak_rate:g}, {spec.precision}",
         "Can abstain": "yes" if spec.abstains else "no",
         "Can say yes or no": "yes" if spec.yes_no else "no",
         "Confidence": "fitted on the validation data" if spec.calibration else "not fitted",

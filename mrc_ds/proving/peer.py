@@ -89,7 +89,7 @@ def main() -> None:
         per_device_train_batch_size=settings.batch_size,
         per_device_eval_batch_size=settings.per_device_eval_batch_size,
         max_steps=settings.max_steps,
-        learning_rate=settings.learning_rate,
+        learning_rate=settings.peak_rate,
         logging_steps=settings.logging_steps,
         logging_first_step=True,
         logging_nan_inf_filter=False,  # which would wait for the GPU in every step

@@ -130,7 +130,9 @@ class TrainingSettings(Group):
     source_dropout: float = setting(
         0.1, "The chance of hiding a language from a training question.", at_least=0, at_most=1
     )
-    learning_rate: float = setting(3e-5, "The peak learning rate.", at_least=0)
+    learning_rate: float | None = setting(
+        None, "The peak learning rate. Default: 3e-5, or a technique's own, as LoRA's 5e-4.", at_least=0
+    )
     head_learning_rate: float | None = setting(None, "The same for the head. Default: --learning_rate.", at_least=0)
     lr_scheduler_type: Literal["linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt"] = setting(
         "linear", "The schedule, as in transformers."
@@ -163,6 +165,11 @@ class TrainingSettings(Group):
         None, "Replay forward and backward as CUDA graphs. Default: as --speedups decides.", free=True
     )
     ddp_timeout: int = setting(1800, "Seconds to wait for a silent rank before failing.", at_least=1, free=True)
+
+    @property
+    def peak_rate(self) -> float:
+        """`training.plan.resolve` first puts in a technique's own default, if there is one."""
+        return 3e-5 if self.learning_rate is None else self.learning_rate
 
 
 @dataclass(frozen=True, kw_only=True)

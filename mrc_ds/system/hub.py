@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mrc_ds.system import ranks
+from mrc_ds.system import adapters, ranks
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import read_stored_json
 
@@ -12,7 +12,22 @@ _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _EXPORTED_GRAPH = "model.onnx*"
 
 
-def model_folder(name: str, revision: str | None = None) -> Path:
+def model_folder(name: str, revision: str | None = None, *, within: tuple[Path, ...] = ()) -> Path:
+    """A LoRA adapter is merged with its base. `within` has the adapters whose base this is."""
+    folder = _own_folder(name, revision)
+    if not adapters.is_adapter(folder):
+        return folder
+    if folder.resolve() in within:
+        raise UserError(f"The adapter {name} names itself as its base.")
+    base = adapters.base_of(folder)
+    try:
+        base_folder = model_folder(*base, within=(*within, folder.resolve()))
+    except UserError as error:
+        raise UserError(f"{name} is an adapter, and needs the base that {adapters.CONFIG} names. {error}") from None
+    return adapters.merged(folder, base_folder)
+
+
+def _own_folder(name: str, revision: str | None) -> Path:
     if Path(name).is_dir():
         return Path(name)
     if name.startswith(("/", ".")) or name.count("/") > 1 or Path(name).exists():
@@ -21,6 +36,8 @@ def model_folder(name: str, revision: str | None = None) -> Path:
         folder = _download(name, revision, weights)
         if any(folder.glob(weights)):
             return folder
+    if adapters.is_adapter(folder):
+        return _download(name, revision, f"{adapters.WEIGHTS}.*", adapters.HEAD)
     # Other people's graphs take other inputs, so only one that mrc-ds exported is worth downloading.
     if (config := folder / "config.json").exists() and "mrc_ds" in read_stored_json(config):
         folder = _download(name, revision, _EXPORTED_GRAPH)
@@ -29,7 +46,7 @@ def model_folder(name: str, revision: str | None = None) -> Path:
     raise UserError(f"The model {name} has no PyTorch weights, and is not an ONNX export of mrc-ds.")
 
 
-def _download(name: str, revision: str | None, weights: str) -> Path:
+def _download(name: str, revision: str | None, *weights: str) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
@@ -38,9 +55,9 @@ def _download(name: str, revision: str | None, weights: str) -> Path:
 
     try:
         try:
-            return snapshot(*_SMALL_FILES, weights, _CARD)
+            return snapshot(*_SMALL_FILES, *weights, _CARD)
         except LocalEntryNotFoundError:  # The Hub is out of reach, and the cache may hold all but the card.
-            return snapshot(*_SMALL_FILES, weights)
+            return snapshot(*_SMALL_FILES, *weights)
     except Exception as error:  # the Hub client passes on its HTTP library's errors, which share no base
         raise UserError(f"The model {name} is not a folder, and the Hub did not give it: {first_line(error)}") from None
 

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from mrc_ds.training.checkpoints.resume import refuse_changes, repair_status
 from mrc_ds.training.checkpoints.store import Checkpoints, TrainingState
 from mrc_ds.training.faults import explained, watching_nccl
 from mrc_ds.training.fingerprint import differences, fingerprint
-from mrc_ds.training.plan import check_default_head, check_run_folder, resolve, warn_of_waste
+from mrc_ds.training.plan import check_default_head, check_run_folder, prefers_bf16, resolve, warn_of_waste
 from mrc_ds.training.tracking import ChainPlace
 from mrc_ds.training.trainer import Trainer
 from mrc_ds.training.zero.backend import restoring_torch
@@ -60,11 +61,14 @@ def fit(
     show_logs()
     if config_file and is_runs_own(Path(config_file)) and not settings.trust_remote_code:
         check_run_code(settings, RunFolder(Path(config_file).parent))
-    settings = resolve(settings)
+    precision_is_open, settings = settings.precision is None, resolve(settings)
     run = RunFolder(Path(settings.output_dir))
     zero = load_zero(settings, begun=run.has_begun())
     with restoring_torch(), ExitStack() as job, explained():
         ranks.join(settings.ddp_timeout)
+        if precision_is_open and ranks.on_main(lambda: prefers_bf16(settings)):
+            settings = replace(settings, precision="bf16")
+            zero = load_zero(settings, begun=run.has_begun())
         current = ranks.on_main(lambda: fingerprint(settings))
         ranks.on_main(lambda: check_run_folder(settings, config_file))
         with ranks.held_by_main(run.lock):

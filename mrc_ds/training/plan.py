@@ -12,15 +12,18 @@ from mrc_ds.heads.lookup import complete, head_class
 from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import check_run
-from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.runs.spec import ModelSpec, read_config
 from mrc_ds.settings.flags import FIELDS, FORMERLY
-from mrc_ds.settings.groups import DATA_FILES, AnswerSettings, EncoderSettings, Settings, WindowSettings
+from mrc_ds.settings.groups import DATA_FILES, AnswerSettings, EncoderSettings, Precision, Settings, WindowSettings
 from mrc_ds.settings.head import HeadSettings
 from mrc_ds.settings.schema import map_paths
 from mrc_ds.system import ranks
+from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.hub import model_folder
 from mrc_ds.system.outputs import Guard
 from mrc_ds.training.techniques.lookup import technique_classes, with_technique_settings
+from mrc_ds.training.zero.config import load_zero
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +42,13 @@ def resolve(settings: Settings) -> Settings:
             paths[name] = os.path.abspath(getattr(settings, name))
     settings = with_technique_settings(settings)
     located = {name: map_paths(value, _located) for name, value in _technique_paths(settings).items()}
+    rates = (technique.default_learning_rate for technique in technique_classes(settings))
+    usual_rate = next(filter(None, rates), settings.peak_rate)
     return replace(
         complete(settings),
         technique_options=settings.technique_options | located,
-        precision=settings.precision or ("fp16" if ranks.device().type == "cuda" else "fp32"),
+        learning_rate=usual_rate if settings.learning_rate is None else settings.learning_rate,
+        precision=settings.precision or _usual_precision(RunFolder(Path(settings.output_dir))),
         scoring=settings.scoring or head_class(settings.head).default_scoring,
         **paths,
     )
@@ -62,6 +68,43 @@ def _technique_paths(settings: Settings) -> dict[str, Any]:
         for name, item in group.declared().items()
         if item.metadata.get("path")
     }
+
+
+def _is_on_gpu() -> bool:
+    return ranks.device().type == "cuda"
+
+
+def _trained_in(run: RunFolder) -> str | None:
+    """The precision of the work that a run has done. None if it has none to keep, and so may start again in another."""
+    status = run.read_status()
+    has_work = any(run.checkpoints.glob("step-*")) or (status and (status.step or status.state == "finished"))
+    return run.stored_choices().get("precision") if has_work else None
+
+
+def _usual_precision(run: RunFolder) -> Precision:
+    if not _is_on_gpu():
+        return "fp32"
+    return "bf16" if _trained_in(run) == "bf16" else "fp16"
+
+
+def prefers_bf16(settings: Settings) -> bool:
+    """For a run that was given no precision. A model that was made in bf16 may overflow in fp16.
+
+    This may download the model, so only one rank asks.
+    """
+    if not _is_on_gpu() or _trained_in(RunFolder(Path(settings.output_dir))):
+        return False
+    config = read_config(model_folder(settings.model_name_or_path, settings.model_revision))
+    stored_in, trained_in = config.get("dtype") or config.get("torch_dtype"), config.get("mrc_ds", {}).get("precision")
+    if stored_in != "bfloat16" and trained_in != "bf16":
+        return False
+    try:
+        load_zero(replace(settings, precision="bf16"), begun=True)
+    except UserError:  # the user's DeepSpeed file asks for fp16
+        return False
+    if not (possible := has_bf16(ranks.device())):
+        log.warning("The model was made in bf16, which this card lacks. If fp16 overflows, pass --precision fp32.")
+    return possible
 
 
 def reads_translations(settings: Settings) -> bool:
@@ -88,7 +131,10 @@ def check_run_folder(settings: Settings, config_file: str | None = None, further
     for paths in _technique_paths(settings).values():
         map_paths(paths, inputs.append)
     further_sets = [*list(settings.validation_file)[1:], *settings.test_files]
-    check_run(RunFolder(Path(settings.output_dir)), further_sets, Guard(inputs, settings.overwrite), config_file)
+    run, guard = RunFolder(Path(settings.output_dir)), Guard(inputs, settings.overwrite)
+    check_run(run, further_sets, guard, config_file)
+    folders = [run.path / technique.folder for technique in technique_classes(settings) if technique.folder]
+    guard.check(folders, lambda _: run.has_begun())  # what is in such a folder by the end is moved aside, not lost
 
 
 def spec_for(settings: Settings, earlier: ModelSpec | None) -> ModelSpec:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mrc_ds.data.examples import Kind
 from mrc_ds.modeling.builder import ModelFolder, build_model
+from mrc_ds.modeling.frozen import frozen_base, frozen_weights
 from mrc_ds.modeling.model import KIND_CLASSIFIER
 from mrc_ds.modeling.trust import check_run_code
 from mrc_ds.modeling.writer import named_weights, save_model
@@ -46,16 +47,27 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
     spec = replace(spec_for(settings, start.spec), abstains=abstains, yes_no=f"{KIND_CLASSIFIER}.weight" in trained)
     techniques, packed = techniques_for(settings), runs_packed(settings, start, stored, resumes=True)
     changes = [technique.change_model for technique in techniques]
-    model, _ = build_model(start, spec, fused=True, packed=packed, changes=changes)
-    model.load_state_dict({name: trained[name] for name in model.state_dict()})
+    model, _ = build_model(start, spec, fused=True, packed=packed, changes=changes, place=_empty_frozen)
+    base = frozen_base(model)
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if name not in base:
+            tensor.data = trained[name].to(tensor.dtype)
     checkpoint.restore(techniques)
-    weights = Objective(model, techniques).finished(named_weights(model))
     cache_root().mkdir(parents=True, exist_ok=True)
+    weights = named_weights(model, lambda parameter: parameter if parameter.numel() else None)
+    weights = Objective(model, techniques).finished(frozen_weights(start, model, stored, cache_root()) | weights)
     with tempfile.TemporaryDirectory(prefix="checkpoint-", dir=cache_root()) as scratch:
         tokenizer = start.tokenizer(settings.do_lower_case)
         save_model(Path(scratch, "model"), weights, spec, start, tokenizer, settings.model_name_or_path)
         del model, trained, techniques, changes, weights
         yield Path(scratch, "model")
+
+
+def _empty_frozen(module: nn.Module) -> None:
+    """A frozen base may be larger than the host's memory, and `frozen_weights` gives it without holding it."""
+    for parameter in module.parameters(recurse=False):
+        if not parameter.requires_grad:
+            parameter.data = parameter.new_empty(0)
 
 
 def _weights(checkpoint: Checkpoint, trust_remote_code: bool) -> dict[str, Tensor]:

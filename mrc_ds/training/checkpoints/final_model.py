@@ -1,19 +1,26 @@
 """The last write of a run. Once the steps are done, no fault in writing or scoring the model costs any of them."""
 
+import logging
 import resource
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.modeling.frozen import frozen_weights
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import Failure, check_format, first_line
-from mrc_ds.system.files import read_stored_json, remove, write_json, written_aside
+from mrc_ds.system.files import file_digest, read_stored_json, real, remove, write_json, written_aside
+from mrc_ds.system.outputs import free_name
 from mrc_ds.training.checkpoints.store import TrainingState
+from mrc_ds.training.objective import Objective
+
+log = logging.getLogger(__name__)
 
 FINAL_FORMAT = 1
 _LARGEST_PIECE = 1 << 30
@@ -36,6 +43,22 @@ def trained_state(run: RunFolder, run_id: str) -> TrainingState | None:
     return None
 
 
+@contextmanager
+def _own_folder(path: Path) -> Iterator[Path]:
+    """A new folder for `path`. Whatever else stands there by now may be the user's, and is moved aside."""
+    with written_aside(path) as aside:
+        aside.mkdir()
+        yield aside
+        if path.is_file() or _contents(path) not in ({}, _contents(aside)):
+            log.warning(
+                "%s held other files, which are now in %s.", path, real(path).rename(free_name(real(path), "yours"))
+            )
+
+
+def _contents(folder: Path) -> dict[Path, str]:
+    return {file.relative_to(folder): file_digest(file) for file in folder.rglob("*") if file.is_file()}
+
+
 class FinalModel:
     """For rank 0."""
 
@@ -47,6 +70,30 @@ class FinalModel:
             self._write(weights, write)
         except Failure as failure:
             raise Failure(f"{failure}\n{self._rescue(weights)}") from None
+
+    def finish_and_save(
+        self, objective: Objective, trained: dict[str, Tensor], start: ModelFolder, write: Write
+    ) -> None:
+        """With the frozen base read again, and the techniques' last changes and their own folders."""
+        run, techniques, stored = self.run, objective.techniques, self.state.fingerprint
+        weights = objective.finished(frozen_weights(start, objective.model, stored, run.path) | trained)
+        if not any(technique.changes_saved_model() for technique in techniques):
+            self.save(weights, write)
+            return
+
+        def write_all(weights: dict[str, Tensor]) -> None:
+            write(weights)
+            saved = ModelFolder.open(run.model, start.trust_remote_code)
+            for technique in filter(lambda own: own.folder, techniques):
+                with _own_folder(run.path / str(technique.folder)) as folder:
+                    technique.save(folder, weights, saved, stored.get("model_commit"))
+
+        try:
+            self._write(weights, write_all)
+        except Failure as failure:  # the last step has a checkpoint, so these weights need no rescue
+            raise Failure(
+                f"{failure}\nMake room or raise the limit, and run the same command. No step is lost."
+            ) from None
 
     def restore(self, write: Write) -> None:
         """Writes the model from its rescued weights, if it is not there yet."""

@@ -60,10 +60,11 @@ def set_aside(run: RunFolder, starting_model: str) -> None:
     """Moves a run out of its folder's way, so that another can start there and nothing is lost."""
     if not run.has_begun():
         return
-    Guard([starting_model]).spare_inputs(run.own_paths())
+    paths = [*(run.path / name for name in run.stored_choices().get("technique_folders", ())), *run.own_paths()]
+    Guard([starting_model]).spare_inputs(paths)
     with run.lock():
         (run.path / "superseded").mkdir(exist_ok=True)
         kept = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=run.path / "superseded"))
-        for path in filter(Path.exists, run.own_paths()):  # the status last, as it vouches for the rest
+        for path in filter(Path.exists, paths):  # the status last, as it vouches for the rest
             path.rename(kept / path.name)
     log.info("Moved the earlier run to %s.", kept)

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model
+from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.model import Model
 from mrc_ds.ops import attention, checks, pooling, switches
 from mrc_ds.runs.folder import append_row
@@ -66,8 +66,11 @@ def peak_bytes(device: torch.device) -> float:
 
 
 def _folder(trial: Trial) -> ModelFolder:
+    """The twins run in fp32. Where the card could not hold the whole model so, its first layers stand for it."""
     folder = ModelFolder.open(trial.model_folder, trial.trust_remote_code)
-    if trial.sharded and (layers := folder.config.num_hidden_layers) > _FIRST_LAYERS:
+    weights = sum(weight.numel() for weight in empty_encoder(folder, trial.spec, packed=trial.packed)[0].parameters())
+    too_large = trial.sharded or 4 * weights > free_bytes(trial.device) / 2  # the other half is for the activations
+    if too_large and (layers := folder.config.num_hidden_layers) > _FIRST_LAYERS:
         by_layer = {k: v for k, v in vars(folder.config).items() if isinstance(v, list) and len(v) == layers}
         folder.config.update({k: v[:_FIRST_LAYERS] for k, v in by_layer.items()} | {"num_hidden_layers": _FIRST_LAYERS})
     return folder
@@ -122,7 +125,7 @@ class Bench:
         self.allowed = TIMES_THE_ROUNDING * rounding + TOLERANCES[self.dtype] * norms
 
         # A run has no `exact`. It has ZeRO's fp32 weights, gradients and Adam's state, and copies of the gradients.
-        weights = sum(parameter.numel() for parameter in model.parameters())
+        weights = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
         self.room = 0.9 * free + weights * (4 - 16 / trial.ranks_sharing_state - 2 * self.dtype.itemsize)
 
     def _rounding(self) -> Tensor:

@@ -1,6 +1,7 @@
 """What a technique may do to a run, whether it ships or is a user's."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.examples import Example, Kind
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group
@@ -24,6 +26,8 @@ class Technique:
     reads_translations: ClassVar[bool] = False  # then `prepare` gets them, even if the model is given none
     reads_translation_labels: ClassVar[bool] = False  # then a window's sources come with their own labels
     can_be_replayed: ClassVar[bool] = False  # by a CUDA graph: its part in a pass reads no value, and changes no state
+    default_learning_rate: ClassVar[float | None] = None  # for a run that is given no --learning_rate
+    folder: ClassVar[str | None] = None  # its own in the run's folder, which `save` fills
 
     @classmethod
     def is_switched_on(cls, settings: Settings) -> bool:
@@ -75,7 +79,7 @@ class Technique:
     def after_step(self, step: int, weights: Callable[[], Tensors]) -> None:
         """After each step that changed the weights. `weights()` gives them in fp32, by their stored names, on rank 0.
 
-        It gathers them from all ranks, so all must call it in the same steps.
+        It leaves out the encoder's frozen ones, and gathers the rest, so all ranks must call it in the same steps.
         """
 
     def state(self) -> Tensors:
@@ -86,10 +90,20 @@ class Technique:
         """Every rank is given what rank 0 stored, on the CPU. That may be nothing, if `state` gave nothing then."""
 
     def finish(self, weights: Tensors) -> Tensors:
-        """The weights to save, on rank 0. Any that `change_model` added are then left out, so merge them here."""
+        """The weights to save, on rank 0. Any that `change_model` added are then left out, so merge them here.
+
+        The encoder's frozen ones are as the starting model stores them, in fp32. They may be larger than the host's
+        memory, so change them in place.
+        """
         return weights
+
+    def save(self, folder: Path, weights: Tensors, saved: ModelFolder, revision: str | None) -> None:
+        """Fills the new, empty `folder`, on rank 0, once the finished `weights` have been written as the model `saved`.
+
+        `revision` is the commit of the starting model, if that came from the Hub.
+        """
 
     @classmethod
     def changes_saved_model(cls) -> bool:
-        """Whether the saved model may answer differently from the one in training."""
-        return cls.change_model is not Technique.change_model or cls.finish is not Technique.finish
+        """Whether the saved model may answer differently from the one in training, or has files beside it."""
+        return cls.change_model is not Technique.change_model or cls.finish is not Technique.finish or bool(cls.folder)

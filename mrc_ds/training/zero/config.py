@@ -65,8 +65,9 @@ def load_zero(settings: TrainingSettings, *, begun: bool = False) -> Zero:
         value: Any = config
         for part in key.split("."):
             value = value.get(part) if isinstance(value, dict) else None
-        if value is not None and (owner is None or value != getattr(settings, owner)):
-            ours = f"--{owner} is {getattr(settings, owner)}" if owner else "it follows from --batch_size"
+        own = settings.peak_rate if owner == "learning_rate" else owner and getattr(settings, owner)
+        if value is not None and value != own:
+            ours = f"--{owner} is {own}" if owner else "it follows from --batch_size"
             raise UserError(f'{path} sets {key} to {value}, but {ours}. Write "auto" there.')
     for precision in ("fp16", "bf16"):
         enabled = settings.precision == precision

@@ -17,6 +17,7 @@ from transformers import get_scheduler
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.modeling.builder import DTYPES
+from mrc_ds.modeling.frozen import frozen_base
 from mrc_ds.modeling.fused import ALIGNMENT, Fused
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.writer import named_weights
@@ -42,13 +43,16 @@ def diverged_advice(precision: str | None) -> str:
 
 
 def sharding(zero: Zero, precision: str) -> Callable[[nn.Module], object]:
-    """What to do with each module as it loads. ZeRO-3 keeps only this rank's share of it."""
-    if zero.stage < 3:
-        return lambda module: None
+    """What to do with each module as it loads, so that the host never holds the whole model in fp32.
+
+    It takes the run's precision at once, and ZeRO-3 keeps only this rank's share of it.
+    """
 
     def shard(module: nn.Module) -> None:
         for parameter in module.parameters(recurse=False):
             parameter.data = parameter.data.to(DTYPES[precision])
+        if zero.stage < 3:
+            return
         backend.deepspeed().zero.Init(module=module, config_dict_or_path=zero.sized(1, ranks.size()))
         if isinstance(module, Fused):
             module.sharded = True
@@ -65,7 +69,7 @@ def parameter_groups(model: Model, settings: TrainingSettings) -> list[dict[str,
         rate = None if name.startswith("encoder.") else settings.head_learning_rate
         decay = settings.weight_decay if len(model.layout[name][0].shape) > 1 else 0.0
         odd = getattr(parameter, "ds_numel", parameter.numel()) % ALIGNMENT != 0
-        groups.setdefault((settings.learning_rate if rate is None else rate, decay), []).append((odd, parameter))
+        groups.setdefault((settings.peak_rate if rate is None else rate, decay), []).append((odd, parameter))
     return [
         {
             "params": [parameter for _, parameter in sorted(members, key=lambda m: m[0])],
@@ -114,6 +118,10 @@ class Engine:
         self._replays: Replays | None = None
         if "compile" in paths:
             model.encoder.compile_layers()
+        # DeepSpeed can leave all frozen parameters out of a checkpoint or none, and only the base's can be read again.
+        base = frozen_base(model)
+        self._base = {parameter for name, parameter in model.named_parameters() if name in base}
+        self._leaves_out_base = bool(base) and all(p.requires_grad or p in self._base for p in model.parameters())
         self.skipped_steps = 0
         self.step_applied = True
         self._grad_norm: Any = None
@@ -247,7 +255,7 @@ class Engine:
         return output
 
     def weights(self) -> dict[str, Tensor]:
-        """The whole model in fp32, on rank 0, from the optimizer's own copy. All ranks must call this together."""
+        """All but the frozen base, in fp32, on rank 0, from the optimizer's copy. All ranks must call this together."""
 
         def whole(parameter: nn.Parameter) -> Tensor | None:
             utils = backend.deepspeed().utils
@@ -261,13 +269,15 @@ class Engine:
         return named_weights(self.model, whole)
 
     def save(self, folder: Path, tag: str) -> None:
-        self._engine.save_checkpoint(str(folder), tag, save_latest=False)
+        self._engine.save_checkpoint(
+            str(folder), tag, save_latest=False, exclude_frozen_parameters=self._leaves_out_base
+        )
 
     def load(self, folder: Path, tag: str, *, universal: bool, applied_steps: int, skipped_steps: int) -> None:
         self._engine._config.load_universal_checkpoint = universal  # it is known only once a checkpoint is chosen
         try:
             with redirect_stdout(sys.stderr):
-                found, _ = self._engine.load_checkpoint(str(folder), tag)
+                found, _ = self._engine.load_checkpoint(str(folder), tag, load_module_strict=not self._leaves_out_base)
         except (KeyError, AssertionError) as error:
             raise Failure(f"DeepSpeed cannot load {folder / tag}: {first_line(error)}") from error
         if found is None:  # DeepSpeed only warns

@@ -1,0 +1,110 @@
+"""LoRA (Hu et al. 2021, "Low-Rank Adaptation of Large Language Models"): a large encoder trains on a small card.
+
+The encoder is frozen, and each of its linear layers computes W x + (α / r) · B A x, with α = 2r. Only A, B and the head
+train, so only they have gradients, a state in the optimizer and a place in the checkpoints. At the end B A is added to
+W, so `model/` is an ordinary model, and `adapter/` has the same in PEFT's format:
+
+    mrc-ds train --lora_rank 16 --model_name_or_path Qwen/Qwen2.5-7B --gradient_checkpointing …
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING
+from transformers.pytorch_utils import Conv1D
+
+from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.modeling.model import Model
+from mrc_ds.settings.groups import Settings
+from mrc_ds.settings.schema import Group, setting
+from mrc_ds.system.adapters import Adapter, add_product
+from mrc_ds.system.errors import UserError
+from mrc_ds.training.techniques.contract import Technique, Tensors
+
+SCALE = 2  # α / r
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoRASettings(Group):
+    """LoRA"""
+
+    lora_rank: int | None = setting(
+        None, "Freeze the encoder, and train adapters of this rank and the head. 16 is usual.", at_least=1
+    )
+
+
+def adapt(layer: nn.Linear | Conv1D, matrices: int, rank: int) -> None:
+    """Gives a linear layer an adapter for each of the n matrices that it holds, such as query, key and value."""
+    outputs, inputs = (layer.nf, layer.nx) if isinstance(layer, Conv1D) else layer.weight.shape
+    start = torch.empty(matrices * rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5)
+    layer.lora_A = nn.Parameter(start)  # [n r, in]
+    layer.lora_B = nn.Parameter(torch.zeros(outputs, rank))  # [out, r]. So step 0 is the pretrained model
+    owns = torch.eye(matrices, dtype=torch.bool).repeat_interleave(outputs // matrices, 0)  # each output's adapter
+    layer.register_buffer("lora_owns", owns[:, :, None] if matrices > 1 else None, persistent=False)  # [out, n, 1]
+    # A hook leaves the layer what it was, for the models that read its attributes or have a subclass of their own.
+    layer.register_forward_hook(_add_adapters)
+
+
+def _add_adapters(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    """Two thin products serve all n adapters, as the B's are set along the diagonal of one matrix."""
+    low = inputs[0] @ layer.lora_A.T  # [T, n r]
+    up = layer.lora_B if layer.lora_owns is None else (layer.lora_B[:, None] * layer.lora_owns).flatten(1)  # [out, n r]
+    if output.dim() == 2:  # packed rows, into which the second product adds without another pass over them
+        return output.addmm_(low, up.T, alpha=SCALE)
+    return output.add(low @ up.T, alpha=SCALE)
+
+
+class LoRA(Technique):
+    settings_group = LoRASettings
+    default_learning_rate = 5e-4
+    can_be_replayed = True
+    folder = "adapter"
+
+    @classmethod
+    def is_switched_on(cls, settings: Settings) -> bool:
+        return settings.part(LoRASettings).lora_rank is not None
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if self.settings.lora_rank is None:
+            raise UserError("LoRA needs --lora_rank, such as 16.")
+        self.base = settings.model_name_or_path
+        self.transposed = False  # GPT-2 and its kin store each W as [in, out]
+
+    def change_model(self, model: Model) -> None:
+        self.model, encoder = model, model.encoder
+        encoder.requires_grad_(False)
+        layers = {path: layer for path, layer in encoder.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
+        if not layers:
+            raise UserError("--lora_rank adapts linear layers, and this encoder has none.")
+        for path, layer in layers.items():
+            self.transposed |= isinstance(layer, Conv1D)
+            adapt(layer, len(encoder.stored_names(f"{path}.weight")), self.settings.lora_rank)
+
+    def finish(self, weights: Tensors) -> Tensors:
+        self.pairs: dict[str, tuple[Tensor, Tensor]] = {}  # A and B, by the name of the stored matrix
+        for path in [name.removesuffix(".lora_A") for name in weights if name.endswith(".lora_A")]:
+            names = self.model.stored_names(f"{path}.weight")
+            downs, ups = (weights.pop(f"{path}.lora_{letter}").chunk(len(names)) for letter in "AB")
+            self.pairs |= dict(zip(names, zip(downs, ups, strict=True), strict=True))
+        for name, (down, up) in self.pairs.items():
+            add_product(weights[name], down, up, SCALE, transposed=self.transposed)
+        return weights
+
+    def save(self, folder: Path, weights: Tensors, saved: ModelFolder, revision: str | None) -> None:
+        layout = self.model.layout
+        in_encoder = {slot.name for name in layout if name.startswith("encoder.") for slot in layout[name]}
+        head = {name: weight for name, weight in weights.items() if name not in in_encoder}
+        adapter = Adapter(self.base, revision, self.pairs, SCALE, self.transposed, head)
+        adapter.write(folder, saved.path, _question_answering_prefix(self.model, saved.config))
+
+
+def _question_answering_prefix(model: Model, config: Any) -> str | None:
+    """Where transformers' question-answering class keeps its encoder. None unless that class would answer as we do."""
+    plain = model.spec.head.head == "span" and not model.spec.yes_no and not config.to_dict().get("reads_end_token")
+    if plain and type(config) in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
+        return str(MODEL_FOR_QUESTION_ANSWERING_MAPPING[type(config)].base_model_prefix)
+    return None
