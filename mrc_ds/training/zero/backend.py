@@ -20,6 +20,21 @@ from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import locked, value_digest
 
 
+def load_deepspeed() -> Any:
+    """Only imports the module."""
+    import deepspeed.runtime.compiler
+
+    # ZeRO imports the Muon optimizer just to see that ours is another. Muon's decorators would load all of torch's
+    # compiler, which is a seventh of a job's start.
+    compiler = deepspeed.runtime.compiler
+    decorator, compiler.compile = compiler.compile, lambda: compiler.dummy_decorator
+    try:
+        import deepspeed.runtime.zero.muon.muon_optimizer
+    finally:
+        compiler.compile = decorator
+    return deepspeed
+
+
 @cache
 def deepspeed() -> Any:
     """The `deepspeed` module, joined to our ranks."""
@@ -27,8 +42,7 @@ def deepspeed() -> Any:
     os.environ.setdefault("DS_ACCELERATOR", ranks.device().type)
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # DeepSpeed's calls
     with redirect_stdout(sys.stderr):  # its logger keeps the stream that it finds here
-        import deepspeed as module
-
+        module = load_deepspeed()
         logging.getLogger("DeepSpeed").setLevel(logging.WARNING if ranks.is_main() else logging.ERROR)
         # Else it would probe the compilers, and on a CPU build a shared-memory op that serves only inference.
         sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # type: ignore[attr-defined]
