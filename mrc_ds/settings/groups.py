@@ -32,6 +32,12 @@ class EncoderSettings(Group):
         None, "Lower-case the text. Default: only when the vocabulary has no capital letters."
     )
     packed_encoder: bool = setting(True, "Run without padding, if the family can. False runs the transformers model.")
+    decoder_attention: Literal["bidirectional", "causal", "unchanged"] | None = setting(
+        None,
+        "How a decoder such as Llama reads. Default: bidirectional, but a trained reader stays unchanged.",
+        formerly="unchanged",
+    )
+    keep_layers: int | None = setting(None, "Start from so many evenly spaced layers of the model.", at_least=1)
 
 
 @dataclass(frozen=True, kw_only=True)

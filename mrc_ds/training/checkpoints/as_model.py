@@ -40,7 +40,7 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
     settings = with_technique_settings(settings)
     trained = _weights(checkpoint, trust_remote_code)
     revision = stored.get("model_commit", settings.model_revision)
-    start = ModelFolder.open(model_folder(settings.model_name_or_path, revision), trust_remote_code)
+    start = ModelFolder.open(model_folder(settings.model_name_or_path, revision), trust_remote_code).to_train(settings)
     abstains = stored.get("abstains")
     if abstains is None:  # the first release did not note it
         abstains = any(example.kind is Kind.NONE for example in read_sets(settings).train)

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.encoders.layers import keep_layers
 from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.model import Model
 from mrc_ds.ops import attention, checks, pooling, switches
@@ -67,12 +68,11 @@ def peak_bytes(device: torch.device) -> float:
 
 def _folder(trial: Trial) -> ModelFolder:
     """The twins run in fp32. Where the card could not hold the whole model so, its first layers stand for it."""
-    folder = ModelFolder.open(trial.model_folder, trial.trust_remote_code)
+    folder = ModelFolder.open(trial.model_folder, trial.trust_remote_code).to_train(trial.encoder)
     weights = sum(weight.numel() for weight in empty_encoder(folder, trial.spec, packed=trial.packed)[0].parameters())
     too_large = trial.sharded or 4 * weights > free_bytes(trial.device) / 2  # the other half is for the activations
-    if too_large and (layers := folder.config.num_hidden_layers) > _FIRST_LAYERS:
-        by_layer = {k: v for k, v in vars(folder.config).items() if isinstance(v, list) and len(v) == layers}
-        folder.config.update({k: v[:_FIRST_LAYERS] for k, v in by_layer.items()} | {"num_hidden_layers": _FIRST_LAYERS})
+    if too_large and folder.config.num_hidden_layers > _FIRST_LAYERS:
+        keep_layers(folder.config, range(_FIRST_LAYERS))
     return folder
 
 

@@ -17,6 +17,7 @@ import torch
 
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import EncoderSettings
 from mrc_ds.system import signals
 from mrc_ds.system.children import run_child
 from mrc_ds.system.files import read_journal
@@ -74,6 +75,7 @@ class Trial:
     paths: tuple[FastPath, ...]  # to try
     passed: tuple[FastPath, ...] = ()  # under an earlier child, or in an earlier job
     techniques: tuple[Technique, ...] = ()  # which have not yet changed a model
+    encoder: EncoderSettings = EncoderSettings()  # noqa: RUF009 (it is frozen)
 
 
 def run_trial(trial: Trial, limits: Limits | None = None) -> list[Finding]:

@@ -27,7 +27,7 @@ class Technique:
     reads_translation_labels: ClassVar[bool] = False  # then a window's sources come with their own labels
     can_be_replayed: ClassVar[bool] = False  # by a CUDA graph: its part in a pass reads no value, and changes no state
     default_learning_rate: ClassVar[float | None] = None  # for a run that is given no --learning_rate
-    folder: ClassVar[str | None] = None  # its own in the run's folder, which `save` fills
+    folder: str | None = None  # its own in the run's folder, which `save` fills
 
     @classmethod
     def is_switched_on(cls, settings: Settings) -> bool:

@@ -7,6 +7,7 @@ W, so `model/` is an ordinary model, and `adapter/` has the same in PEFT's forma
     mrc-ds train --lora_rank 16 --model_name_or_path Qwen/Qwen2.5-7B --gradient_checkpointing …
 """
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING
 from transformers.pytorch_utils import Conv1D
 
+from mrc_ds.encoders.decoders import reads_end_token
 from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.modeling.model import Model
 from mrc_ds.settings.groups import Settings
@@ -23,6 +25,8 @@ from mrc_ds.settings.schema import Group, setting
 from mrc_ds.system.adapters import Adapter, add_product
 from mrc_ds.system.errors import UserError
 from mrc_ds.training.techniques.contract import Technique, Tensors
+
+log = logging.getLogger(__name__)
 
 SCALE = 2  # α / r
 
@@ -61,7 +65,7 @@ class LoRA(Technique):
     settings_group = LoRASettings
     default_learning_rate = 5e-4
     can_be_replayed = True
-    folder = "adapter"
+    folder: str | None = "adapter"
 
     @classmethod
     def is_switched_on(cls, settings: Settings) -> bool:
@@ -72,6 +76,9 @@ class LoRA(Technique):
         if self.settings.lora_rank is None:
             raise UserError("LoRA needs --lora_rank, such as 16.")
         self.base = settings.model_name_or_path
+        if settings.keep_layers:
+            log.info("No adapter/ is saved, as with --keep_layers it would not fit the starting model.")
+            self.folder = None
         self.transposed = False  # GPT-2 and its kin store each W as [in, out]
 
     def change_model(self, model: Model) -> None:
@@ -104,7 +111,7 @@ class LoRA(Technique):
 
 def _question_answering_prefix(model: Model, config: Any) -> str | None:
     """Where transformers' question-answering class keeps its encoder. None unless that class would answer as we do."""
-    plain = model.spec.head.head == "span" and not model.spec.yes_no and not config.to_dict().get("reads_end_token")
+    plain = model.spec.head.head == "span" and not model.spec.yes_no and not reads_end_token(config)
     if plain and type(config) in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
         return str(MODEL_FOR_QUESTION_ANSWERING_MAPPING[type(config)].base_model_prefix)
     return None
