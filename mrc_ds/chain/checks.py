@@ -73,7 +73,7 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage], to_be_made: Set[Path] 
                 spec = start.spec
             if start is None:
                 continue
-            spec = spec_for(settings, spec)
+            start, spec = start.to_train(settings), spec_for(settings, spec)
             if stage not in stages:
                 continue
             empty_encoder(start, spec, packed=settings.packed_encoder)

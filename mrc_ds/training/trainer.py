@@ -59,7 +59,7 @@ class Trainer:
         """Loads the tokenizer and the data. `settings` must have been resolved."""
         self.zero, self.run, self.state = zero, run, state
         backend.check_precision(settings.precision or "fp32")
-        self.start = ModelFolder.open(self._model_folder(settings), settings.trust_remote_code)
+        self.start = ModelFolder.open(self._model_folder(settings), settings.trust_remote_code).to_train(settings)
         spec = spec_for(settings, self.start.spec)
         self.packed = runs_packed(settings, self.start, state.fingerprint, resumes=resumes)
         empty_encoder(self.start, spec, packed=self.packed)  # refuses windows that are too long, early
@@ -221,6 +221,7 @@ class Trainer:
                 paths=paths,
                 passed=passed,
                 techniques=copies,
+                encoder=settings.part(EncoderSettings),
             )
 
         shape = {
