@@ -48,7 +48,8 @@ class Objective(NamedTuple):
 
     def finished(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The trained weights as they are saved: those that a model with no techniques has."""
-        for technique in self.techniques:
+        # Those that have changed the model come last, so that an average of the adapters is taken before their merge.
+        for technique in sorted(self.techniques, key=lambda own: type(own).change_model is not Technique.change_model):
             weights = technique.finish(weights)
         if left_out := sorted(self.model.added_weights & weights.keys()):
             log.info(

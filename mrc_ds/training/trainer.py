@@ -17,6 +17,7 @@ from mrc_ds.data.windows.tokens import TextTokenizer, lower_cases
 from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.modeling.builder import ModelFolder, build_model, empty_encoder
+from mrc_ds.modeling.frozen import freeze_encoder, require_same_base
 from mrc_ds.modeling.writer import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import make_way_for_model, writing_results
@@ -141,14 +142,17 @@ class Trainer:
         read_examples = cache(lambda: read_sets(self.settings).train)
         for technique in techniques:
             technique.prepare(read_examples)
+        if folders := [technique.folder for technique in techniques if technique.folder]:
+            self.state.fingerprint["technique_folders"] = folders
         return self._engine(self.start, techniques, self.state.step)
 
     def _saved_model(self) -> AbstractContextManager[tuple[Engine, Packer]]:
-        return self._engine(ModelFolder.open(self.run.model, self.settings.trust_remote_code), [], self.total_steps)
+        saved = ModelFolder.open(self.run.model, self.settings.trust_remote_code)
+        return self._engine(saved, [], self.total_steps, only_scores=True)
 
     @contextmanager
     def _engine(
-        self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int
+        self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int, only_scores: bool = False
     ) -> Iterator[tuple[Engine, Packer]]:
         """Builds the model, gives it its fast paths, and puts it under DeepSpeed. With it comes what packs a pass."""
         settings, device, filler = self.settings, ranks.device(), self.windower.filler()
@@ -160,9 +164,12 @@ class Trainer:
             fused=True,
             packed=self.packed,
             dropout=settings.dropout,
-            changes=[technique.change_model for technique in techniques],
+            # The optimizer's copies of a whole encoder may not fit on the card that has trained its adapters.
+            changes=[freeze_encoder] if only_scores else [technique.change_model for technique in techniques],
             place=sharding(self.zero, self.spec.precision),
         )
+        if not only_scores:
+            self.state.fingerprint |= ranks.on_main(lambda: require_same_base(start, model, self.state.fingerprint))
         log.info("From %s, %s.", settings.model_name_or_path, transfer)
         objective, checkpointing = Objective(model, techniques), settings.gradient_checkpointing
         if checkpointing:
@@ -267,7 +274,7 @@ class Trainer:
             loop.checkpoints.load(engine, best)
         loop.evaluator.require_finite_logits()
         weights = engine.weights()
-        ranks.on_main(lambda: final.save(engine.objective.finished(weights), self._write_model))
+        ranks.on_main(lambda: final.finish_and_save(engine.objective, weights, self.start, self._write_model))
         log.info("Saved the model in %s.", self.run.model)
 
     def _write_model(self, weights: dict[str, Tensor]) -> None:

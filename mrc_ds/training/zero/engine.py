@@ -259,6 +259,8 @@ class Engine:
 
         def whole(parameter: nn.Parameter) -> Tensor | None:
             utils = backend.deepspeed().utils
+            if parameter in self._base:
+                return None
             if self.zero.stage and parameter.requires_grad:
                 value: Tensor = utils.safe_get_full_fp32_param(parameter)
             else:

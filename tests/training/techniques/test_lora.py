@@ -1,0 +1,213 @@
+"""LoRA, held to `peft`: in a pass, in the merge, and in the folders that each of the two writes for the other."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModel, AutoModelForQuestionAnswering
+
+from mrc_ds import Reader, Settings, UserError, fit
+from mrc_ds.modeling.builder import ModelFolder, build_model
+from mrc_ds.modeling.frozen import frozen_base
+from mrc_ds.modeling.writer import named_weights
+from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
+from mrc_ds.system.hub import model_folder
+from mrc_ds.training.plan import resolve
+from mrc_ds.training.techniques.lora import LoRA
+from tests.support.card import Card
+from tests.support.files import SAMPLE, as_flags, logged, quick_settings, read_json, weights_bytes
+from tests.support.launching import assert_finished, job, run_jobs
+from tests.support.models import random_window
+
+LORA = {"lora_rank": 4, "dropout": 0, "max_steps": 4, "keep_checkpoints": True}
+QUESTION, PASSAGE = "谁写了这本书？", "这本书是鲁迅在北京写的，后来在上海出版。"
+
+
+def saved(run):
+    return load_file(run / "model/model.safetensors")
+
+
+def best_of(folder):
+    answer = Reader.from_pretrained(folder, scoring="raw").answer(QUESTION, PASSAGE)
+    return answer.text, pytest.approx(answer.score, abs=1e-4)
+
+
+def test_a_kill_costs_nothing_under_zero_1_to_3(tiny, tmp_path):
+    def settings(name, zero, **changes):
+        own = LORA | {"deepspeed": zero, "save_steps": 2, "validation_file": None, "dropout": 0.1}
+        return quick_settings(tiny, tmp_path / f"{name}-{zero}", **own | changes)
+
+    stages, jobs = {"zero1": {}, "zero2": {}, "zero3": {"gradient_checkpointing": True}}, {}
+    for zero, own in stages.items():
+        jobs[f"killed-{zero}"] = job(settings("broken", zero, **own), signal_in_step=(4, signal.SIGKILL))
+        jobs[f"resumed-{zero}"] = job(settings("broken", zero, **own))
+        jobs[f"whole-{zero}"] = job(settings("whole", zero, **own))
+    alone = settings("alone", "zero3")
+    jobs["alone"] = job(alone, ranks=1)
+    jobs["resumed-zero3"]["before"] = [("copy", tmp_path / "broken-zero3", alone["output_dir"])]
+    outcomes = run_jobs(tmp_path, jobs)
+
+    for zero in stages:
+        assert outcomes[f"killed-{zero}"].statuses == [-signal.SIGKILL] * 2
+        assert_finished(outcomes[f"whole-{zero}"])
+        assert_finished(outcomes[f"resumed-{zero}"])
+        assert "Resuming after step 2 of 4" in outcomes[f"resumed-{zero}"].log
+        broken, whole = tmp_path / f"broken-{zero}", tmp_path / f"whole-{zero}"
+        assert weights_bytes(broken) == weights_bytes(whole)
+        assert logged(whole) == pytest.approx(logged(tmp_path / "whole-zero1"), abs=1e-4)
+        stored = sum(file.stat().st_size for file in (whole / "checkpoints/step-4").iterdir())
+        assert stored < (tiny / "model.safetensors").stat().st_size / 2
+    assert_finished(outcomes["alone"])
+    assert "from 2 ranks to 1" in outcomes["alone"].log
+    assert best_of(tmp_path / "whole-zero3/adapter") == best_of(tmp_path / "whole-zero3/model")
+
+
+@pytest.mark.parametrize(
+    ("kind", "packed"), [("bert", True), ("electra", True), ("modernbert", True), ("bert", False), ("albert", False)]
+)
+def test_a_pass_and_its_gradients_are_those_of_peft(encoders, tmp_path, kind, packed):
+    start, lora = ModelFolder.open(encoders(kind)), LoRA(Settings(lora_rank=3, model_name_or_path=encoders(kind)))
+    spec = ModelSpec(HeadSettings(head="esp"), WindowSettings(), AnswerSettings())
+    model, _ = build_model(start, spec, fused=True, packed=packed, dropout=0.0, changes=[lora.change_model])
+    trained = [p for name, p in model.named_parameters() if name.startswith("encoder.") and p.requires_grad]
+    for parameter in trained:
+        parameter.data.normal_(std=0.1)
+    window = random_window(np.random.default_rng(0), 20)
+    hidden = model.encoder(model.pack([window])).hidden
+    direction = torch.randn_like(hidden)
+    (hidden * direction).sum().backward()
+    assert all(model.get_parameter(name).grad is None for name in frozen_base(model))
+
+    lora.save(tmp_path, lora.finish(named_weights(model)), start, None)
+    theirs = peft.PeftModel.from_pretrained(AutoModel.from_pretrained(start.path), tmp_path, is_trainable=True).eval()
+    types = {} if kind == "modernbert" else {"token_type_ids": torch.tensor(window.types).long()[None]}
+    expected = theirs(input_ids=torch.tensor(window.ids).long()[None], **types).last_hidden_state[0]
+    (expected * direction).sum().backward()
+    torch.testing.assert_close(hidden, expected, atol=1e-4, rtol=1e-4)
+    lora.finish(named_weights(model, lambda parameter: parameter if parameter.grad is None else parameter.grad))
+    assert len(lora.pairs) == sum(name.endswith("lora_A") for name, _ in theirs.named_modules())
+    for name, pair in lora.pairs.items():
+        layer = theirs.base_model.model.get_submodule(name.removesuffix(".weight"))
+        expected = layer.lora_A.default.weight.grad, layer.lora_B.default.weight.grad
+        torch.testing.assert_close(pair, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_the_saved_model_is_what_peft_merges_from_the_stored_weights(tiny, trained):
+    """In bf16, where a merge into the weights that the run holds would be off in the third digit."""
+    run = trained(**LORA, head="span", precision="bf16")
+    theirs = peft.AutoPeftModelForQuestionAnswering.from_pretrained(run / "adapter").merge_and_unload()
+    expected = theirs.bert.state_dict() | {f"head.span.{k}": v for k, v in theirs.qa_outputs.state_dict().items()}
+    torch.testing.assert_close(saved(run), expected, atol=1e-7, rtol=1e-6)
+    start = load_file(tiny / "model.safetensors")
+    changed = {name for name in start.keys() & expected.keys() if not torch.equal(start[name], saved(run)[name])}
+    assert changed == {name for name in start if name.startswith("encoder.") and start[name].dim() == 2}
+
+
+def test_the_adapter_a_checkpoint_and_graphs_give_what_the_run_gave(tiny, trained, tmp_path, monkeypatch, cli):
+    run = trained(**LORA, max_segments=8)
+    assert read_json(run / "adapter/adapter_config.json")["task_type"] == "FEATURE_EXTRACTION"  # PEFT has no ESP
+    for name in ("adapter", "checkpoints/step-4"):
+        cli("predict", run / name, SAMPLE / "dev.zh.json", "--output_dir", tmp_path / name)
+        torch.testing.assert_close(*(load_file(at / "logits.safetensors") for at in (tmp_path / name, run)))
+    card = Card(monkeypatch)
+    fit(Settings(**quick_settings(tiny, tmp_path / "graphs", **LORA, max_segments=8, cuda_graphs=True)))
+    assert card.replays >= 4
+    assert logged(tmp_path / "graphs", "grad_norm") == pytest.approx(logged(run, "grad_norm"), rel=2e-4)
+
+
+def test_adapters_learn_under_the_checkpointing_of_transformers(trained):
+    own = LORA | {"head": "span", "packed_encoder": False, "max_steps": 2, "validation_file": None}
+    torch.testing.assert_close(saved(trained(**own, gradient_checkpointing=True)), saved(trained(**own)))
+
+
+def test_a_changed_base_is_refused_by_all_that_would_read_it(tiny, tmp_path, monkeypatch, cli):
+    base = shutil.copytree(tiny, tmp_path / "base")
+    flags, original = (
+        as_flags(quick_settings(base, tmp_path / "run", **LORA)),
+        (base / "model.safetensors").read_bytes(),
+    )
+
+    def change(*_):
+        save_file(
+            {name: 2 * w for name, w in load_file(tiny / "model.safetensors").items()}, base / "model.safetensors"
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LoRA, "after_step", change)
+        assert "have changed since the run began" in cli("train", *flags, status=2)
+    assert not (tmp_path / "run/model").exists()
+    assert "--model_name_or_path: was" in cli("train", *flags, status=2)
+    asking = ["ask", tmp_path / "run/checkpoints/step-4", "--question=a", "--context=b"]
+    assert "have changed since the run began" in cli(*asking, status=2)
+
+    (base / "model.safetensors").write_bytes(original)
+    (tmp_path / "run/adapter").mkdir()
+    (tmp_path / "run/adapter/notes.txt").write_text("mine")
+    cli("train", *flags)
+    assert [file.read_text() for file in tmp_path.glob("run/adapter.yours-*/*")] == ["mine"]
+    assert (tmp_path / "run/adapter/adapter_model.safetensors").exists()
+
+
+def test_lora_has_a_rate_of_its_own_and_refuses_before_any_work(tiny, tmp_path, cli):
+    def rate(**changes):
+        return resolve(Settings(**quick_settings(tiny, tmp_path, **{"learning_rate": None} | changes))).learning_rate
+
+    assert [rate(), rate(lora_rank=4), rate(lora_rank=4, learning_rate=3e-5)] == [3e-5, 5e-4, 3e-5]
+    flags = as_flags(quick_settings(tiny, tmp_path))
+    assert "--lora_rank must be at least 1" in cli("train", *flags, "--lora_rank", 0, status=2)
+    (tmp_path / "adapter").mkdir()
+    (tmp_path / "adapter/notes.txt").write_text("mine")
+    assert "adapter would be lost" in cli("train", *flags, "--lora_rank", 4, status=2)
+
+
+def pefts_folder(base, folder, **options):
+    """With the folder of the model that peft itself merges from it."""
+    torch.manual_seed(0)
+    config = peft.LoraConfig(task_type="QUESTION_ANS", r=4, lora_alpha=12, **options)
+    model = peft.get_peft_model(AutoModelForQuestionAnswering.from_pretrained(base), config)
+    for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
+        parameter.data.normal_(std=0.2)
+    model.save_pretrained(folder / "adapter", save_embedding_layers=False)
+    shutil.copytree(base, folder / "merged", ignore=shutil.ignore_patterns("model*"))
+    model.merge_and_unload().save_pretrained(folder / "merged")
+    return folder / "adapter", folder / "merged"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"target_modules": ["value", "dense"], "use_rslora": True, "bias": "all"},
+        {"target_modules": ["key", "word_embeddings"], "rank_pattern": {"key": 2}, "alpha_pattern": {r"0\..*key": 5}},
+    ],
+)
+def test_a_folder_of_pefts_answers_as_the_model_that_peft_merges(tiny, tmp_path, options):
+    base = shutil.copytree(tiny, tmp_path / "base", ignore=shutil.ignore_patterns("model*"))
+    AutoModel.from_pretrained(tiny).save_pretrained(base, max_shard_size="40KB" if options else "1GB")
+    adapter, merged = pefts_folder(base, tmp_path, **options)
+    assert best_of(adapter) == best_of(merged)
+
+
+def test_an_adapter_that_cannot_be_merged_is_refused_with_the_reason(tiny, encoders, tmp_path):
+    adapter, _ = pefts_folder(tiny, tmp_path)
+    config = read_json(adapter / "adapter_config.json")
+    for change, message in (
+        ({"use_dora": True}, "its use_dora is true"),
+        ({"init_lora_weights": "pissa"}, 'its init_lora_weights is "pissa"'),
+        ({"peft_type": "IA3"}, "not a plain LoRA adapter"),
+        ({"base_model_name_or_path": None}, "names no base model"),
+        ({"base_model_name_or_path": str(adapter)}, "names itself as its base"),
+        ({"base_model_name_or_path": str(tmp_path / "gone")}, "needs the base"),
+        ({"base_model_name_or_path": str(encoders("bert", hidden_size=16))}, "does not fit its base"),
+        ({"base_model_name_or_path": str(encoders("distilbert"))}, "has no place for"),
+    ):
+        Path(adapter, "adapter_config.json").write_text(json.dumps(config | change))
+        with pytest.raises(UserError, match=message):
+            model_folder(str(adapter))
