@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,14 @@ from scipy import stats
 from mrc_ds.analysis.comparison_text import as_text
 from mrc_ds.analysis.decodings import Predictions, differences, typical
 from mrc_ds.data.examples import Example
-from mrc_ds.scoring.metrics import Score, Scorer, labelled
+from mrc_ds.scoring.metrics import Prediction, Scorer, labelled, texts_of
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 
 __all__ = ["as_text", "compare", "compare_predictions"]
 
 _KEYS = ("exact_match", "f1")
-Texts = Sequence[dict[str, str]]  # for each seed, its answers by question id
+Texts = Sequence[dict[str, Prediction]]  # for each seed, its answers by question id
 
 
 def compare(
@@ -52,12 +52,15 @@ def compare_predictions(
     examples = labelled(examples)
 
     @cache
-    def score(question: int, text: str | None) -> Score:
-        return scorer.score(examples[question], text)
+    def measured(question: int, texts: tuple[str, ...] | None) -> tuple[float, ...]:
+        """Its exact match, and then its tally."""
+        return scorer.score(examples[question], texts).exact_match, *scorer.tally(examples[question], texts)
+
+    def rows(run: dict[str, Prediction]) -> list[tuple[float, ...]]:
+        return [measured(n, tuple(texts_of(run[e.id])) if e.id in run else None) for n, e in enumerate(examples)]
 
     def figures(*sides: Texts) -> dict[str, Any]:
-        scores = [[[score(n, run.get(e.id)) for n, e in enumerate(examples)] for run in side] for side in sides]
-        return _figures(examples, sides, [100 * np.array(side) for side in scores], resamples, seed)
+        return _figures(examples, sides, [np.array(list(map(rows, side))) for side in sides], scorer, resamples, seed)
 
     return {
         "metric": scorer.metric,
@@ -90,32 +93,36 @@ def _decoding(
 
 
 def _figures(
-    examples: Sequence[Example], sides: Sequence[Texts], scores: Sequence[np.ndarray], resamples: int, seed: int
+    examples: Sequence[Example],
+    sides: Sequence[Texts],
+    rows: Sequence[np.ndarray],
+    scorer: Scorer,
+    resamples: int,
+    seed: int,
 ) -> dict[str, Any]:
-    a, b = scores  # [seeds, questions, 2]
-    gains = (b.mean(axis=0) - a.mean(axis=0)).round(9)
-    fixed, broken = (
-        [e.id for e, gain in zip(examples, gains[:, 0], strict=True) if gain * sign > 0] for sign in (1, -1)
-    )
+    """Each side's `rows` are [seeds, questions, 1 + a tally], and begin with the question's exact match."""
+    gains = (rows[1][..., 0].mean(axis=0) - rows[0][..., 0].mean(axis=0)).round(9)
+    tallies = [side[..., 1:] for side in rows]
+    a, b = (scorer.totals(side.sum(axis=1), len(examples)) for side in tallies)  # [seeds, 2]
+    fixed, broken = ([e.id for e, gain in zip(examples, gains, strict=True) if gain * sign > 0] for sign in (1, -1))
     changed = len(fixed) + len(broken)
     found: dict[str, Any] = {
         "a": _side(a, sides[0], examples),
         "b": _side(b, sides[1], examples),
-        "difference": dict(zip(_KEYS, (b.mean(axis=(0, 1)) - a.mean(axis=(0, 1))).tolist(), strict=True)),
-        "interval_95": _bootstrap(examples, gains, resamples, seed),
+        "difference": dict(zip(_KEYS, (b.mean(axis=0) - a.mean(axis=0)).tolist(), strict=True)),
+        "interval_95": _bootstrap(examples, tallies, scorer, resamples, seed),
         # McNemar's exact test: were the systems equal, each changed question would be a coin's toss.
         "mcnemar_p": float(stats.binomtest(len(fixed), changed).pvalue) if changed else 1.0,
         "fixed": fixed,
         "broken": broken,
     }
     if len(a) > 1 and len(b) > 1:
-        runs = zip(a.mean(axis=1).T, b.mean(axis=1).T, strict=True)
+        runs = zip(a.T, b.T, strict=True)
         found["seeds_welch_p"] = {key: _welch(*pair) for key, pair in zip(_KEYS, runs, strict=True)}
     return found
 
 
-def _side(scores: np.ndarray, runs: Texts, examples: Sequence[Example]) -> dict[str, Any]:
-    by_seed = scores.mean(axis=1)
+def _side(by_seed: np.ndarray, runs: Texts, examples: Sequence[Example]) -> dict[str, Any]:
     side: dict[str, Any] = {**dict(zip(_KEYS, by_seed.mean(axis=0).tolist(), strict=True)), "seeds": len(runs)}
     side["missing"] = max(sum(example.id not in run for example in examples) for run in runs)
     if len(runs) > 1:
@@ -132,23 +139,31 @@ def _welch(a: np.ndarray, b: np.ndarray) -> float | None:
 
 
 def _bootstrap(
-    examples: Sequence[Example], gains: np.ndarray, resamples: int, seed: int
+    examples: Sequence[Example], tallies: Sequence[np.ndarray], scorer: Scorer, resamples: int, seed: int
 ) -> dict[str, list[float]] | None:
     """Resamples whole passages, as the questions on one passage are not independent. One passage gives no interval."""
     numbers: dict[str, int] = {}
     passage = np.array([numbers.setdefault(example.context, len(numbers)) for example in examples])
     if len(numbers) < 2:
         return None
-    intervals = {}
-    for key, gain in zip(_KEYS, gains.T, strict=True):
-        result = stats.bootstrap(
-            (np.bincount(passage, gain), np.bincount(passage)),
-            lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
-            paired=True,
-            method="percentile",
-            n_resamples=resamples,
-            batch=200,
-            rng=np.random.default_rng(seed),
+    sizes = np.bincount(passage)
+    sums = [np.apply_along_axis(partial(np.bincount, passage), 1, side) for side in tallies]  # [seeds, passages, tally]
+
+    def gain(drawn: np.ndarray, axis: int) -> np.ndarray:
+        """From the passages of each resample [..., passages] to the difference in its EM and F1 [2, ...]."""
+        times = (
+            np.apply_along_axis(np.bincount, axis, drawn, minlength=len(sizes)).reshape(-1, len(sizes)).astype(float)
         )
-        intervals[key] = [float(bound) for bound in result.confidence_interval]
-    return intervals
+        a, b = (scorer.totals(times @ side, (times @ sizes)[:, None]).mean(axis=0) for side in sums)
+        found: np.ndarray = (b - a).round(9).T.reshape(2, *drawn.shape[:-1])
+        return found
+
+    result = stats.bootstrap(
+        (np.arange(len(sizes)),),
+        lambda drawn, axis: gain(drawn.astype(int), axis),
+        method="percentile",
+        n_resamples=resamples,
+        batch=200,
+        rng=np.random.default_rng(seed),
+    )
+    return dict(zip(_KEYS, np.transpose(result.confidence_interval).tolist(), strict=True))

@@ -5,6 +5,7 @@ from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.tables import table
+from mrc_ds.scoring.metrics import MULTISPAN
 
 _LABELS = {"exact_match": "EM", "f1": "F1"}
 _SHOWN = 10
@@ -103,6 +104,8 @@ def as_text(found: dict[str, Any], examples: Sequence[Example]) -> str:
         lines += [f"\nWith {title}:\n", *_table_and_tests(figures, found["total"])]
     if alike:
         lines.append("")
+    if found["metric"] == MULTISPAN:
+        lines.append("EM is the exact F1 over all parts. A question is fixed or broken by its answer as a whole.")
     if "seeds_welch_p" not in found:
         lines.append("This covers the choice of questions, not of seeds. For that, compare several runs a side.")
     lines += [f"{names[side]} lacks {n} predictions, which score 0." for side in "ab" if (n := found[side]["missing"])]

@@ -10,7 +10,7 @@ import wandb_workspaces.workspaces as workspaces
 from wandb_workspaces._graphql import execute_graphql
 
 from mrc_ds.heads.lookup import head_class
-from mrc_ds.modeling.model import KIND_CLASSIFIER
+from mrc_ds.modeling.model import KIND_CLASSIFIER, TAGGER
 from mrc_ds.runs import keys
 from mrc_ds.runs.tables import table
 from mrc_ds.settings.head import SHIPPED_HEADS
@@ -37,7 +37,13 @@ query View($entityName: String, $name: String, $viewName: String) {
 def build_workspace(entity: str, project: str) -> Any:
     scores = [keys.evaluation("exact_match"), keys.evaluation("f1")]
     of_heads = head_class("+".join(SHIPPED_HEADS)).loss_terms
-    terms = ["span", *of_heads, KIND_CLASSIFIER, *(term for own in SHIPPED_TECHNIQUES for term in own.loss_terms)]
+    terms = [
+        "span",
+        *of_heads,
+        KIND_CLASSIFIER,
+        TAGGER,
+        *(term for own in SHIPPED_TECHNIQUES for term in own.loss_terms),
+    ]
 
     def line(title: str, *names: str, x: str = keys.STEP, **options: Any) -> Any:
         return panels.LinePlot(

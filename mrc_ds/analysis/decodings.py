@@ -8,6 +8,7 @@ from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.folder import ResultFolder
+from mrc_ds.scoring.metrics import Prediction
 from mrc_ds.scoring.results import RESULTS_FORMAT, StoredResults, read_predictions
 from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.settings.schema import setting
@@ -25,7 +26,7 @@ class Predictions:
     """One run's answers by question id. `decoding` is None where nothing says how they were chosen."""
 
     path: Path
-    texts: dict[str, str]
+    texts: dict[str, Prediction]
     decoding: Decoding | None
 
     @classmethod
@@ -44,7 +45,7 @@ class Predictions:
     def folder(self) -> ResultFolder:
         return ResultFolder(self.path if self.path.is_dir() else self.path.resolve().parent)
 
-    def decoded_as(self, pattern: "Predictions") -> dict[str, str]:
+    def decoded_as(self, pattern: "Predictions") -> dict[str, Prediction]:
         """Any decoding but its own needs the saved logits, with all that the other run's decoding drew on."""
         decoding = pattern.decoding
         if decoding is None or decoding == self.decoding:
@@ -55,15 +56,20 @@ class Predictions:
         return saved.judged(decoding).predictions
 
 
-def _stored_decoding(folder: ResultFolder, texts: dict[str, str]) -> Decoding | None:
+def _stored_decoding(folder: ResultFolder, texts: dict[str, Prediction]) -> Decoding | None:
     metrics = folder.read_metrics()
     if not isinstance(metrics, dict) or not {"answers", "format_version"} <= metrics.keys():
         return None  # there is no metrics.json, or another program wrote it
     check_format(metrics["format_version"], RESULTS_FORMAT, folder.metrics)
-    if any(texts.get(row["id"]) != row["candidates"][0]["text"] for row in read_journal(folder.nbest)):
+    if any(texts.get(row["id"]) != _prediction_in(row) for row in read_journal(folder.nbest)):
         return None  # the predictions were edited afterwards, so the stored settings no longer describe them
     abstains = metrics.get("abstains", "best_threshold" in metrics)  # the first release gave only that sign of it
     return Decoding(**metrics["answers"], abstains=abstains)
+
+
+def _prediction_in(row: dict[str, Any]) -> Prediction:
+    """Of a row of nbest.jsonl."""
+    return [part["text"] for part in row["parts"]] if "parts" in row else str(row["candidates"][0]["text"])
 
 
 def differences(a: Sequence[Predictions], b: Sequence[Predictions]) -> dict[str, dict[str, list[Any]]]:

@@ -22,6 +22,7 @@ from mrc_ds.runs.spec import Calibration, ModelSpec, read_config
 from mrc_ds.scoring.calibration import MOST_QUESTIONS, Outcomes, with_wrong_passages
 from mrc_ds.scoring.decoder import Decisions, choose_answers, find_candidates
 from mrc_ds.scoring.metrics import Score
+from mrc_ds.scoring.parts import tagged_parts, whole_answer
 from mrc_ds.scoring.results import (
     StoredResults,
     best_threshold,
@@ -50,10 +51,11 @@ def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator
     """
     examples, logits, base = saved.examples, saved.logits, saved.answers
     contexts, scored = [example.context for example in examples], scored_places(examples)
+    tagged = tagged_parts(logits, contexts)
 
     @cache
-    def score(question: int, text: str) -> Score:
-        return saved.scorer.score(examples[question], text)
+    def tally(question: int, *texts: str) -> tuple[float, ...]:
+        return saved.scorer.tally(examples[question], texts)
 
     def trials(common: AnswerSettings, scorings: Iterable[Any]) -> Iterator[tuple[AnswerSettings, Score]]:
         candidates = find_candidates(logits, common)
@@ -61,14 +63,15 @@ def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator
         for scoring, mu in dict.fromkeys(scorings):
             settings = replace(common, scoring=scoring, ilf_mu=mu)
             chosen = choose_answers(candidates, decisions.always_answering(), contexts, settings, keep=1)
-            answering = np.array([score(question, chosen[question][0].text) for question in scored])
+            given = [whole_answer(answers[0], parts) for answers, parts in zip(chosen, tagged, strict=True)]
+            answering = np.array([tally(question, *(part.text for part in given[question])) for question in scored])
             if logits.abstains:
-                abstaining = np.array([score(question, "") for question in scored])
-                found = best_threshold(decisions.leads()[scored], answering, abstaining)
+                abstaining = np.array([tally(question) for question in scored])
+                found = best_threshold(decisions.leads()[scored], answering, abstaining, saved.scorer)
                 settings = replace(settings, null_score_diff_threshold=found["null_score_diff_threshold"])
                 yield settings, Score(found["exact_match"], found["f1"])
             else:
-                yield settings, Score(*100 * answering.mean(axis=0))
+                yield settings, Score(*saved.scorer.totals(answering.sum(axis=0), len(scored)))
 
     own = base.scoring, base.ilf_mu
     if logits.votes and base.xlrc_carry:

@@ -15,7 +15,7 @@ from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.runs.logits import Logits, weights_digest
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.confidence import confident_answers
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.scoring.decoder import Answer, Decoded
 from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
 from mrc_ds.scoring.results import has_unanswerable
 from mrc_ds.settings.flags import checked_layer
@@ -143,6 +143,28 @@ class Reader:
         return found[0] if isinstance(question, str) and isinstance(context, str) else found
 
     @overload
+    def answer_all(self, question: str, context: str, **translating: Any) -> list[Answer]: ...
+    @overload
+    def answer_all(self, question: Any, context: Any, **translating: Any) -> Any: ...
+
+    def answer_all(  # type: ignore[misc]
+        self,
+        question: str | Sequence[str],
+        context: str | Sequence[str],
+        *,
+        translations: Translations | Sequence[Translations | None] | None = None,
+        translation_model: str | Mapping[str, str] | None = None,
+        translate_from: str | None = None,
+    ) -> Any:
+        """All the parts of the answer, in passage order; [] if it abstains. It takes lists as `answer` does.
+
+        Only a model that was trained on answers of several spans gives more than one.
+        """
+        examples = self.translated(examples_of(question, context, translations), translation_model, translate_from)
+        found = list(self.decoded(examples).parts) if examples else []
+        return found[0] if isinstance(question, str) and isinstance(context, str) else found
+
+    @overload
     def answer_from(self, question: str, passages: Any, top_k: int = 3, **translating: Any) -> list[Answer]: ...
     @overload
     def answer_from(self, question: Any, passages: Any, top_k: int = 3, **translating: Any) -> Any: ...
@@ -181,11 +203,13 @@ class Reader:
 
     def ranked(self, examples: Sequence[Example], at_least: int | None) -> list[list[Answer]]:
         """Each question's answer, and then its runners-up."""
-        if not examples:
-            return []
+        return self.decoded(examples, at_least).answers if examples else []
+
+    def decoded(self, examples: Sequence[Example], at_least: int | None = None) -> Decoded:
+        """The ranked spans and the parts of the answer, from one reading of one question or more."""
         logits = self.logits(examples)
         assert logits is not None
-        return confident_answers(logits, examples, self.spec.answers, self.spec.calibration, at_least).answers
+        return confident_answers(logits, examples, self.spec.answers, self.spec.calibration, at_least)
 
     def translated(
         self, examples: list[Example], models: str | Mapping[str, str] | None, translate_from: str | None

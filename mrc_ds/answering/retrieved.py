@@ -11,10 +11,12 @@ from mrc_ds.data.examples import NOWHERE, Example, Reference
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_text, plain_name
+from mrc_ds.data.reading.parts import grouped, refuse_parts
 from mrc_ds.data.reading.repairs import check_length, identifier, whole_characters
 from mrc_ds.runs.folder import ResultFolder
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Scorer
-from mrc_ds.scoring.results import RESULTS_FORMAT
+from mrc_ds.scoring.results import nbest_row, prediction_of, results_version
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import write_json, write_json_lines
@@ -36,6 +38,7 @@ def read_retrieved(
     columns: Mapping[str, str] | None = None,
     *,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
 ) -> list[Retrieved]:
     """A record has one passage or a list. Records with one id, or without ids with one question, are pooled."""
     pooled: dict[str, Retrieved] = {}
@@ -43,6 +46,8 @@ def read_retrieved(
     for path in map(Path, paths):
         for record in _records(path, encoding, dict(columns or {})):
             where = f"{path}, {record.place or 'the record'}"
+            if several_answers is False:
+                refuse_parts(record)
             question, passages = _texts(record, where)
             id = identifier(record.id) or numbers.setdefault(question, str(len(pooled) + 1))
             example, earlier = pooled.get(id, (Example(id, question, next(iter(passages), "")), []))
@@ -50,8 +55,11 @@ def read_retrieved(
                 raise UserError(f"{where}: another question has the id {id}. Give each question an id of its own.")
             texts = [whole_characters(answer.text).strip() for answer in record.answers or ()]
             if record.answers is not None and (any(texts) or can_abstain or record.says_no_answer):
-                references = (*(example.references or ()), *(Reference(text, NOWHERE) for text in texts if text))
-                example = replace(example, references=tuple(dict.fromkeys(references)))
+                own = grouped(Example(id, "", "", tuple(Reference(text, NOWHERE) for text in texts)), record)
+                answers = dict.fromkeys(parts for parts in (*example.answers, *own.answers) if parts[0].text)
+                if several_answers and answers:
+                    answers = {tuple(dict.fromkeys(part for parts in answers for part in parts)): None}
+                example = example.with_answers(answers)
             pooled[id] = Retrieved(example, earlier + passages)
     if not pooled:
         raise UserError(f"{', '.join(paths)} holds no questions.")
@@ -86,28 +94,36 @@ def _texts(record: Record, where: str) -> tuple[str, list[str]]:
 def answer_retrieved(
     reader: Reader, questions: list[Retrieved], metric: MetricSettings, **translating: Any
 ) -> Answered:
-    examples, ranked = [question.example for question in questions], []
+    examples = [question.example for question in questions]
     labelled = any(example.references for example in examples)  # a test set may have an empty list for every question
     reader = reader.for_data(examples) if labelled else reader
+    tagger, rows, predictions = reader.spec.tagger, [], {}
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
-            part = questions[first : first + _QUESTIONS_AT_ONCE]
-            asked = [question.example.question for question in part], [question.passages for question in part]
-            ranked += reader.answer_from(*asked, _ANSWERS_KEPT, **translating)
-            advance(len(part))
-    found = dict(zip((example.id for example in examples), ranked, strict=True))
-    predictions = {id: answers[0].text if answers else "" for id, answers in found.items()}
+            batch = questions[first : first + _QUESTIONS_AT_ONCE]
+            asked = [question.example.question for question in batch], [question.passages for question in batch]
+            for question, ranked in zip(batch, reader.answer_from(*asked, _ANSWERS_KEPT, **translating), strict=True):
+                parts = _parts_beside(ranked[0], question, reader, translating) if tagger and ranked else ranked[:1]
+                predictions[question.example.id] = prediction_of(parts, tagger)
+                rows.append(nbest_row(question.example.id, ranked, parts if tagger else None))
+            advance(len(batch))
     calibrated, metrics = reader.spec.calibration is not None, {}
     if labelled:
-        metrics = Scorer.for_data(examples, metric).metrics(examples, predictions)
-        metrics |= {"calibrated": calibrated, "format_version": RESULTS_FORMAT}
+        scorer = Scorer.for_data(examples, metric)
+        metrics = scorer.metrics(examples, predictions)
+        metrics |= {"calibrated": calibrated, "format_version": results_version(examples, scorer, tagger)}
 
     def save(path: Path) -> None:
         folder = ResultFolder(path)
-        rows = ({"id": id, "candidates": [answer.to_dict() for answer in own]} for id, own in found.items())
         write_json_lines(folder.nbest, rows)
         write_json(folder.predictions, predictions)
         if metrics:
             write_json(folder.metrics, metrics)
 
     return Answered(save, metrics, len(examples), calibrated)
+
+
+def _parts_beside(best: Answer, question: Retrieved, reader: Reader, translating: Mapping[str, Any]) -> list[Answer]:
+    """The whole answer in the passage that gave the best span."""
+    parts = reader.answer_all(question.example.question, question.passages[best.passage], **translating)
+    return [replace(part, passage=best.passage) for part in parts] if len(parts) > 1 else [best]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from mrc_ds.data.windows.tags import IGNORED, boundaries
 from mrc_ds.data.windows.windower import Source, Window
 
 
@@ -55,6 +56,14 @@ class Pairs(NamedTuple):
     slots: Tensor  # for each of target_rows, its place in [Tt * languages]
 
 
+class Parts(NamedTuple):
+    """The labels of a model that gives answers of several spans."""
+
+    tags: Tensor  # [Tt]: see `windows/tags.py`
+    token_shares: Tensor  # [Tt, 2]: of its window's starts, and of its ends. Each part has an equal share
+    segment_shares: Tensor  # [S, 2]: the same for the segments
+
+
 class Batch(NamedTuple):
     ids: Tensor  # [T]
     types: Tensor  # [T]
@@ -71,6 +80,7 @@ class Batch(NamedTuple):
     pairs: Pairs | None
     translation_weights: Tensor  # [B]: the weight of a translation's own loss, else 0
     inputs: dict[str, Tensor]  # what the run's techniques have added
+    parts: Parts | None = None  # then the labels above are those of each window's first part
 
     def map(self, change: Callable[[Tensor], Any]) -> "Batch":
         changed: Batch = tree_map_only(Tensor, change, self)
@@ -100,7 +110,9 @@ def _content(run: Window | Source) -> tuple[bytes, bytes]:
     return run.ids.tobytes(), run.types.tobytes()
 
 
-def pack(windows: Sequence[Window], languages: Sequence[str] = (), *, share_translations: bool = False) -> Batch:
+def pack(
+    windows: Sequence[Window], languages: Sequence[str] = (), *, share_translations: bool = False, tags: bool = False
+) -> Batch:
     """Sources in other than the model's `languages` are left out. One that several windows share is packed once.
 
     With `share_translations`, a source that also stands among `windows` is read from there.
@@ -138,7 +150,22 @@ def pack(windows: Sequence[Window], languages: Sequence[str] = (), *, share_tran
         pairs=_pairs(np.array(pairs), lengths, len(languages)) if pairs else None,
         translation_weights=torch.tensor([window.weight * bool(window.language) for window in windows]),
         inputs={},
+        parts=_parts(windows, segment_lengths) if tags else None,
     )
+
+
+def _parts(windows: Sequence[Window], segment_lengths: np.ndarray) -> Parts:
+    tags = [window.tags if len(window.tags) else np.full(len(window.ids), IGNORED) for window in windows]
+    shares = []
+    for window, own in zip(windows, tags, strict=True):
+        marks = boundaries(own)
+        if not marks.any():  # it holds no answer, or has no tags, so its one label has all the weight
+            marks[[window.start, window.end], [0, 1]] = True
+        shares.append(marks / marks.sum(0))
+    by_token = torch.from_numpy(np.concatenate(shares, dtype=np.float32))
+    segment = torch.from_numpy(np.repeat(np.arange(len(segment_lengths)), segment_lengths))
+    by_segment = torch.zeros(len(segment_lengths), 2).index_add_(0, segment, by_token)
+    return Parts(torch.from_numpy(np.concatenate(tags, dtype=np.int64)), by_token, by_segment)
 
 
 def _pairs(pairs: np.ndarray, lengths: np.ndarray, languages: int) -> Pairs:

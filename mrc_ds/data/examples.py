@@ -1,7 +1,9 @@
 """A question about a passage, as every format is read and every later step sees it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import islice
 from typing import Any, NamedTuple
 
 from mrc_ds.data.entries import Listed
@@ -50,6 +52,32 @@ class Example:
     translation_references: dict[str, tuple[Reference, ...]] = field(default_factory=dict)
     listed: Listed | None = field(default=None, compare=False, repr=False)  # where it was read; not stored
     label_is_bad: bool = False  # it was labelled, but in a way that cannot be read, so it has no references
+    # How many of the references in a row make up each answer. Empty where each reference is an answer of its own.
+    answer_parts: tuple[int, ...] = ()
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether an answer of it consists of several spans. Counts that do not fit the references say nothing."""
+        return bool(self.answer_parts) and sum(self.answer_parts) == len(self.references or ())
+
+    @property
+    def answers(self) -> list[tuple[Reference, ...]]:
+        """The alternatives, each as its parts."""
+        if not self.has_parts:
+            return [(reference,) for reference in self.references or ()]
+        references = iter(self.references or ())
+        return [tuple(islice(references, count)) for count in self.answer_parts]
+
+    def with_answers(self, answers: Iterable[Sequence[Reference]]) -> "Example":
+        listed = list(answers)
+        counts = tuple(map(len, listed)) if any(len(parts) > 1 for parts in listed) else ()
+        return replace(self, references=tuple(part for parts in listed for part in parts), answer_parts=counts)
+
+    @property
+    def parts(self) -> tuple[Reference, ...]:
+        """Those of the first answer that is all in the passage. Empty if the label is a yes or a no."""
+        found = self.answers if self.kind is Kind.SPAN else []
+        return next((parts for parts in found if all(part.start != NOWHERE for part in parts)), ())
 
     @property
     def is_scored(self) -> bool:
@@ -82,6 +110,8 @@ class Example:
                 "text": [ref.text for ref in self.references],
                 "answer_start": [ref.start for ref in self.references],
             }
+        if self.has_parts:
+            row["answer_parts"] = list(self.answer_parts)
         optional = {"title": self.article, "domain": self.domain, "translations": self.translations}
         row |= {"label_is_bad": True} if self.label_is_bad else {}
         return row | {key: value for key, value in optional.items() if value}
@@ -94,4 +124,9 @@ class Example:
         translations = {language: Translation(*texts) for language, texts in row.get("translations", {}).items()}
         article, domain = row.get("title", ""), row.get("domain", "")
         texts, label_is_bad = (row["id"], row["question"], row["context"]), row.get("label_is_bad", False)
-        return cls(*texts, references, article, domain, translations, label_is_bad=label_is_bad)
+        counts = tuple(row.get("answer_parts", ()))
+        return cls(*texts, references, article, domain, translations, label_is_bad=label_is_bad, answer_parts=counts)
+
+
+def any_has_parts(examples: Iterable[Example]) -> bool:
+    return any(example.has_parts for example in examples)

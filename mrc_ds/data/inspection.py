@@ -1,7 +1,7 @@
 """What a data set holds, what is wrong with it, and how it fits a model's windows."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -19,14 +19,13 @@ from mrc_ds.system.hub import model_folder
 
 def inspect_files(
     paths: Sequence[str],
-    encoding: str | None,
     windows: WindowSettings,
     model: str | None,
     trust_remote_code: bool,
     max_answer_length: int,
-    columns: Mapping[str, str] | None = None,
+    **reading_options: Any,
 ) -> dict[str, Any]:
-    reading = read_files(paths, Use.PREDICT, on_bad_record="skip", encoding=encoding, columns=columns)
+    reading = read_files(paths, Use.PREDICT, on_bad_record="skip", **reading_options)
     found = describe_data(reading, windows)
     if model:
         tokenizer = tokenizer_of(model_folder(model), trust_remote_code)
@@ -44,7 +43,8 @@ def _spread(values: Sequence[int]) -> dict[str, float]:
 def describe_data(reading: Reading, windows: WindowSettings) -> dict[str, Any]:
     examples = reading.examples
     passages = {example.context for example in examples}
-    spans = [(example.context, example.label) for example in examples if example.label and example.kind is Kind.SPAN]
+    spans = [(example.context, part) for example in examples for part in example.parts]
+    several = [len(example.parts) for example in examples if len(example.parts) > 1]
     kinds = Counter(example.kind for example in examples if example.label)
     cuts = cache(lambda context: segment_cuts(context, windows.segment_marks, windows.segment_by_script))
     inside = [segments_spanned(cuts(text), span.start, span.end) - 1 for text, span in spans]
@@ -57,6 +57,7 @@ def describe_data(reading: Reading, windows: WindowSettings) -> dict[str, Any]:
             "unanswerable": sum(example.references == () for example in examples),
             "unlabelled": sum(example.references is None for example in examples),
         },
+        **({"answers_of_several_spans": {"count": len(several), "parts": _spread(several)}} if several else {}),
         "passage_characters": _spread([len(passage) for passage in passages]),
         "question_characters": _spread([len(example.question) for example in examples]),
         "answer_characters": _spread([len(span.text) for _, span in spans]),

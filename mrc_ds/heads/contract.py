@@ -82,7 +82,12 @@ class Head(nn.Module):
 
 
 def boundary_loss(logits: Tensor, runs: Ragged, labels: Tensor) -> Tensor:
-    """The mean of the start and end cross-entropies over each window's own rows: [rows, 2] and [B, 2] to [B]."""
+    """The mean of the start and end cross-entropies over each window's own rows: [rows, 2] and [B, 2] to [B].
+
+    The labels may also be shares [rows, 2], as `batch.parts` has them for answers of several spans.
+    """
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
     log_probabilities = runs.pad(wide, -torch.inf).mT.log_softmax(-1)  # [B, 2, longest]
+    if labels.is_floating_point():
+        return runs.pad(runs.unpad(log_probabilities.mT) * labels).sum((1, 2)) * -0.5
     return log_probabilities.gather(2, labels[:, :, None]).sum((1, 2)) * -0.5

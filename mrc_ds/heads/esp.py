@@ -99,7 +99,8 @@ class ESPHead(SpanHead):
     def refine(self, features: Features, batch: Batch) -> None:
         super().refine(features, batch)
         features.tokens, segment_logits = self.esp(features.tokens, batch)  # the span layer reads H', Eq. 8 and 9
-        features.losses["sentence"] = boundary_loss(segment_logits, batch.segments, batch.segment_labels)  # L_s, Eq. 5
+        labels = batch.parts.segment_shares if batch.parts else batch.segment_labels
+        features.losses["sentence"] = boundary_loss(segment_logits, batch.segments, labels)  # L_s, Eq. 5
         features.weights |= {"span": self.beta, "sentence": 1 - self.beta}  # L = β·L_t + (1 − β)·L_s, Eq. 10
         features.details["segment_logits"] = segment_logits.detach()
 

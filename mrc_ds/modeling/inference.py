@@ -85,7 +85,7 @@ def read_logits(
         loaded = prefetched(load, (indices for indices, _ in mine))
         for (indices, ends_round), (taken, batch) in zip(mine, loaded, strict=True):
             output = (run or model)(batch.to(device), spec.answers.xlrc_carry)
-            waiting.append(_Pass(indices, taken, output.logits, output.kinds, output.middle))
+            waiting.append(_Pass(indices, taken, output.logits, output.kinds, output.tags, output.middle))
             if ends_round and spec.answers.xlrc_carry:  # the middle layer is too large to keep
                 _fetch(waiting, spec, rows, votes)
             advance(1)
@@ -123,18 +123,20 @@ class _Pass(NamedTuple):
     windows: list[Window]
     logits: Tensor
     kinds: Tensor | None
+    tags: Tensor | None
     middle: Tensor | None
 
 
 def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, Row], votes: dict[int, list[Vote]]) -> None:
     """Empties `waiting`, which holds whole questions, into the target windows' `rows` and the questions' `votes`."""
     texts: dict[int, dict[str, list[tuple[Window, Tensor, Row]]]] = {}  # by question and language
-    for indices, windows, logits, kinds, middle in waiting:
+    for indices, windows, logits, kinds, tags, middle in waiting:
         spans = logits.float().cpu().numpy()
         kind_rows = np.zeros((len(windows), 0), np.float32) if kinds is None else kinds.float().cpu().numpy()
+        tag_rows = None if tags is None else tags.float().cpu().numpy()
         bounds = pairwise(np.cumsum([0, *(len(window.ids) for window in windows)]))
         for index, window, (first, last), kind in zip(indices, windows, bounds, kind_rows, strict=False):
-            row = Row.of(window, spans[first:last], kind)
+            row = Row.of(window, spans[first:last], kind, None if tag_rows is None else tag_rows[first:last])
             if not window.language:
                 rows[index] = row
             if middle is not None:

@@ -13,11 +13,13 @@ from mrc_ds.data.windows.windower import Window
 from mrc_ds.encoders.contract import Encoder
 from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
 from mrc_ds.heads.lookup import head_class
+from mrc_ds.heads.tagger import Tagger, tag_loss
 from mrc_ds.modeling.fused import Fused, Slot, layout_of
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system.errors import UserError
 
 KIND_CLASSIFIER = "verdict"  # the name under which its weights are stored and its loss is logged
+TAGGER = "tagger"  # likewise
 
 
 class ModelOutput(NamedTuple):
@@ -28,6 +30,7 @@ class ModelOutput(NamedTuple):
     details: Mapping[str, Tensor]
     hidden: Tensor  # H: [T, h]
     middle: Tensor | None = None  # [T, h]
+    tags: Tensor | None = None  # [Tt, 3]: outside, beginning a part, inside one
 
 
 def _first_of(config: Any, names: str, default: float) -> Any:
@@ -70,6 +73,8 @@ class Model(nn.Module):
         self.head: nn.Module = self.head_class(head_config)
         if spec.yes_no:
             self.add_module(KIND_CLASSIFIER, head_config.linear(config.hidden_size, len(Kind)))
+        if spec.tagger:
+            self.add_module(TAGGER, Tagger(config.hidden_size))
         names = {parameter: name for name, parameter in self.named_parameters()}
         for change in changes:
             change(self)
@@ -104,7 +109,7 @@ class Model(nn.Module):
 
     def pack(self, windows: Sequence[Window]) -> Batch:
         """A translation that is both answered and read as a source is encoded once, if its input is the same."""
-        return pack(windows, self.spec.languages, share_translations=not self._added_embeddings)
+        return pack(windows, self.spec.languages, share_translations=not self._added_embeddings, tags=self.spec.tagger)
 
     def added_embeddings(self, batch: Batch) -> Tensor | None:
         """What the head adds to the word embeddings of the target windows, and zeros for their sources."""
@@ -118,10 +123,15 @@ class Model(nn.Module):
         hidden, middle = self.encoder(batch, self.added_embeddings(batch), with_middle)  # [T, h]
         output = self.head(hidden, batch)
         output = HeadOutput(output) if isinstance(output, Tensor) else output
-        terms = {"span": boundary_loss(output.logits, batch.targets, batch.span_labels), **output.losses}  # each [B]
-        kinds = None
+        labels = batch.parts.token_shares if batch.parts else batch.span_labels
+        terms = {"span": boundary_loss(output.logits, batch.targets, labels), **output.losses}  # each [B]
+        kinds = tags = None
         if self.spec.yes_no:
             kinds = self.get_submodule(KIND_CLASSIFIER)(hidden.index_select(0, batch.targets.offsets[:-1]))  # [CLS]
             wide = kinds.to(terms["span"].dtype)
             terms[KIND_CLASSIFIER] = functional.cross_entropy(wide, batch.kinds, reduction="none")
-        return ModelOutput(output.logits, kinds, terms, output.weights, output.details, hidden, middle)
+        if self.spec.tagger:
+            tags = self.get_submodule(TAGGER)(hidden if batch.pairs is None else hidden[: batch.targets.rows])
+            if batch.parts:
+                terms[TAGGER] = tag_loss(tags, batch.targets, batch.parts.tags)
+        return ModelOutput(output.logits, kinds, terms, output.weights, output.details, hidden, middle, tags)

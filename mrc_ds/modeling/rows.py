@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.runs.logits import Logits
+from mrc_ds.runs.logits import Logits, Tags
 
 
 class Row(NamedTuple):
@@ -17,19 +17,22 @@ class Row(NamedTuple):
     char_ends: np.ndarray
     null: float
     kinds: np.ndarray
+    tags: np.ndarray | None
 
     @classmethod
-    def of(cls, window: Window, spans: np.ndarray, kinds: np.ndarray) -> "Row":
-        """`spans` has the start and end logits of all the window's tokens."""
+    def of(cls, window: Window, spans: np.ndarray, kinds: np.ndarray, tags: np.ndarray | None = None) -> "Row":
+        """`spans` has the start and end logits of all the window's tokens, and `tags` those of the tagging layer."""
         passage = spans[window.passage], window.char_starts, window.char_ends
-        return cls(window.example, window.passage_rows, *passage, spans[0].sum(), kinds)
+        tags = None if tags is None else tags[window.passage]
+        return cls(window.example, window.passage_rows, *passage, spans[0].sum(), kinds, tags)
 
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.null) and np.isfinite(self.spans).all())
+        return all(np.isfinite(values).all() for values in (self.null, self.spans, self.tags) if values is not None)
 
 
 def joined(rows: Sequence[Row], ids: list[str], abstains: bool) -> Logits:
-    question, _, spans, char_starts, char_ends, null, kinds = zip(*rows, strict=True)
+    question, places, spans, char_starts, char_ends, null, kinds, tags = zip(*rows, strict=True)
+    first_tokens = np.array([place.start for place in places], dtype=np.int32)
     return Logits(
         ids=ids,
         abstains=abstains,
@@ -40,4 +43,5 @@ def joined(rows: Sequence[Row], ids: list[str], abstains: bool) -> Logits:
         char_ends=np.concatenate(char_ends),
         null=np.array(null),
         kinds=np.stack(kinds),
+        tags=None if tags[0] is None else Tags(np.concatenate(tags), first_tokens),
     )

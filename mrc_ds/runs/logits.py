@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import file_digest, value_digest, written_aside
 
-LOGITS_FORMAT = 2  # version 2 adds the votes, and a file without them is still written as version 1
+LOGITS_FORMAT = 3  # version 2 adds the votes, and 3 the tags. A file is written in the first version that holds it
 SPANS_THAT_VOTE = 5
 
 
@@ -33,6 +33,13 @@ class Votes(NamedTuple):
         }
 
 
+class Tags(NamedTuple):
+    """What the tagging layer says of the N tokens in W windows."""
+
+    logits: np.ndarray  # [N, 3]: outside, beginning a part, inside one
+    first_tokens: np.ndarray  # [W]: where each window starts among its passage's tokens
+
+
 @dataclass(frozen=True)
 class Logits:
     """W windows, in the order of their questions, with N passage tokens among them."""
@@ -48,12 +55,15 @@ class Logits:
     kinds: np.ndarray  # [W, 4]: the kind classifier's logits, or [W, 0] without one
     votes: Votes | None = None
     model: str | None = None  # the `weights_digest` of the model that wrote them, which earlier releases did not note
+    tags: Tags | None = None
 
     def save(self, path: Path) -> None:
-        arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:-2]}
+        arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:-3]}
         arrays |= {f"vote_{name}": array for name, array in zip(Votes._fields, self.votes or (), strict=False)}
+        arrays |= {f"tag_{name}": array for name, array in zip(Tags._fields, self.tags or (), strict=False)}
         arrays["ids"] = np.frombuffer(json.dumps(self.ids).encode(), dtype=np.uint8)
-        metadata = {"format_version": str(LOGITS_FORMAT if self.votes else 1), "abstains": json.dumps(self.abstains)}
+        version = 3 if self.tags else 2 if self.votes else 1
+        metadata = {"format_version": str(version), "abstains": json.dumps(self.abstains)}
         metadata |= {"model": self.model} if self.model else {}
         with written_aside(path) as aside:
             aside.write_bytes(save(arrays, metadata))
@@ -68,8 +78,9 @@ class Logits:
         except (OSError, SafetensorError) as error:
             raise UserError(f"{path} cannot be read: {error}.") from None
         votes = Votes(*(arrays.pop(f"vote_{name}") for name in Votes._fields)) if "vote_shares" in arrays else None
+        tags = Tags(*(arrays.pop(f"tag_{name}") for name in Tags._fields)) if "tag_logits" in arrays else None
         ids, abstains = json.loads(arrays.pop("ids").tobytes()), json.loads(metadata["abstains"])
-        return cls(ids, abstains, **arrays, votes=votes, model=metadata.get("model"))
+        return cls(ids, abstains, **arrays, votes=votes, model=metadata.get("model"), tags=tags)
 
 
 def weights_digest(model: Path) -> str:

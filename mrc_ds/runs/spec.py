@@ -12,7 +12,7 @@ from mrc_ds.settings.shipped import HEAD_FIELDS
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2  # version 2 adds the tagging layer, and a model without one is still written as version 1
 USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
 
 
@@ -54,6 +54,7 @@ class ModelSpec:
     tuned_on: str | None = None  # the digest of the questions on which `answers` was chosen
     calibration: Calibration | None = None  # if its run or `tune` has fitted one
     foreign: bool = False  # someone else's checkpoint, or an export of one, whose settings are only our defaults
+    tagger: bool = False  # it gives answers of several spans
 
     @classmethod
     def read(cls, folder: Path) -> "ModelSpec | None":
@@ -77,10 +78,11 @@ class ModelSpec:
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
         ours = asdict(self) | {"head": self.head.values()}
-        for optional in ("calibration", "foreign"):
+        for optional in ("calibration", "foreign", "tagger"):
             if not ours[optional]:
                 del ours[optional]
-        write_json(folder / "config.json", {**encoder_config, "format_version": MODEL_FORMAT, "mrc_ds": ours})
+        version = MODEL_FORMAT if self.tagger else 1
+        write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": ours})
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -34,7 +34,9 @@ class Outcomes(NamedTuple):
     def of(cls, logits: Logits, examples: Sequence[Example], settings: AnswerSettings, scorer: Scorer) -> "Outcomes":
         decoded = decode(logits, [example.context for example in examples], settings)
         best = [next((span.text for span in spans_among(answers)), "") for answers in decoded.answers]
-        right = [scorer.score(e, text).exact_match * bool(e.references) for e, text in zip(examples, best, strict=True)]
+        # One span is right if it is any part of an answer.
+        apart = (replace(example, answer_parts=()) for example in examples)
+        right = [scorer.score(e, text).exact_match * bool(e.references) for e, text in zip(apart, best, strict=True)]
         return cls(evidence(decoded, examples, settings), np.array(right))
 
 

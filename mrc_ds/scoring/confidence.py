@@ -15,6 +15,7 @@ from mrc_ds.data.words import UNSPACED
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
 from mrc_ds.scoring.decoder import Answer, Decoded, decode
+from mrc_ds.scoring.parts import tagged_parts, whole_answer
 from mrc_ds.settings.groups import AnswerSettings
 
 _NEAR = 300  # characters on each side of an answer
@@ -92,17 +93,21 @@ def confident_answers(
     calibration: Calibration | None,
     at_least: int | None = None,
 ) -> Decoded:
-    """As `decode`, with each answer's confidence, and with no answer first where that is under `min_confidence`."""
-    decoded = decode(logits, [example.context for example in examples], settings, at_least)
+    """As `decode`, with the parts, each answer's confidence, and no answer first if that is under `min_confidence`."""
+    contexts = [example.context for example in examples]
+    decoded = decode(logits, contexts, settings, at_least)
     calibrated = calibration is not None
     best = chances(evidence(decoded, examples, settings), calibration).tolist()
     ranked = [_with_confidence(*pair, calibrated) for pair in zip(decoded.answers, best, strict=True)]
+    # Each part is held to `min_confidence` by itself, as the span layer is always torn between the parts.
+    whole = (whole_answer(own[0], tagged) for own, tagged in zip(ranked, tagged_parts(logits, contexts), strict=True))
+    parts = [[part for part in own if part.confidence >= settings.min_confidence] for own in whole]
     for answers, null in zip(ranked, decoded.decisions.null.tolist(), strict=True):
         if answers[0].text and answers[0].confidence < settings.min_confidence:
             unranked = Answer("", NOWHERE, NOWHERE, null, 0.0, calibrated=calibrated)
             nothing = next((answer for answer in answers if not answer.text), unranked)
             answers[:] = [nothing, *(answer for answer in answers if answer.text)]
-    return Decoded(ranked, decoded.decisions)
+    return Decoded(ranked, decoded.decisions, parts)
 
 
 def _with_confidence(answers: list[Answer], chance: float, calibrated: bool) -> list[Answer]:

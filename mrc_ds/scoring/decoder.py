@@ -161,6 +161,8 @@ class Decisions(NamedTuple):
 class Decoded(NamedTuple):
     answers: list[list[Answer]]  # per question, its answer and then the runners-up
     decisions: Decisions
+    # Per question, all of its answer: nothing, a yes, a no, one span or several. `confidence.py` fills this in.
+    parts: Sequence[list[Answer]] = ()
 
 
 def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings, at_least: int | None = None) -> Decoded:

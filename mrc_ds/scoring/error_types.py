@@ -1,5 +1,7 @@
 """How a prediction went wrong, in the terms of the ESPReader paper."""
 
+from collections.abc import Iterable, Sequence
+
 from mrc_ds.data.examples import NOWHERE, Example, Reference
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Score
@@ -14,13 +16,18 @@ def nearest_reference(example: Example, answer: Answer) -> Reference | None:
     return max(located, key=lambda ref: max(min(ref.end, answer.end) - max(ref.start, answer.start), 0), default=None)
 
 
-def error_type(example: Example, answer: Answer, score: Score) -> str:
+def error_type(example: Example, answer: Answer | Sequence[Answer], score: Score) -> str:
+    """An answer of several spans is judged by the characters that its parts cover together."""
     if score.exact_match > 0:
         return CORRECT
     inside, contains, overlaps, misses = ERROR_TYPES
-    gold = nearest_reference(example, answer)
-    if gold is None or answer.end <= gold.start or gold.end <= answer.start:
+    given = _characters([answer] if isinstance(answer, Answer) else answer)
+    located = filter(None, map(_characters, example.answers))
+    gold: set[int] = max(located, key=lambda characters: len(characters & given), default=set())
+    if gold.isdisjoint(given):
         return misses
-    if gold.start <= answer.start and answer.end <= gold.end:
-        return inside
-    return contains if answer.start <= gold.start and gold.end <= answer.end else overlaps
+    return inside if given <= gold else contains if gold <= given else overlaps
+
+
+def _characters(spans: Iterable[Answer | Reference]) -> set[int]:
+    return {at for span in spans if span.start != NOWHERE for at in range(span.start, span.end)}

@@ -8,31 +8,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import Example, any_has_parts
 from mrc_ds.data.formats.json_text import json_values
-from mrc_ds.data.formats.records import Fields
+from mrc_ds.data.formats.records import Fields, as_list
 from mrc_ds.data.reading.repairs import identifier
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
 from mrc_ds.scoring.confidence import confident_answers
-from mrc_ds.scoring.decoder import Decoded
-from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.scoring.decoder import Answer, Decoded
+from mrc_ds.scoring.metrics import MULTISPAN, Prediction, Scorer
+from mrc_ds.scoring.parts import tagged_parts, whole_answer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings
-from mrc_ds.system.errors import UserError
+from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_journal, read_stored_json, value_digest, write_json, write_json_lines
 from mrc_ds.system.text import read_text
 
 log = logging.getLogger(__name__)
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2  # version 2 adds answers of several spans, and other results are still written as version 1
 
 
 class Results(NamedTuple):
     examples: Sequence[Example]
     logits: Logits
     decoded: Decoded
-    predictions: dict[str, str]
+    predictions: dict[str, Prediction]  # lists, for a model that gives answers of several spans
     metrics: dict[str, Any]  # empty where the data has no answers
 
     def save(self, path: Path) -> None:
@@ -40,16 +41,27 @@ class Results(NamedTuple):
         folder = ResultFolder(path)
         self.logits.save(folder.logits)
         write_json_lines(folder.questions, (example.to_row() for example in self.examples))
-        write_json_lines(
-            folder.nbest,
-            (
-                {"id": example.id, "candidates": [answer.to_dict() for answer in answers]}
-                for example, answers in zip(self.examples, self.decoded.answers, strict=True)
-            ),
-        )
+        found = zip(self.examples, self.decoded.answers, self.decoded.parts, strict=True)
+        rows = (nbest_row(e.id, answers, parts if self.logits.tags else None) for e, answers, parts in found)
+        write_json_lines(folder.nbest, rows)
         write_json(folder.predictions, self.predictions)
         if self.metrics:
             write_json(folder.metrics, self.metrics)
+
+
+def nbest_row(id: str, candidates: Sequence[Answer], parts: Sequence[Answer] | None) -> dict[str, Any]:
+    """`parts` is None for a model that gives single spans."""
+    row = {"id": id, "candidates": [answer.to_dict() for answer in candidates]}
+    return row if parts is None else row | {"parts": [part.to_dict() for part in parts]}
+
+
+def prediction_of(parts: Sequence[Answer], tagger: bool) -> Prediction:
+    texts = [part.text for part in parts]
+    return texts if tagger else "".join(texts)
+
+
+def results_version(examples: Sequence[Example], scorer: Scorer, tagger: bool) -> int:
+    return RESULTS_FORMAT if tagger or scorer.metric == MULTISPAN or any_has_parts(examples) else 1
 
 
 def save_skipped(records: Sequence[dict[str, Any]], scratch: ResultFolder, place: ResultFolder) -> None:
@@ -69,18 +81,13 @@ def judge(
 ) -> Results:
     """`tuned_on` is the `set_digest` of the questions on which `answers` was chosen, if it was."""
     decoded = confident_answers(logits, examples, answers, calibration)
-    predictions = {example.id: found[0].text for example, found in zip(examples, decoded.answers, strict=True)}
+    tagger = logits.tags is not None
+    predictions = {e.id: prediction_of(parts, tagger) for e, parts in zip(examples, decoded.parts, strict=True)}
     if all(example.references is None for example in examples):
         return Results(examples, logits, decoded, predictions, {})
     metrics = scorer.metrics(examples, predictions)
     if logits.abstains or has_unanswerable(examples):
-        places = scored_places(examples)
-        scored = [examples[place] for place in places]
-        spans = [next((answer.text for answer in decoded.answers[place] if answer.text), "") for place in places]
-        answering = np.array([scorer.score(*pair) for pair in zip(scored, spans, strict=True)])
-        abstaining = np.array([scorer.score(example, "") for example in scored])
-        leads = decoded.decisions.abstaining().leads()[places]
-        metrics["best_threshold"] = best_threshold(leads, answering, abstaining) | {"tuned_on_this_set": True}
+        metrics["best_threshold"] = _best_threshold_for(examples, logits, decoded, scorer) | {"tuned_on_this_set": True}
     if logits.votes and answers.xlrc_carry:
         metrics["carried"] = logits.votes.counts(answers.xlrc_carry_floor)
     if tuned_on == set_digest(examples):
@@ -88,8 +95,22 @@ def judge(
     metrics["calibrated"] = calibration is not None
     if calibration:
         metrics["calibration"] = asdict(calibration)
-    metrics |= {**described(answers, logits.abstains), "format_version": RESULTS_FORMAT}
+    metrics |= {**described(answers, logits.abstains), "format_version": results_version(examples, scorer, tagger)}
     return Results(examples, logits, decoded, predictions, metrics)
+
+
+def _best_threshold_for(
+    examples: Sequence[Example], logits: Logits, decoded: Decoded, scorer: Scorer
+) -> dict[str, Any]:
+    places, tagged = scored_places(examples), tagged_parts(logits, [example.context for example in examples])
+    answering, abstaining = [], []
+    for place in places:
+        answers = decoded.answers[place]
+        parts = whole_answer(next((answer for answer in answers if answer.text), answers[0]), tagged[place])
+        answering.append(scorer.tally(examples[place], [part.text for part in parts]))
+        abstaining.append(scorer.tally(examples[place], ""))
+    leads = decoded.decisions.abstaining().leads()[places]
+    return best_threshold(leads, np.array(answering), np.array(abstaining), scorer)
 
 
 def scored_places(examples: Sequence[Example]) -> list[int]:
@@ -106,14 +127,14 @@ def described(answers: AnswerSettings, abstains: bool) -> dict[str, Any]:
     return {"abstains": abstains, "answers": {name: v for name, v in asdict(answers).items() if name not in unused}}
 
 
-def best_threshold(leads: np.ndarray, answering: np.ndarray, abstaining: np.ndarray) -> dict[str, Any]:
-    """The no-answer threshold with the best F1, from each question's lead and its (EM, F1) either way."""
+def best_threshold(leads: np.ndarray, answering: np.ndarray, abstaining: np.ndarray, scorer: Scorer) -> dict[str, Any]:
+    """The no-answer threshold with the best F1, from each question's lead and its tally either way."""
     movable = np.isfinite(leads)
     order = np.flatnonzero(movable)[np.argsort(leads[movable])]
     fixed = np.where((leads < 0)[:, None], answering, abstaining)[~movable].sum(axis=0)
     # With a threshold just above the k lowest leads, those k questions are answered and the rest are not.
-    gains = np.vstack([[0, 0], np.cumsum((answering - abstaining)[order], axis=0)])
-    totals = 100 * (fixed + abstaining[order].sum(axis=0) + gains) / len(leads)
+    gains = np.vstack([np.zeros_like(fixed), np.cumsum((answering - abstaining)[order], axis=0)])
+    totals = scorer.totals(fixed + abstaining[order].sum(axis=0) + gains, len(leads))
     edges = np.concatenate([leads[order[:1]] - 2, leads[order], leads[order[-1:]] + 2]) if len(order) else [-1, 1]
     best = int(np.argmax(np.where(np.diff(edges) > 0, totals[:, 1], -1)))
     threshold = float(edges[best] + edges[best + 1]) / 2
@@ -140,6 +161,7 @@ class StoredResults(NamedTuple):
         if not folder.metrics.exists():
             raise UserError(f"{path} holds no scored predictions. Name a finished run that had validation data.")
         logits, metrics = Logits.load(folder.logits), read_stored_json(folder.metrics)
+        check_format(metrics.get("format_version"), RESULTS_FORMAT, folder.metrics)
         examples = [Example.from_row(row) for row in read_journal(folder.questions)]
         if [example.id for example in examples] != logits.ids:
             raise UserError(f"{folder.questions} does not match {folder.logits}. Run `mrc-ds predict` again.")
@@ -151,10 +173,13 @@ class StoredResults(NamedTuple):
         return judge(self.examples, self.logits, answers or self.answers, self.scorer, None, self.calibration)
 
 
-def read_predictions(path: Path, examples: Sequence[Example]) -> dict[str, str]:
-    """`{id: answer}`, or records with an id and a `prediction_text`. A run's folder stands for its predictions."""
+def read_predictions(path: Path, examples: Sequence[Example]) -> dict[str, Prediction]:
+    """`{id: answer}`, or records with an id and a `prediction_text`. An answer may be a list of its parts.
+
+    A run's folder stands for its predictions.
+    """
     path = ResultFolder(path).predictions if path.is_dir() else path
-    predictions = {}
+    predictions: dict[str, Prediction] = {}
     for _, value in json_values(read_text(path), path):
         for item in value if isinstance(value, list) else [value]:
             if not isinstance(item, dict):
@@ -162,9 +187,10 @@ def read_predictions(path: Path, examples: Sequence[Example]) -> dict[str, str]:
             fields = Fields(item) if len(item) < 10 else Fields({})
             name = next((name for name in ("predictiontext", "prediction", "answer") if name in fields), None)
             for id, answer in [(fields["id"], fields[name])] if name and "id" in fields else item.items():
-                if isinstance(answer, dict | list):
-                    raise UserError(f'{path}: the prediction for {id} is not text. It must hold {{"id": "answer", …}}.')
-                predictions[identifier(id)] = "" if answer is None else str(answer)
+                if any(isinstance(part, dict | list) for part in as_list(answer)):
+                    raise UserError(f"{path}: the prediction for {id} is not text, nor a list of texts.")
+                texts = [str(part) for part in as_list(answer) if part is not None]
+                predictions[identifier(id)] = texts if isinstance(answer, list) else "".join(texts)
     if predictions and not any(example.id in predictions for example in examples):
         raise UserError(
             f"{path} answers none of these questions: its first id is {next(iter(predictions))!r}, "

@@ -128,4 +128,4 @@ def test_prediction_files(cli, tmp_path):
         found = json.loads(cli("evaluate", data, write_lines(tmp_path / "p.json", rows)))
         assert (found["exact_match"], found["total"], found["missing"]) == (50, 2, 1)
     assert "answers none of these" in cli("evaluate", data, write_lines(tmp_path / "p.json", [{"x": "y"}]), status=2)
-    assert "is not text" in cli("evaluate", data, write_lines(tmp_path / "p.json", [{"1": ["a"]}]), status=2)
+    assert "is not text" in cli("evaluate", data, write_lines(tmp_path / "p.json", [{"1": [["a"]]}]), status=2)

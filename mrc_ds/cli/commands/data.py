@@ -23,6 +23,7 @@ def inspect(
     trust_remote_code: bool = False,
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
+    several_answers: bool | None = None,
     **flags: str,
 ) -> None:
     """Show what a data set holds and what is wrong with it.
@@ -36,11 +37,13 @@ def inspect(
         trust_remote_code: Let the tokenizer's own Python code run.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
+        several_answers: Read the listed answers of a question as the parts of one answer.
     """
     from mrc_ds.data import inspection
 
     windows, name = take(flags, WindowSettings), model_name_or_path or model
-    found = inspection.inspect_files(data, encoding, windows, name, trust_remote_code, max_answer_length, columns)
+    options = {"encoding": encoding, "columns": columns, "several_answers": several_answers}
+    found = inspection.inspect_files(data, windows, name, trust_remote_code, max_answer_length, **options)
     show(found if json else yaml.safe_dump(found, allow_unicode=True, sort_keys=False, width=200).rstrip())
 
 
@@ -53,6 +56,7 @@ def convert(
     can_abstain: bool = False,
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
+    several_answers: bool | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write data as it was read and mended.
@@ -64,6 +68,7 @@ def convert(
         can_abstain: Write a blank answer as no answer. By default it is written as not labelled.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
+        several_answers: Read the listed answers of a question as the parts of one answer.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.formats.output import writer_for
@@ -73,7 +78,13 @@ def convert(
     outputs = Path(output), Path(f"{output}.skipped.jsonl")
     with Guard(data, overwrite).replacing(*outputs) as aside:
         reading = read_files(
-            data, Use.CONVERT, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+            data,
+            Use.CONVERT,
+            on_bad_record=on_bad_record,
+            encoding=encoding,
+            columns=columns,
+            can_abstain=can_abstain,
+            several_answers=several_answers,
         )
         reading.write(aside)
     if reading.bad:

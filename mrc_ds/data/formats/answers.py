@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from mrc_ds.data.formats.cells import unpack_cell
@@ -12,6 +13,7 @@ from mrc_ds.data.formats.records import (
     Record,
     as_list,
     as_offset,
+    as_parts,
     as_text,
     parse_answers,
     plain_name,
@@ -32,7 +34,7 @@ def fill_answers(record: Record, fields: Fields, *, trust_flag: bool = True) -> 
     if verdict := _bioasq_verdict(fields):
         record.answers = [RawAnswer(verdict, -1)]
         return
-    answers = _answers(fields, record.passage)
+    answers = _in_stated_parts(_answers(fields, record.passage), fields)
     if fields["isimpossible"] == UNLABELLED and not any_text(answers):
         return
     if not any_text(answers) and answers is not None:
@@ -96,6 +98,20 @@ def _answers(fields: Fields, context: str) -> list[RawAnswer] | None:
         answers = (answers or []) + parse_answers(fields.values[name], start)
     answers = answers or []
     return [answer for answer in answers if answer.text.strip() or answer.start is not None] or answers[:1]
+
+
+def _in_stated_parts(answers: list[RawAnswer] | None, fields: Fields) -> list[RawAnswer] | None:
+    """`answer_parts` says how many of the answers in a row make up each one, as a list or as `2 1` in a cell."""
+    stated = unpack_cell(fields["answerparts"])
+    if not answers or not any_text(answers) or not stated:
+        return answers
+    counts = [as_offset(count) or 0 for count in (stated.split() if isinstance(stated, str) else as_list(stated))]
+    if not any(counts):
+        return answers
+    if min(counts) < 1 or sum(counts) != len(answers):
+        raise Malformed(f"`{fields.spelling('answerparts')}` is {str(stated)[:40]}, but it lists {len(answers)} spans")
+    rest = iter(answers)
+    return [part for group, count in enumerate(counts) for part in as_parts(list(islice(rest, count)), group)]
 
 
 def _sign_of_an_answer(fields: Fields, answers: list[RawAnswer], context: str) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mrc_ds.data.formats.answers import obey_flags
 from mrc_ds.data.formats.cells import unpack_cell
-from mrc_ds.data.formats.records import Fields, Malformed, RawAnswer, Record, as_offset, span_answer
+from mrc_ds.data.formats.records import Fields, RawAnswer, Record, as_offset, as_parts, span_answer
 
 _NAMES = ("label", "labels", "entities", "annotations")  # of the list of spans, by version and kind of project
 
@@ -20,9 +20,7 @@ def fill(record: Record, task: Fields) -> None:
     """A document that nobody has opened is exported with no spans too, so that is only a blank answer."""
     spans = [Fields(_span(item)) for items in _lists(task) for item in items]
     places = {(as_offset(span["start"]), as_offset(span["end"])): span for span in spans}
-    if len(places) > 1:
-        raise Malformed(f"one answer consists of {len(places)} spans, and a reader gives a single span")
-    record.answers = [span_answer(span, record.passage) for span in places.values()] or [RawAnswer("")]
+    record.answers = as_parts([span_answer(span, record.passage) for span in places.values()]) or [RawAnswer("")]
     obey_flags(record, task)
 
 

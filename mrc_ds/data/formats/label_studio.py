@@ -34,11 +34,10 @@ def fill(record: Record, task: Fields) -> None:
         return  # nobody has labelled it
     if not all(isinstance(item["result"], list) for item in annotations):
         raise Malformed("an annotation has no list of results under `result`")
-    results = [Fields(result) for item in annotations for result in _objects(item["result"])]
-    values = [Fields(value) for result in results for value in _objects([result["value"]])]
-    _fill_from(record, values, "completions" in task, one_annotator=len(annotations) == 1)
-    if results and not record.answers:
-        record.doubt = f"its annotation is no span, text, yes or no: {str(results[0]['value'])[:80]}"
+    results = [[Fields(result)["value"] for result in _objects(item["result"])] for item in annotations]
+    _fill_from(record, [list(map(Fields, _objects(values))) for values in results], "completions" in task)
+    if any(results) and not record.answers:
+        record.doubt = f"its annotation is no span, text, yes or no: {str(next(filter(None, results))[0])[:80]}"
 
 
 def fill_flat(record: Record, task: Fields) -> None:
@@ -62,18 +61,24 @@ def fill_flat(record: Record, task: Fields) -> None:
             unread.append(task.spelling(name))
     if not values and task["annotationid"] in (None, ""):
         return  # nobody has labelled it
-    _fill_from(record, values, counts_utf16=False, one_annotator=True)
+    _fill_from(record, [values], counts_utf16=False)
     record.unread = frozenset(unread)
     obey_flags(record, task)
 
 
-def _fill_from(record: Record, values: list[Fields], counts_utf16: bool, one_annotator: bool) -> None:
-    answers = [answer for value in values for answer in _answers(value, record.passage, counts_utf16)]
+def _fill_from(record: Record, annotations: list[list[Fields]], counts_utf16: bool) -> None:
+    """The marked spans of one annotation are the parts of one answer. What is typed or chosen stands alone."""
+    answers = [
+        answer._replace(group=number) if "end" in value else answer
+        for number, values in enumerate(annotations)
+        for value in values
+        for answer in _answers(value, record.passage, counts_utf16)
+    ]
     if any_text(answers):
-        if one_annotator and any(answer.not_given for answer in answers):
+        if len(annotations) == 1 and any(answer.not_given for answer in answers):
             raise Malformed("it has an answer, and also the choice that says it has none")
         answers = [answer for answer in answers if not answer.not_given]
-    record.answers, record.marked_unanswerable = answers, not any_text(answers)
+    record.answers, record.marked_unanswerable, record.is_annotation = answers, not any_text(answers), True
 
 
 def _objects(items: Any) -> list[Mapping[str, Any]]:
@@ -91,7 +96,8 @@ def _flat_spans(fields: Fields) -> list[Fields]:
 def _answers(value: Fields, context: str, counts_utf16: bool) -> list[RawAnswer]:
     if "end" in value:
         return [span_answer(value, context, counts_utf16)]
-    typed = [RawAnswer(as_text(text, "answer"), as_offset(value["start"])) for text in as_list(value["text"])]
+    texts = [as_text(text, "answer") for text in as_list(value["text"])]
+    typed = [RawAnswer(text, as_offset(value["start"]), group=value["group"]) for text in texts]
     choices = [plain_name(str(choice)) for choice in as_list(value["choices"])]
     typed += [RawAnswer(choice.upper(), -1) for choice in choices if choice in ("yes", "no")]
     return typed + [RawAnswer("", not_given=True) for choice in choices if choice in _NO_ANSWER]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from mrc_ds.data.formats import doccano, label_studio, prodigy
+from mrc_ds.data.formats import doccano, label_studio, multispanqa, prodigy
 from mrc_ds.data.formats.answers import fill_answers
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list
@@ -22,7 +22,9 @@ def records_of(item: Any, place: str, columns: Columns) -> Iterator[Record]:
     if all(value is None or value == "" for value in item.values()):  # a sheet's empty row, as pandas hands it on
         return
     fields = Fields(item)
-    if rows := _frame_rows(item, columns.renamed(fields), columns):
+    if multispanqa.is_task(fields):  # before the data frames, which also have lists there
+        yield row_record(item, place, columns)
+    elif rows := _frame_rows(item, columns.renamed(fields), columns):
         yield from records_of(rows, place, columns)
     elif isinstance(fields["data"], list):
         yield from records_of(fields["data"], place, columns)
@@ -43,6 +45,8 @@ def row_record(row: Mapping[Any, Any], place: str, columns: Columns) -> Record:
     fields = columns.row(Fields(row))
     record = Record(place, fields["id"], fields["question"], fields["context"], keys=tuple(row))
     record.article, record.domain = _name(fields["title"]), _name(fields["domain"])
+    if multispanqa.is_task(fields):
+        return _labelled(record, multispanqa.fill, fields)
     if prodigy.is_task(fields):
         return _labelled(record, prodigy.fill, fields)
     if label_studio.is_flat_task(fields):

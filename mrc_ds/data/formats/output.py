@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import Example, any_has_parts
 from mrc_ds.data.formats.answers import UNLABELLED
 from mrc_ds.data.formats.tables import ESCAPED_COLUMNS
 from mrc_ds.system.errors import UserError
@@ -73,6 +73,7 @@ def _table(examples: Sequence[Example]) -> tuple[list[str], list[dict[str, Any]]
     endings = ["", *(f"_{number + 1}" for number in range(1, max(map(len, labelled), default=0)))]
     if labelled:
         header += [f"{name}{ending}" for ending in endings for name in ("answer", "answer_start")]
+        header += ["answer_parts"] * any_has_parts(examples)
         header += ["is_impossible"] * any(not example.references for example in examples)
     header += ["title"] * any(example.article for example in examples)
     header += ["domain"] * any(example.domain for example in examples)
@@ -81,6 +82,7 @@ def _table(examples: Sequence[Example]) -> tuple[list[str], list[dict[str, Any]]
         row = example.to_row()
         for ending, reference in zip(endings, example.references or (), strict=False):
             row |= {f"answer{ending}": reference.text, f"answer_start{ending}": reference.start}
+        row["answer_parts"] = " ".join(map(str, row.get("answer_parts", ())))
         row["is_impossible"] = UNLABELLED if example.references is None else str(not example.references).lower()
         rows.append({name: row.get(name, "") for name in header})
     return header, rows

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from mrc_ds.data.formats.cells import unpack_cell
-from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, plain_name, span_answer
+from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_parts, plain_name, span_answer
 
 _DECISIONS = ("accept", "reject", "ignore")
 
@@ -23,7 +23,7 @@ def fill(record: Record, task: Fields) -> None:
     spans = as_list(unpack_cell(task["spans"]) or None)
     if not all(isinstance(span, Mapping) for span in spans):
         raise Malformed("`spans` is not a list of objects")
-    record.answers = [span_answer(Fields(span), record.passage) for span in spans]
-    record.marked_unanswerable = not spans
+    record.answers = as_parts([span_answer(Fields(span), record.passage) for span in spans])
+    record.marked_unanswerable, record.is_annotation = not spans, True
     if other := next((name for name in ("userinput", "accept") if task[name]), None):
         record.doubt = f"it has no spans, but `{task.spelling(other)}` is filled in"

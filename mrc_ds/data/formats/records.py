@@ -28,6 +28,8 @@ class RawAnswer(NamedTuple):
     start: int | None = None  # as the file counts it
     not_given: bool = False  # the file says in words that the passage holds no answer
     by_offsets: bool = False  # the file has no text, so this is whatever stands between its offsets
+    by_tags: bool = False  # the file tags the passage's own words, so there is nothing to locate or to trim
+    group: int | None = None  # a record's answers of the same group are the parts of one
 
 
 @dataclass(slots=True)
@@ -40,6 +42,7 @@ class Record:
     article: str = ""
     domain: str = ""
     marked_unanswerable: bool = False
+    is_annotation: bool = False  # from Label Studio or Prodigy, where each annotation is one answer
     blank: bool = False  # its answer was left empty, and nothing says why
     fault: str | None = None
     label_fault: str | None = None  # matters only where the answers do
@@ -117,19 +120,28 @@ def as_offset(value: Any) -> int | None:
     raise Malformed(f"the offset {text[:40]!r} is not a whole number")
 
 
+def as_parts(spans: list[RawAnswer], group: int = 0) -> list[RawAnswer]:
+    """The spans as one answer. Each of a record's answers needs another `group`."""
+    return [span._replace(group=group) for span in spans] if len(spans) > 1 else spans
+
+
 def parse_answers(value: Any, start: Any = None) -> list[RawAnswer]:
     """Every way in which the formats write answers: text, lists, objects, and an object of parallel lists."""
     if isinstance(start, list) and not isinstance(value, list | Mapping):
         value = [value] if start or value else []
     if isinstance(value, list):
-        if parts := next((item for item in value if isinstance(item, list) and len(item) > 1), None):
-            raise Malformed(f"one answer consists of {len(parts)} spans, and a reader gives a single span")
+        if any(isinstance(item, list) and len(item) > 1 and isinstance(item[0], int) for item in value):
+            raise Malformed("an answer is a list of numbers, where its text or a list of its parts should stand")
         starts = start if isinstance(start, list) and start else [None if start == [] else start] * len(value)
         if not value and not isinstance(start, list) and (as_offset(start) or 0) > 0:
             return [RawAnswer("", as_offset(start))]
         if len(starts) != len(value):
             raise Malformed(f"it has {len(value)} answers but {len(starts)} offsets")
-        return [answer for item, at in zip(value, starts, strict=True) for answer in parse_answers(item, at)]
+        answers = []
+        for number, (item, at) in enumerate(zip(value, starts, strict=True)):
+            found = parse_answers(item, at)
+            answers += as_parts(found, number) if isinstance(item, list) else found  # as CJRC 2021 writes parts
+        return answers
     if not isinstance(value, Mapping):
         if isinstance(value, bool):
             return [RawAnswer("YES" if value else "NO", -1)]

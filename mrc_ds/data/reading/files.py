@@ -16,6 +16,7 @@ from mrc_ds.data.formats.objects import records_of
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.data.formats.records import Record
 from mrc_ds.data.reading.labels import has_answer, mark_yes_and_no, settle_labels
+from mrc_ds.data.reading.parts import as_one_answer, grouped, missing_part, refuse_parts
 from mrc_ds.data.reading.repairs import Mender, identifier
 from mrc_ds.settings.groups import LABEL_RULES
 from mrc_ds.system.errors import UserError, first_line
@@ -44,6 +45,7 @@ class _Rules(NamedTuple):
     use: Use
     on_bad_record: str
     can_abstain: bool
+    several_answers: bool | None
     current: bool  # False for a run that began under the first label rules, whose labels must not change
 
 
@@ -84,13 +86,15 @@ def read_files(
     encoding: str | None = None,
     columns: Mapping[str, str] | None = None,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     label_rules: int = LABEL_RULES,
 ) -> Reading:
     """Several files are one set. An id that an earlier file has taken gets its file's name in front.
 
     A blank answer means that nobody has labelled the question, or with `can_abstain`, that it has no answer.
+    Listed answers are alternatives, or with `several_answers`, the parts of one. If that is False, no answer has parts.
     """
-    whole, rules = Reading(), _Rules(use, on_bad_record, can_abstain, label_rules == LABEL_RULES)
+    whole, rules = Reading(), _Rules(use, on_bad_record, can_abstain, several_answers, label_rules == LABEL_RULES)
     taken: set[str] = set()
     for path in map(Path, paths):
         names = Columns(columns)
@@ -136,15 +140,19 @@ def read_rows(
     on_bad_record: str,
     columns: Mapping[str, str] | None = None,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     label_rules: int = LABEL_RULES,
 ) -> Reading:
     names = Columns(columns)
     records = (record for number, row in enumerate(rows, 1) for record in records_of(row, f"row {number}", names))
-    return _read(records, name, _Rules(use, on_bad_record, can_abstain, label_rules == LABEL_RULES), names)
+    rules = _Rules(use, on_bad_record, can_abstain, several_answers, label_rules == LABEL_RULES)
+    return _read(records, name, rules, names)
 
 
 def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns) -> Reading:
     listed, use = list(records), rules.use
+    for record in listed if rules.several_answers is False else ():
+        refuse_parts(record)
     labelled = _check_fields(listed, name, use, columns)
     settle_labels(listed, labelled, blank_is_none=rules.can_abstain or not rules.current)
     if rules.current:
@@ -154,6 +162,7 @@ def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns)
     entries: dict[str, tuple[Example, Record, str | None]] = {}
     for number, (record, id) in enumerate(zip(listed, _ids(listed), strict=True), 1):
         example, fault = mender.example(record, id, f"{name}, question {id}")
+        example = grouped(example, record)
         if id in entries:
             first, first_record, first_fault = entries[id]
             if (first.question, first.context) == (example.question, example.context) and not (fault or first_fault):
@@ -170,6 +179,8 @@ def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns)
 
     examples = []
     for example, record, fault in entries.values():
+        if rules.several_answers:  # only now, as a table may have a row for each part
+            example = as_one_answer(example, record)
         judged = labelled and use is not Use.PAIR
         if cause := fault or ((record.label_fault or _answer_fault(example, record, use)) if judged else None):
             bad.append(BadRecord(name, record.place, identifier(record.id) or example.id, cause, example.to_row()))
@@ -209,8 +220,8 @@ def _ids(records: list[Record]) -> list[str]:
 def _merged(first: Example, second: Example) -> Example:
     if first.references is None or second.references is None:
         return second if first.references is None else first
-    further = tuple(reference for reference in second.references if reference not in first.references)
-    return replace(first, references=first.references + further)
+    known = first.answers
+    return first.with_answers([*known, *(answer for answer in second.answers if answer not in known)])
 
 
 def _answer_fault(example: Example, record: Record, use: Use) -> str | None:
@@ -221,6 +232,8 @@ def _answer_fault(example: Example, record: Record, use: Use) -> str | None:
         return f'the answer "{text[:80]}" is not in its passage' + ", but for a part of a number" * (
             text in example.context
         )
+    if use is not Use.SCORE and (part := missing_part(example)):
+        return f'the part "{part.text[:80]}" of its answer is not in its passage'
     return None
 
 

@@ -91,6 +91,8 @@ class Mender:
         text = whole_characters(answer.text)
         if is_blank(text):
             return Reference("", NOWHERE), None
+        if answer.by_tags and answer.start is not None:
+            return Reference(text, answer.start), None
         if answer.by_offsets and answer.start is not None and self.whole_first:
             if found := locate_span(context, answer.start, answer.start + len(text)):
                 return found

@@ -41,7 +41,7 @@ def entry_name(examples: Sequence[Example], windower: "Windower", options: Any) 
     digest = xxhash.xxh3_128(windower.tokenizer.definition.encode())
     digest.update(json.dumps([_code_digest(), windower.settings.values(), options]).encode())
     for e in examples:
-        texts = e.question, e.context, e.references, e.translations, e.translation_references
+        texts = e.question, e.context, e.references, e.answer_parts, e.translations, e.translation_references
         digest.update(json.dumps(texts, sort_keys=True, ensure_ascii=False).encode())
     return digest.hexdigest()
 

@@ -29,7 +29,7 @@ class Reach(NamedTuple):
                 reach.without_tokens.append(example.id)
                 continue
             reach.lengths[example.id] = min(end - start + 1 for start, end in answers)
-            if reach.lengths[example.id] > max_answer_length:
+            if reach.lengths[example.id] > max_answer_length and not example.has_parts:  # a tagged part has no limit
                 reach.too_long.append(example.id)
             windows = windower.frames(questions[example.question], passage, windower.settings.max_seq_length).spans
             if not any(first <= start and end < last for start, end in answers for first, last in windows):

@@ -11,12 +11,12 @@ import pyarrow as pa
 from datasets import Dataset
 from datasets.arrow_writer import ArrowWriter
 
-from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.examples import Example, Kind, any_has_parts
 from mrc_ds.data.windows.windower import Source, Window, Windower
 
 _WINDOWS_AT_ONCE = 1000
 _INTEGERS, _TYPES = pa.list_(pa.int32()), pa.list_(pa.int8())
-_ARRAYS = {"ids": _INTEGERS, "types": _TYPES, "segments": _INTEGERS, "char_starts": _INTEGERS, "char_ends": _INTEGERS}
+_ARRAYS = dict.fromkeys(("ids", "segments", "char_starts", "char_ends"), _INTEGERS) | {"types": _TYPES, "tags": _TYPES}
 _NUMBERS = ("example", "passage_start", "start", "end", "kind", "first_token")
 _VALUES = (*_NUMBERS, "language")
 _SOURCES = {"language": pa.string(), "ids": _INTEGERS, "types": _TYPES, "segments": _INTEGERS, "labels": _INTEGERS}
@@ -49,7 +49,7 @@ def write_training(examples: list[Example], windower: Windower, answers_only: bo
 
     def windows() -> Iterator[Window]:
         nonlocal count
-        for window in windower.cut(examples):
+        for window in windower.cut(examples, with_tags=any_has_parts(examples)):
             if not answers_only or window.kind == Kind.SPAN or examples[window.example].kind is not Kind.SPAN:
                 count += 1
                 yield replace(window, char_starts=window.char_starts[:0], char_ends=window.char_ends[:0])

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrc_ds.data.examples import Example, Kind, Reference, Translation
+from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference, Translation
 from mrc_ds.data.windows.segments import merge_shortest, segment_cuts
+from mrc_ds.data.windows.tags import IGNORED, passage_tags
 from mrc_ds.data.windows.tokens import TextTokenizer, Tokens
 from mrc_ds.settings.groups import WindowSettings
 
 _NO_OFFSETS = np.zeros(0, dtype=np.int32)
+_NO_TAGS = np.zeros(0, dtype=np.int8)
 
 
 class Source(NamedTuple):
@@ -42,6 +44,7 @@ class Window:
     first_token: int = 0  # where its stretch starts among the passage's tokens
     language: str = ""  # of a translation that is answered in its own right
     weight: float = 1.0  # in the loss
+    tags: np.ndarray = field(default_factory=lambda: _NO_TAGS)  # of all its tokens, where a tagging layer is trained
 
     @property
     def passage(self) -> slice:
@@ -64,12 +67,18 @@ def answer_tokens(passage: Tokens, answer: Reference) -> tuple[int, int] | None:
     return passage.overlapping(answer.start, answer.end)
 
 
+def _part_tokens(passage: Tokens, parts: Sequence[Reference]) -> list[tuple[int, int]]:
+    return [tokens for part in parts if part.start != NOWHERE and (tokens := answer_tokens(passage, part))]
+
+
 class Windower:
     def __init__(self, tokenizer: TextTokenizer, settings: WindowSettings) -> None:
         self.tokenizer = tokenizer
         self.settings = settings
 
-    def cut(self, examples: Sequence[Example], *, answer_translations: bool = False) -> Iterator[Window]:
+    def cut(
+        self, examples: Sequence[Example], *, answer_translations: bool = False, with_tags: bool = False
+    ) -> Iterator[Window]:
         """Every example's windows in order, and if asked, after them all those of its translations.
 
         Each distinct passage is tokenized once.
@@ -88,6 +97,8 @@ class Windower:
             passage, kind = passages[example.context], example.kind
             frames = self.frames(questions[example.question], passage, length)
             answers = list(filter(None, (answer_tokens(passage, span) for span in example.spans)))
+            is_tagged = with_tags and example.references is not None and not language
+            parts = [_part_tokens(passage, own) for own in example.answers if is_tagged and kind is Kind.SPAN]
 
             def window(number: int) -> Window:
                 first, last = frames.spans[number]
@@ -105,6 +116,9 @@ class Windower:
                 if answer := next((tokens for tokens in answers if first <= tokens[0] and tokens[1] < last), None):
                     made.start, made.end = (token - first + made.passage_start for token in answer)
                     made.kind = Kind.SPAN
+                if is_tagged:
+                    made.tags = np.full(len(made.ids), IGNORED, np.int8)
+                    made.tags[made.passage] = passage_tags(parts, first, last)
                 return made
 
             return _Cut(frames, window, labelled=example.references is not None)
