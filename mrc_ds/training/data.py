@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.data.examples import Example, Kind
+from mrc_ds.data.examples import Example, Kind, any_has_parts
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
 from mrc_ds.data.reading.sets import Questions, read_questions
 from mrc_ds.data.windows import cache
@@ -35,6 +35,7 @@ class Sets(NamedTuple):
     validation: list[EvaluationSet]  # the first is the main one
     test: list[EvaluationSet]
     kinds: set[Kind]  # of the training answers
+    has_parts: bool  # whether some of them consist of several spans
     skipped: list[dict[str, Any]]
 
 
@@ -45,6 +46,7 @@ class _Prepared(NamedTuple):
     validation: dict[str, Path]
     test: dict[str, Path]
     kinds: set[Kind]
+    has_parts: bool
 
 
 def read_sets(settings: Settings) -> Questions:
@@ -73,7 +75,8 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
             {name: entry(examples, write_evaluation, settings.xlrc_carry) for name, examples in sets.items()}
             for sets in (questions.validation, questions.test)
         )
-        return _Prepared(train, validation, test, {example.kind for example in questions.train})
+        kinds = {example.kind for example in questions.train}
+        return _Prepared(train, validation, test, kinds, any_has_parts(questions.train))
 
     shared = ranks.on_main(prepare)
     is_here = all(map(cache.is_whole, (shared.train, *shared.validation.values(), *shared.test.values())))
@@ -85,7 +88,7 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         ]
         for paths in (own.validation, own.test)
     )
-    return Sets(WindowStore(own.train / "train.arrow"), validation, test, own.kinds, skipped)
+    return Sets(WindowStore(own.train / "train.arrow"), validation, test, own.kinds, own.has_parts, skipped)
 
 
 def report_reach(questions: Questions, windower: Windower, max_answer_length: int, prefix: str = "") -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_ds.runs import keys
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import Results
@@ -150,14 +151,12 @@ class Tracker:
         import wandb
 
         rows = []
-        for example, (answer, *_) in zip(results.examples[:_TABLE_ROWS], results.decoded.answers, strict=False):
-            before = example.context[max(answer.start - _CONTEXT_CHARACTERS, 0) : max(answer.start, 0)]
-            after = example.context[max(answer.end, 0) : max(answer.end, 0) + _CONTEXT_CHARACTERS]
-            score = scorer.score(example, answer.text)
-            gold = " | ".join(dict.fromkeys(reference.text for reference in example.references or ()))
-            in_context = f"{before}⟦{answer.text}⟧{after}"
-            kind = error_type(example, answer, score)
-            rows.append([example.id, example.question, answer.text, gold, in_context, score.f1, kind])
+        for example, parts in zip(results.examples[:_TABLE_ROWS], results.decoded.parts, strict=False):
+            score, given = scorer.score(example, results.predictions[example.id]), "; ".join(p.text for p in parts)
+            gold = " | ".join(dict.fromkeys("; ".join(part.text for part in own) for own in example.answers))
+            in_context = " … ".join(_in_context(example.context, part) for part in parts)
+            kind = error_type(example, parts, score)
+            rows.append([example.id, example.question, given, gold, in_context, score.f1, kind])
         with self._harmless("log the predictions"):
             columns: Any = ["id", "question", "prediction", "answers", "in_context", "f1", "error_type"]
             self.log(step, {keys.PREDICTIONS: wandb.Table(columns=columns, data=rows)})
@@ -180,3 +179,9 @@ class Tracker:
         if self._run:
             with self._harmless("finish"):
                 self._run.finish(exit_code=int(failed))
+
+
+def _in_context(passage: str, answer: Answer) -> str:
+    start, end = max(answer.start, 0), max(answer.end, 0)
+    before, after = passage[max(start - _CONTEXT_CHARACTERS, 0) : start], passage[end : end + _CONTEXT_CHARACTERS]
+    return f"{before}⟦{answer.text}⟧{after}"

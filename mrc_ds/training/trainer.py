@@ -73,7 +73,8 @@ class Trainer:
         if settings.validates_in_training and not self.sets.validation:
             raise UserError(f"{settings.dataset_name} has no validation split. Pass --validation_fraction.")
         abstains = Kind.NONE in self.sets.kinds if settings.can_abstain is None else settings.can_abstain
-        self.spec = replace(spec, abstains=abstains, yes_no=bool(self.sets.kinds & {Kind.YES, Kind.NO}))
+        yes_no = bool(self.sets.kinds & {Kind.YES, Kind.NO})
+        self.spec = replace(spec, abstains=abstains, yes_no=yes_no, tagger=self.sets.has_parts)
         state.fingerprint["abstains"] = abstains  # so that a checkpoint can answer without the training data
         self.order = TrainingOrder(
             self.sets.train.tokens,
@@ -233,7 +234,7 @@ class Trainer:
 
         shape = {
             "encoder": {key: str(value) for key, value in start.config.to_dict().items() if key not in _NO_SHAPE},
-            "head": [str(spec.head.values()), len(spec.languages), spec.yes_no],
+            "head": [str(spec.head.values()), len(spec.languages), spec.yes_no, spec.tagger],
             "techniques": [[type(own).__name__ for own in techniques], str(settings.technique_options)],
             "windows": [spec.windows.values(), self.order.per_pass, round(4 * math.log2(tokens.mean()))],
             "step": [spec.precision, self.packed, settings.dropout, settings.gradient_checkpointing],
