@@ -205,7 +205,10 @@ def _check_fields(records: list[Record], name: str, use: Use, columns: Columns) 
         record.marked_unanswerable or record.label_fault or has_answer(record) for record in records
     )
     if not labelled and use in (Use.TRAIN, Use.VALIDATE, Use.SCORE):
-        raise UserError(f"{name} has no answers. Such a file is only for `mrc-ds predict` and --test_file. {advice}")
+        raise UserError(
+            f"{name} has no answers. Such a file is only for `mrc-ds predict`, --test_file and --unlabelled_file. "
+            + advice
+        )
     columns.check_absent(name)
     return labelled
 

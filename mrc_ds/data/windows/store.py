@@ -44,7 +44,10 @@ def write_evaluation(examples: list[Example], windower: Windower, carries: bool,
     return {}
 
 
-def write_training(examples: list[Example], windower: Windower, answers_only: bool, folder: Path) -> dict[str, Any]:
+def write_training(
+    examples: list[Example], windower: Windower, answers_only: bool, folder: Path, *, with_offsets: bool = False
+) -> dict[str, Any]:
+    """The tokens' offsets would more than double the file, so they are kept only for a technique that reads them."""
     count = 0
 
     def windows() -> Iterator[Window]:
@@ -52,7 +55,8 @@ def write_training(examples: list[Example], windower: Windower, answers_only: bo
         for window in windower.cut(examples, with_tags=any_has_parts(examples)):
             if not answers_only or window.kind == Kind.SPAN or examples[window.example].kind is not Kind.SPAN:
                 count += 1
-                yield replace(window, char_starts=window.char_starts[:0], char_ends=window.char_ends[:0])
+                kept = slice(None if with_offsets else 0)
+                yield replace(window, char_starts=window.char_starts[kept], char_ends=window.char_ends[kept])
 
     write_windows(folder / "train.arrow", windows())
     return {"windows": count}
