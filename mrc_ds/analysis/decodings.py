@@ -29,6 +29,10 @@ class Predictions:
     texts: dict[str, Prediction]
     decoding: Decoding | None
 
+    def __post_init__(self) -> None:
+        if self.decoding and "combined" in self.folder.read_metrics():
+            self.decoding = None  # its runs were decoded before they voted, and that cannot be done again
+
     @classmethod
     def read(cls, path: Path, examples: Sequence[Example]) -> "Predictions":
         """A result folder and the predictions.json inside it are the same thing."""
