@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import re
-import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,13 +12,11 @@ from typing import IO, Any
 
 from mrc_ds.data.examples import Example, any_has_parts
 from mrc_ds.data.formats.answers import UNLABELLED
+from mrc_ds.data.formats.sheets import CELL_LENGTH, SHEET_ROWS, fits_a_cell, is_formula, write_workbook
 from mrc_ds.data.formats.tables import ESCAPED_COLUMNS
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import json_line, written_aside
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_CELL_LENGTH, _SHEET_ROWS = 32_767, 1_048_575
 _OTHER_FORMATS = re.compile(r"\.(xls[bm]?|ods|docx?|pdf|html?|xml|ya?ml|arrow|feather|pkl|zip|tar|tgz|bz2|xz|zst|7z)")
 
 Writer = Callable[[IO[bytes], Sequence[Example]], None]
@@ -92,7 +89,7 @@ def _separated(separator: str, file: IO[bytes], examples: Sequence[Example]) -> 
     """An apostrophe keeps a spreadsheet from running a cell as a formula. One more column says where we put one."""
     header, rows = _table(examples)
     for row in rows:
-        if formulas := [name for name, cell in row.items() if isinstance(cell, str) and _FORMULA.match(cell)]:
+        if formulas := [name for name, cell in row.items() if is_formula(cell)]:
             row |= {name: f"'{row[name]}" for name in formulas} | {ESCAPED_COLUMNS: " ".join(formulas)}
     header += [ESCAPED_COLUMNS] * any(ESCAPED_COLUMNS in row for row in rows)
     text = codecs.getwriter("utf-8-sig")(file)  # without the mark, Excel takes a local encoding
@@ -101,46 +98,17 @@ def _separated(separator: str, file: IO[bytes], examples: Sequence[Example]) -> 
 
 
 def _workbook(file: IO[bytes], examples: Sequence[Example]) -> None:
-    import openpyxl
-
-    if len(examples) > _SHEET_ROWS:
-        raise UserError(f"A sheet holds {_SHEET_ROWS:,} questions, not {len(examples):,}. Write .csv or .jsonl.")
+    if len(examples) > SHEET_ROWS:
+        raise UserError(f"A sheet holds {SHEET_ROWS:,} questions, not {len(examples):,}. Write .csv or .jsonl.")
     header, rows = _table(examples)
-    book = openpyxl.Workbook()
-    sheet = book.worksheets[0]
-    sheet.append(header)
-    for number, row in enumerate(rows, 2):
-        for column, (name, value) in enumerate(row.items(), 1):
-            if not isinstance(value, str):
-                sheet.cell(number, column, value)
-            elif value:
-                text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
-                if len(text.encode("utf-16-le")) > 2 * _CELL_LENGTH:
-                    raise UserError(
-                        f"The {name} of question {row['id'][:80]} is longer than the {_CELL_LENGTH:,} characters "
-                        "that a cell of a workbook holds. Write .csv or .jsonl."
-                    )
-                cell = sheet.cell(number, column, text)
-                cell.data_type, cell.number_format = "s", "@"  # text, also if it starts with = or is edited later
-    file.write(_workbook_bytes(book))
-
-
-def _workbook_bytes(book: Any) -> bytes:
-    """`book.save` goes through a temporary file, and on a full disk leaves writers that fail again at exit."""
-    from openpyxl.drawing.spreadsheet_drawing import SpreadsheetDrawing
-    from openpyxl.worksheet._writer import WorksheetWriter
-    from openpyxl.writer.excel import ExcelWriter
-
-    class InMemory(ExcelWriter):
-        def write_worksheet(self, sheet: Any) -> None:
-            writer = WorksheetWriter(sheet, io.BytesIO())
-            writer.write()
-            sheet._drawing, sheet._rels = SpreadsheetDrawing(), writer._rels
-            self._archive.writestr(sheet.path[1:], writer.read())
-            self.manifest.append(sheet)
-
-    InMemory(book, zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED)).save()
-    return packed.getvalue()
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, str) and not fits_a_cell(value):
+                raise UserError(
+                    f"The {name} of question {row['id'][:80]} is longer than the {CELL_LENGTH:,} characters "
+                    "that a cell of a workbook holds. Write .csv or .jsonl."
+                )
+    write_workbook(file, [header, *(list(row.values()) for row in rows)])
 
 
 _WRITERS: dict[str, Writer] = {
