@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mrc_ds.data.examples import Kind
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.frozen import frozen_base, frozen_weights
-from mrc_ds.modeling.model import KIND_CLASSIFIER
+from mrc_ds.modeling.model import KIND_CLASSIFIER, TAGGER
 from mrc_ds.modeling.trust import check_run_code
 from mrc_ds.modeling.writer import named_weights, save_model
 from mrc_ds.runs.folder import RunFolder
@@ -44,7 +44,8 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
     abstains = stored.get("abstains")
     if abstains is None:  # the first release did not note it
         abstains = any(example.kind is Kind.NONE for example in read_sets(settings).train)
-    spec = replace(spec_for(settings, start.spec), abstains=abstains, yes_no=f"{KIND_CLASSIFIER}.weight" in trained)
+    yes_no, tagger = (f"{layer}.weight" in trained for layer in (KIND_CLASSIFIER, TAGGER))
+    spec = replace(spec_for(settings, start.spec), abstains=abstains, yes_no=yes_no, tagger=tagger)
     techniques, packed = techniques_for(settings), runs_packed(settings, start, stored, resumes=True)
     changes = [technique.change_model for technique in techniques]
     model, _ = build_model(start, spec, fused=True, packed=packed, changes=changes, place=_empty_frozen)
