@@ -77,6 +77,23 @@ def compare(
     show(found if json else comparison.as_text(found, examples))
 
 
+@command(MetricSettings)
+def combine(*runs: str, output_dir: str, overwrite: bool = False, **flags: str) -> None:
+    """Make one set of answers from several readers' answers to the same questions, and score it.
+
+    The metric defaults to that of the first run.
+
+    Args:
+        runs: Two or more folders of runs, or that `mrc-ds predict` wrote.
+        output_dir: Where the combined predictions go.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
+    """
+    from mrc_ds.analysis.combination import combine_runs
+
+    metric = take(flags, MetricSettings) if flags else None
+    show(combine_runs([Path(run) for run in runs], Path(output_dir), metric, overwrite))
+
+
 @command()
 def tune(
     run: str,
