@@ -70,6 +70,8 @@ class Member(NamedTuple):
                 "`mrc-ds predict` wrote without --several_passages."
             )
         logits, rows = Logits.load(folder.logits), read_journal(folder.nbest)
+        if logits.tags:
+            raise UserError(f"{path} holds answers of several spans, and runs can vote only on single spans.")
         try:
             examples = [Example.from_row(row) for row in read_journal(folder.questions)]
             ranked = {row["id"]: [Answer(**answer) for answer in row["candidates"]] for row in rows}

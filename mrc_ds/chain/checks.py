@@ -16,11 +16,13 @@ from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.ownership import has_version
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
+from mrc_ds.system.logs import quietly
 from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.store import Checkpoints
 from mrc_ds.training.data import read_sets, report_reach
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.plan import check_run_folder, resolve, spec_for
+from mrc_ds.training.techniques.teachers.teacher import Teacher
 from mrc_ds.training.zero.config import load_zero
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ def check_settings(recipe: Recipe) -> None:
 def check_outputs(recipe: Recipe) -> None:
     """No stage may replace a user's file, or what any stage reads."""
     inputs = [str(recipe.path), *(path for stage in recipe.stages for path in stage.settings.paths())]
+    inputs += [teacher for stage in recipe.stages for teacher in stage.teachers if not recipe.makes(teacher)]
     Guard(inputs, recipe.stages[0].settings.overwrite).check([ChainFolder(recipe.folder).index], has_version)
     for stage in recipe.stages:
         with naming(stage):
@@ -56,16 +59,15 @@ def check_outputs(recipe: Recipe) -> None:
 
 
 def check_inputs(recipe: Recipe, stages: Sequence[Stage], to_be_made: Set[Path] = frozenset()) -> None:
-    """Holds each stage against its encoder, reads its files, and says how many of its answers are out of reach.
+    """Holds each stage against its models, reads its files, and says how many of its answers are out of reach.
 
     Files still to be made are left out.
     """
-    made = {str(stage.run.model) for stage in recipe.stages}
     start = spec = None
     for stage in recipe.stages:
         settings = stage.settings
-        with naming(stage), _quiet():
-            if settings.model_name_or_path not in made or (start is None and stage in stages):
+        with naming(stage), quietly():  # each stage reports on its data when it starts
+            if not recipe.makes(settings.model_name_or_path) or (start is None and stage in stages):
                 if stage not in stages and is_finished(stage):
                     continue
                 folder = model_folder(settings.model_name_or_path, settings.model_revision)
@@ -77,6 +79,9 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage], to_be_made: Set[Path] 
             if stage not in stages:
                 continue
             empty_encoder(start, spec, packed=settings.packed_encoder)
+            for teacher in stage.teachers:
+                if not recipe.makes(teacher):
+                    Teacher.find(teacher)
             if not to_be_made.isdisjoint(data_files(settings)):
                 settings = replace(settings, train_translations={}, validation_translations={}, test_translations={})
             if not to_be_made.isdisjoint(data_files(settings)):
@@ -85,16 +90,6 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage], to_be_made: Set[Path] 
             windower = Windower(TextTokenizer.of(start.tokenizer(settings.do_lower_case)), spec.windows)
         if stage is not stages[0] or to_be_made:  # else it starts at once, and says so itself
             report_reach(questions, windower, settings.max_answer_length, f"Stage {stage.name}: ")
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Each stage reports on its data when it starts."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _has_work(stage: Stage) -> bool:

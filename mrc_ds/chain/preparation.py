@@ -167,8 +167,11 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
         return reason
 
     for stage in stages:
-        if stage.settings.model_name_or_path not in (str(other.run.model) for other in recipe.stages):
+        if not recipe.makes(stage.settings.model_name_or_path):
             plan.models[stage.settings.model_name_or_path] = stage.settings.model_revision
+        for teacher in stage.teachers:
+            if not recipe.makes(teacher):
+                plan.models.setdefault(teacher, None)
         for path in data_files(stage.settings):
             need(path, stage)
     return plan

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,10 @@ class Stage:
     def run(self) -> RunFolder:
         return RunFolder(Path(self.settings.output_dir))
 
+    @property
+    def teachers(self) -> tuple[str, ...]:
+        return tuple(self.settings.technique_options.get("teacher", ()))
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -61,6 +65,10 @@ class Recipe:
 
     def write_index(self) -> None:
         ChainFolder(self.folder).write(self.path.stem, [stage.name for stage in self.stages], self.edition)
+
+    def makes(self, model: str) -> bool:
+        """Whether that is the model of one of its stages."""
+        return any(model == str(stage.run.model) for stage in self.stages)
 
     def stage(self, name: str) -> Stage:
         names = [stage.name for stage in self.stages]
@@ -155,6 +163,15 @@ def _former_defaults(folder: Path, stages: Iterable[str]) -> dict[str, Any]:
     return {name: value for stored in begun for name, value in FORMERLY.items() if name not in stored}
 
 
+def _teachers(given: Any, earlier: Sequence[Stage], all_stages: Container[str]) -> tuple[str, ...]:
+    """The name of an earlier stage stands for its model."""
+    names: tuple[str, ...] = convert(given, tuple[str, ...], "teacher")
+    models = {stage.name: str(stage.run.model) for stage in earlier}
+    if late := [name for name in names if name in all_stages and name not in models]:
+        raise UserError(f"the stage {late[0]} cannot be its teacher, as it does not come before it.")
+    return tuple(models.get(name, name) for name in names)
+
+
 def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> Recipe:
     """`flags` holds `KEY` for every stage and `STAGE.KEY` for one."""
     path = find_recipe(name)
@@ -187,6 +204,8 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
             raise UserError(f"{path}: a stage writes to a folder of its own name. Pass the chain's as --output_dir.")
         try:
             paths = [key for key in values if key in FIELDS and FIELDS[key].metadata.get("path")]
+            if "teacher" in values:
+                values["teacher"] = _teachers(values["teacher"], stages, document["stages"])
             values |= {key: map_paths(values[key], expand_path) for key in paths}
             settings = Settings(**values, output_dir=str(folder / stage))
             settings.check_complete()

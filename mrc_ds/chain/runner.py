@@ -70,7 +70,7 @@ def dry_run(recipe: Recipe) -> str:
     rows = []
     for stage, fate in zip(recipe.stages, planned, strict=True):
         settings = stage.settings
-        data = settings.dataset_name or ", ".join(settings.train_file)
+        data = ", ".join(filter(None, [settings.dataset_name, *settings.train_file, *settings.unlabelled_file]))
         rows.append([stage.name, fate, settings.head, settings.batch_size, settings.max_seq_length, data])
     stages = table(["stage", "plan", "head", "batch", "length", "data"], rows)
     return "\n".join([recipe.description, *plan_preparation(recipe, recipe.stages).lines(), stages, *differences])

@@ -45,6 +45,9 @@ class DataSettings(Group):
     """Data"""
 
     train_file: tuple[str, ...] = setting((), "One training file, or several as a.json,b.csv.", path=True)
+    unlabelled_file: tuple[str, ...] = setting(
+        (), "Questions and passages for --teacher to answer, in one file or several. They are never scored.", path=True
+    )
     validation_file: dict[str, str] = setting(
         {}, "One file, or several as name=path,name=path. The first is the main one.", path=True
     )
@@ -320,10 +323,16 @@ class Settings(
         validates = self.validation_file or self.validation_fraction or self.dataset_name
         deciding = self.deciding_score()[0]
         twice = [name for name in self.test_files if name in (self.validation_file or [UNNAMED])]
+        has_labels = self.train_file or self.dataset_name
         faults = {
             "--model_name_or_path is required.": not self.model_name_or_path,
             "--output_dir is required.": not self.output_dir,
-            "Pass --train_file or --dataset_name.": not self.train_file and not self.dataset_name,
+            "Pass --train_file or --dataset_name.": not has_labels and not self.unlabelled_file,
+            "--unlabelled_file needs --teacher, a reader that answers its questions.": (
+                self.unlabelled_file and not self.technique_options.get("teacher")
+            ),
+            "--validation_fraction holds out labelled questions, and there are none. A teacher's answers are never "
+            "scored. Pass --train_file or --validation_file.": self.validation_fraction and not has_labels,
             "Pass --train_file or --dataset_name, not both.": self.train_file and self.dataset_name,
             "Pass --validation_file or --validation_fraction, not both.": (
                 self.validation_file and self.validation_fraction

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,14 +14,19 @@ from mrc_ds.data.windows import cache
 from mrc_ds.data.windows.reach import Reach
 from mrc_ds.data.windows.store import WindowStore, write_evaluation, write_training
 from mrc_ds.data.windows.windower import Window, Windower
+from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.logs import quietly
 from mrc_ds.training.fingerprint import require_same_files
-from mrc_ds.training.plan import reads_translation_labels, reads_translations
+from mrc_ds.training.plan import model_reads_translations, reads_translation_labels, reads_translations
 from mrc_ds.training.speedups.graphs import Pass
+from mrc_ds.training.techniques.lookup import technique_classes
 
 log = logging.getLogger(__name__)
+
+FEW_LABELS = 1000
 
 
 class EvaluationSet(NamedTuple):
@@ -34,8 +39,9 @@ class Sets(NamedTuple):
     train: WindowStore
     validation: list[EvaluationSet]  # the first is the main one
     test: list[EvaluationSet]
-    kinds: set[Kind]  # of the training answers
+    kinds: set[Kind]  # of the answers that the labels and the techniques teach
     has_parts: bool  # whether some of them consist of several spans
+    labels: int  # how many training questions have one
     skipped: list[dict[str, Any]]
 
 
@@ -47,6 +53,7 @@ class _Prepared(NamedTuple):
     test: dict[str, Path]
     kinds: set[Kind]
     has_parts: bool
+    labels: int
 
 
 def read_sets(settings: Settings) -> Questions:
@@ -54,29 +61,55 @@ def read_sets(settings: Settings) -> Questions:
     return read_questions(settings, settings.seed, translations=translations, translation_labels=labels)
 
 
+def read_training_again(settings: Settings, fingerprint: dict[str, Any]) -> list[Example]:
+    """The very questions from which `load_sets` cut the training windows, for a technique."""
+    with quietly():
+        examples = read_sets(settings).train
+    require_same_files(settings, fingerprint)
+    return examples
+
+
+def _as_the_model_reads(questions: Questions, settings: Settings) -> Questions:
+    """Translations that only a technique reads, such as a teacher's, stay out of the windows."""
+    if model_reads_translations(settings) or not reads_translations(settings):
+        return questions
+
+    def bare(examples: list[Example]) -> list[Example]:
+        return [replace(example, translations={}) for example in examples]
+
+    validation, test = (
+        {name: bare(own) for name, own in sets.items()} for sets in (questions.validation, questions.test)
+    )
+    return questions._replace(train=bare(questions.train), validation=validation, test=test)
+
+
 def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windower) -> Sets:
     evaluated: dict[str, list[Example]] = {}
     skipped: list[dict[str, Any]] = []
 
-    def entry(examples: list[Example], build: Any, option: bool) -> Path:
-        path = cache.cache_folder(settings.cache_dir) / cache.entry_name(examples, windower, [build.__name__, option])
-        cache.build_once(path, partial(build, examples, windower, option))
+    techniques = technique_classes(settings)
+
+    def entry(examples: list[Example], build: Any, option: bool, **further: bool) -> Path:
+        name = cache.entry_name(examples, windower, [build.__name__, option, further])
+        path = cache.cache_folder(settings.cache_dir) / name
+        cache.build_once(path, partial(build, examples, windower, option, **further))
         return path
 
     def prepare() -> _Prepared:
-        questions = read_sets(settings)
+        questions = _as_the_model_reads(read_sets(settings), settings)
         require_same_files(settings, fingerprint)
         evaluated.update(questions.validation | questions.test)
         skipped.extend(record._asdict() for record in questions.skipped)
-        train = entry(questions.train, write_training, settings.answer_windows_only)
+        with_offsets = any(technique.reads_offsets for technique in techniques)
+        train = entry(questions.train, write_training, settings.answer_windows_only, with_offsets=with_offsets)
         report_reach(questions, windower, settings.max_answer_length)
         _report_windows(questions.train, cache.summary_of(train))
         validation, test = (
             {name: entry(examples, write_evaluation, settings.xlrc_carry) for name, examples in sets.items()}
             for sets in (questions.validation, questions.test)
         )
-        kinds = {example.kind for example in questions.train}
-        return _Prepared(train, validation, test, kinds, any_has_parts(questions.train))
+        labels = [example.kind for example in questions.train if example.references is not None]
+        return _Prepared(train, validation, test, set(labels), any_has_parts(questions.train), len(labels))
 
     shared = ranks.on_main(prepare)
     is_here = all(map(cache.is_whole, (shared.train, *shared.validation.values(), *shared.test.values())))
@@ -88,7 +121,8 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         ]
         for paths in (own.validation, own.test)
     )
-    return Sets(WindowStore(own.train / "train.arrow"), validation, test, own.kinds, own.has_parts, skipped)
+    kinds = own.kinds.union(*ranks.on_main(lambda: [technique.answer_kinds(settings) for technique in techniques]))
+    return Sets(WindowStore(own.train / "train.arrow"), validation, test, kinds, own.has_parts, own.labels, skipped)
 
 
 def report_reach(questions: Questions, windower: Windower, max_answer_length: int, prefix: str = "") -> None:
@@ -109,6 +143,17 @@ def _report_windows(examples: list[Example], summary: dict[str, Any]) -> None:
     if not summary["windows"]:
         raise UserError("No training window holds its answer. Raise --max_seq_length or --doc_stride.")
     log.info("%d training questions give %d windows.", len(examples), summary["windows"])
+
+
+def advise_on_few_labels(sets: Sets, settings: Settings, start: ModelFolder) -> None:
+    """An encoder that has never answered a question learns little from a few hundred of them."""
+    is_reader = start.spec or start.is_transformers_reader
+    if sets.labels < FEW_LABELS and not is_reader and not settings.unlabelled_file:
+        log.info(
+            "%d labels are few for an encoder that has not been trained to answer. Starting from a public reader "
+            'usually scores far higher: see "I have 300 labels", docs/few-labels.md.',
+            sets.labels,
+        )
 
 
 class Step(NamedTuple):

@@ -5,16 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.reading.files import open_dataset
-from mrc_ds.settings.flags import FIELDS, FORMERLY
+from mrc_ds.settings.flags import FORMERLY, is_free
 from mrc_ds.settings.groups import DATA_FILES, Settings
 from mrc_ds.settings.schema import map_paths
+from mrc_ds.settings.shipped import TECHNIQUE_FIELDS
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.text import read_text, require_file
 from mrc_ds.training.plan import reads_translations
+from mrc_ds.training.techniques.lookup import technique_classes
 from mrc_ds.training.zero.config import config_path
 
-_FREE = {name for name, item in FIELDS.items() if item.metadata.get("free")}
+# A run has only the settings of the techniques that it takes. Any other shipped one is switched off by these.
+_SWITCHED_OFF = {name: item.default for name, item in TECHNIQUE_FIELDS.items() if not item.default}
 
 
 def content(path: str) -> str:
@@ -35,8 +38,10 @@ def require_same_files(settings: Settings, stored: dict[str, Any]) -> None:
 
 
 def fingerprint(settings: Settings) -> dict[str, Any]:
-    values = {name: value for name, value in settings.values().items() if name not in _FREE}
+    values = {name: value for name, value in (_SWITCHED_OFF | settings.values()).items() if not is_free(name)}
     values |= _data_files(settings)
+    for technique in technique_classes(settings):
+        values |= technique.fingerprint(settings)
     if settings.dataset_name:
         splits = open_dataset(settings.dataset_name, settings.dataset_config_name)
         values["dataset_name"] = f"content {value_digest({k: split._fingerprint for k, split in splits.items()})[:16]}"
@@ -52,6 +57,6 @@ def fingerprint(settings: Settings) -> dict[str, Any]:
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """One line for each. A setting that is newer than the stored run had its former value, or else its default."""
-    before = json.loads(json.dumps(Settings().values() | FORMERLY)) | before
+    before = json.loads(json.dumps(Settings().values() | _SWITCHED_OFF | FORMERLY)) | before
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
     return [f"--{name}: was {before[name]}, is now {now[name]}" for name in changed]

@@ -36,7 +36,11 @@ class Objective(NamedTuple):
 
     def losses(self, batch: Batch) -> Losses:
         output = self.model(batch)
-        sums = {name: (term * batch.weights).sum() for name, term in output.terms.items()}
+        weights = batch.weights
+        for technique in self.techniques:
+            if (own := technique.label_weights(batch)) is not None:
+                weights = weights * own
+        sums = {name: (term * weights).sum() for name, term in output.terms.items()}
         for technique in self.techniques:
             for name, term in technique.losses(output, batch).items():
                 if name in sums:

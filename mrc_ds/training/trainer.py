@@ -31,7 +31,7 @@ from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.final_model import FinalModel
 from mrc_ds.training.checkpoints.store import Checkpoint, Checkpoints, TrainingState
-from mrc_ds.training.data import Feed, load_sets, read_sets
+from mrc_ds.training.data import Feed, advise_on_few_labels, load_sets, read_training_again
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.loop import Loop, seed_torch
 from mrc_ds.training.meter import Meter
@@ -72,6 +72,7 @@ class Trainer:
         self.sets = load_sets(settings, state.fingerprint, self.windower)
         if settings.validates_in_training and not self.sets.validation:
             raise UserError(f"{settings.dataset_name} has no validation split. Pass --validation_fraction.")
+        advise_on_few_labels(self.sets, settings, self.start)
         abstains = Kind.NONE in self.sets.kinds if settings.can_abstain is None else settings.can_abstain
         yes_no = bool(self.sets.kinds & {Kind.YES, Kind.NO})
         self.spec = replace(spec, abstains=abstains, yes_no=yes_no, tagger=self.sets.has_parts)
@@ -140,7 +141,7 @@ class Trainer:
 
     def _model_to_train(self) -> AbstractContextManager[tuple[Engine, Packer]]:
         techniques = techniques_for(self.settings)
-        read_examples = cache(lambda: read_sets(self.settings).train)
+        read_examples = cache(lambda: read_training_again(self.settings, self.state.fingerprint))
         for technique in techniques:
             technique.prepare(read_examples)
         if folders := [technique.folder for technique in techniques if technique.folder]:

@@ -142,7 +142,7 @@ def reproduce(
 
 @command()
 def cache(*, prune: float | None = None, cache_dir: str | None = None) -> None:
-    """List the cached windows, or delete old ones.
+    """List the cached windows and teachers' answers, or delete old ones.
 
     Args:
         prune: Delete those unused for so many days, and what killed jobs left. 0 deletes all.

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Questions(NamedTuple):
-    train: list[Example]
+    train: list[Example]  # the labelled ones, and then those of --unlabelled_file
     validation: dict[str, list[Example]]  # the first is the main one
     test: dict[str, list[Example]]
     skipped: list[BadRecord]
@@ -44,18 +44,20 @@ def read_questions(settings: DataSettings, seed: int, *, translations: bool, tra
         if translations and sets:
             skipped.extend(join_translations(sets, files, with_labels=with_labels, **settings.reading()))
 
-    train = read(settings.train_file or "train", Use.TRAIN)
-    if not train:
+    has_labels = settings.train_file or settings.dataset_name
+    train = read(settings.train_file or "train", Use.TRAIN) if has_labels else []
+    unlabelled = read(settings.unlabelled_file, Use.TRANSLATE) if settings.unlabelled_file else []
+    if not (train if has_labels else unlabelled):
         raise UserError("No training question is left once the bad records are skipped.")
-    require_some_answer(train, settings.dataset_name or ", ".join(settings.train_file))
-    translate([train], settings.train_translations, translation_labels)
+    if has_labels:
+        require_some_answer(train, settings.dataset_name or ", ".join(settings.train_file))
+    translate(list(filter(None, [train, unlabelled])), settings.train_translations, translation_labels)
     validation = {name: read((path,), Use.VALIDATE) for name, path in settings.validation_file.items()}
     if not validation and not settings.validation_fraction and "validation" in splits:
         validation[UNNAMED] = read("validation", Use.VALIDATE)
     translate(list(validation.values()), settings.validation_translations)
     if settings.validation_fraction:
         train, validation[UNNAMED] = hold_out(train, settings.validation_fraction, seed)
-    train = train[: math.ceil(len(train) * settings.train_fraction)][: settings.max_train_samples]
     if settings.label_rules < LABEL_RULES:
         log.warning(
             "This run keeps the first label rules, which may place an answer inside a word and train a blank one as "
@@ -63,11 +65,41 @@ def read_questions(settings: DataSettings, seed: int, *, translations: bool, tra
             LABEL_RULES,
         )
         train = list(map(_with_first_label_only, train))
-    validation = {name: examples[: settings.max_eval_samples] for name, examples in validation.items()}
     test = {name: read((path,), Use.PREDICT) for name, path in settings.test_files.items()}
     translate(list(test.values()), settings.test_translations)
+    if unlabelled:
+        held_out = validation[UNNAMED] if settings.validation_fraction else []
+        train += _new_questions(unlabelled, [train, *validation.values(), *test.values()], held_out)
+        if not train:
+            raise UserError(
+                "Every question of --unlabelled_file is also one that is scored, so none is left to train on."
+            )
+    train = train[: math.ceil(len(train) * settings.train_fraction)][: settings.max_train_samples]
+    validation = {name: examples[: settings.max_eval_samples] for name, examples in validation.items()}
     _warn_of_leaks(train, validation | test)
     return Questions(train, validation, test, skipped)
+
+
+def _new_questions(unlabelled: list[Example], sets: list[list[Example]], held_out: list[Example]) -> list[Example]:
+    """People's unlabelled questions often include the ones that they went on to label. A teacher's answer to those
+    would flatter a score or dilute a label, so they are left out, and so is any on a passage that is held out."""
+
+    def plain(text: str) -> str:
+        return "".join(text.casefold().split())
+
+    labelled = {(plain(e.question), plain(e.context)) for examples in sets for e in examples if e.is_scored}
+    passages = {plain(e.context) for e in held_out}
+    new = [
+        replace(e, translation_references={})
+        for e in unlabelled
+        if (plain(e.question), passage := plain(e.context)) not in labelled and passage not in passages
+    ]
+    if len(new) < len(unlabelled):
+        log.info(
+            "%d of the %d unlabelled questions are left out, as they have a label in another set%s.",
+            *(len(unlabelled) - len(new), len(unlabelled), " or ask about a held-out passage" * bool(held_out)),
+        )
+    return new
 
 
 def _with_first_label_only(example: Example) -> Example:

@@ -10,10 +10,11 @@ from mrc_ds.settings.shipped import TECHNIQUE_FIELDS
 from mrc_ds.system.code import import_class
 from mrc_ds.system.errors import UserError
 from mrc_ds.training.techniques.contract import Technique
+from mrc_ds.training.techniques.distillation import Distillation
 from mrc_ds.training.techniques.lora import LoRA
 from mrc_ds.training.techniques.translations import TranslationLoss
 
-SHIPPED_TECHNIQUES: tuple[type[Technique], ...] = (LoRA, TranslationLoss)
+SHIPPED_TECHNIQUES: tuple[type[Technique], ...] = (LoRA, TranslationLoss, Distillation)
 
 
 def technique_classes(settings: Settings) -> list[type[Technique]]:
