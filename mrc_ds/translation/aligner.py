@@ -105,6 +105,8 @@ def _write(corpus: Output, examples: Sequence[Example], labels: dict[str, Any]) 
         question, context = example.translations[_NAME]
         answers = [{"text": text, "answer_start": start} for text, start in references]
         row = {"id": example.id, "question": question, "answers": answers, "is_impossible": not answers}
+        if example.has_parts and len(answers) > 1:
+            row["answer_parts"] = [len(answers)]
         row["original"] = texts_digest(example.question, example.context)  # by which pairing is checked
         passages.setdefault((example.article, context), []).append(row | {"label_confidence": round(confidence, 4)})
     if not counts["kept"]:

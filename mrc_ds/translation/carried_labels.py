@@ -67,10 +67,11 @@ def _label(example: Example, translated: str, source: Passage, target: Passage, 
     if example.kind is not Kind.SPAN:
         return Label([] if example.kind is Kind.NONE else [Reference(example.kind.name, NOWHERE)], 1.0)
     found: dict[Reference, float] = {}
-    for span in filter(
-        None, (source.span_between(ref.start, ref.end) for ref in dict.fromkeys(example.references or ()))
-    ):
+    originals = example.parts if example.has_parts else dict.fromkeys(example.references or ())
+    for span in filter(None, (source.span_between(original.start, original.end) for original in originals)):
         found.setdefault(*best_span(alignment.shares(span).cpu().numpy(), target, translated))
+    if example.has_parts:  # an answer that lacks a part would teach that it is none, so the least sure one decides
+        return Label(list(found), min(found.values(), default=0.0))
     sure = {reference: confidence for reference, confidence in found.items() if confidence >= min_confidence}
     return Label(list(sure), next(iter(sure.values()), max(found.values(), default=0.0)))
 

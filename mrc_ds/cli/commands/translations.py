@@ -31,6 +31,7 @@ def translate(
     align_model_revision: str | None = None,
     min_confidence: float = aligner.MIN_CONFIDENCE,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
@@ -57,6 +58,7 @@ def translate(
         align_model_revision: Its branch, tag or commit on the Hub.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         can_abstain: Read a blank answer as no answer.
+        several_answers: Read the listed answers of a question as the parts of one answer.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the data. The default is to detect it.
@@ -73,6 +75,7 @@ def translate(
         "encoding": encoding,
         "columns": columns,
         "can_abstain": can_abstain,
+        "several_answers": several_answers,
     }
     examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
     if export_texts:
@@ -115,6 +118,7 @@ def align(
     min_confidence: float = aligner.MIN_CONFIDENCE,
     batch_size: int = 32,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     encoding: str | None = None,
@@ -132,6 +136,7 @@ def align(
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         batch_size: Windows in one pass.
         can_abstain: Read a blank answer as no answer.
+        several_answers: Read the listed answers of a question as the parts of one answer.
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to leave bad records out.
         encoding: The text encoding of the files. The default is to detect it.
@@ -153,5 +158,6 @@ def align(
         encoding=encoding,
         columns=columns,
         can_abstain=can_abstain,
+        several_answers=several_answers,
     )
     show(counts)
