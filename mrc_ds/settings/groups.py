@@ -13,7 +13,7 @@ from mrc_ds.system.values import UNNAMED
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
 LABEL_RULES = 2
 Scoring = Literal["raw", "ilf", "linear", "expected"]
-Metric = Literal["auto", "squad", "cmrc", "drcd", "cjrc", "mlqa", "korquad"]
+Metric = Literal["auto", "squad", "cmrc", "drcd", "cjrc", "mlqa", "korquad", "multispan"]
 Precision = Literal["fp16", "bf16", "fp32"]
 OnBadRecord = Literal["error", "skip"]
 
@@ -68,6 +68,11 @@ class DataSettings(Group):
     on_bad_record: OnBadRecord = setting("error", "What to do with a record that cannot be mended.")
     encoding: str | None = setting(None, "The text encoding of the data files. Default: detected.")
     columns: dict[str, str] = setting({}, "A table's own names, as context=review,answer=human_ans_spans.")
+    several_answers: bool | None = setting(
+        None,
+        "Read the listed answers of a question as the parts of one answer. Default: where the format says so.",
+        formerly=False,
+    )
     label_rules: int = setting(
         LABEL_RULES,
         "The version of the rules that turn answers into labels. A stored run goes on with its own.",
@@ -97,7 +102,8 @@ class DataSettings(Group):
 
     def reading(self) -> dict[str, Any]:
         """The options of `read_files`."""
-        return {name: getattr(self, name) for name in ("on_bad_record", "encoding", "columns", "label_rules")}
+        names = ("on_bad_record", "encoding", "columns", "several_answers", "label_rules")
+        return {name: getattr(self, name) for name in names}
 
 
 DATA_FILES = [name for name, item in DataSettings.declared().items() if "path" in item.metadata and name != "cache_dir"]

@@ -16,6 +16,7 @@ def evaluate(
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     **flags: str,
 ) -> None:
     """Score predictions as the official scorers do.
@@ -27,13 +28,20 @@ def evaluate(
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
         can_abstain: Read a blank answer as no answer.
+        several_answers: Read the listed answers of a question as the parts of one answer.
     """
     from mrc_ds.data.reading.files import Use, read_files
     from mrc_ds.scoring import results
 
     metric = take(flags, MetricSettings)
     examples = read_files(
-        data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+        data,
+        Use.SCORE,
+        on_bad_record=on_bad_record,
+        encoding=encoding,
+        columns=columns,
+        can_abstain=can_abstain,
+        several_answers=several_answers,
     ).examples
     show(results.evaluate(examples, Path(predictions), metric))
 
@@ -51,6 +59,7 @@ def compare(
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     **flags: str,
 ) -> None:
     """Test whether predictions B are better than predictions A, as they are and decoded alike.
@@ -66,12 +75,19 @@ def compare(
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
         can_abstain: Read a blank answer as no answer.
+        several_answers: Read the listed answers of a question as the parts of one answer.
     """
     from mrc_ds.analysis import comparison
     from mrc_ds.data.reading.files import Use, read_files
 
     examples = read_files(
-        data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, can_abstain=can_abstain
+        data,
+        Use.SCORE,
+        on_bad_record=on_bad_record,
+        encoding=encoding,
+        columns=columns,
+        can_abstain=can_abstain,
+        several_answers=several_answers,
     ).examples
     found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
     show(found if json else comparison.as_text(found, examples))
