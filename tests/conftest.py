@@ -26,6 +26,9 @@ def pytest_configure(config):
     """Only `-m gpu` sees a card. The other tests hold runs to the same bits, in fp32, and share the machine."""
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    from mrc_ds.system import memory
+
+    memory.collect_less_often()
 
 
 def pytest_runtest_setup(item):
@@ -59,7 +62,8 @@ def encoders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(encoders):
-    return encoders("bert")
+    """A tiny BERT with a small vocabulary, which makes a run a third shorter."""
+    return encoders("bert", small=True)
 
 
 @pytest.fixture(scope="session")

@@ -24,9 +24,9 @@ HALF_DONE = ("both", "own", "distilbert", "modernbert")
 
 
 @pytest.fixture(scope="module", params=RELEASES)
-def stored(request, encoders, tmp_path_factory):
+def stored(request, tiny, encoders, tmp_path_factory):
     """The folder with the old code and its files, and a function that gives each run's command."""
-    root, tiny = tmp_path_factory.mktemp(request.param), encoders("bert")
+    root = tmp_path_factory.mktemp(request.param)
     unpack(request.param, root)
     (root / f"head_{request.param}.py").write_text(
         (root / "docs/own-head.md").read_text().split("```python\n")[1].split("```")[0]
@@ -39,7 +39,7 @@ def stored(request, encoders, tmp_path_factory):
         "both": (tiny, XLRC | {"train_file": f"{SAMPLE}/train.zh.json,{yes}", "weight_decay": 0.1}),
         "carry": (tiny, XLRC | {"head": "xlrc", "xlrc_carry": True}),
         "own": (tiny, {"head": f"head_{request.param}:GatedHead"}),
-        "distilbert": (encoders("distilbert"), {}),
+        "distilbert": (encoders("distilbert", small=True), {}),
         "modernbert": (encoders("modernbert"), ENGLISH),
     }
 

@@ -114,6 +114,8 @@ def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settin
     stored = read_settings_file(Path(config), names_users_code(flags)) if config else {}
     if flags.keys() & {"train_file", "dataset_name"} and "label_rules" in stored and is_runs_own(Path(str(config))):
         del stored["label_rules"]  # the rules of an earlier run hold only for its own data
+    if "model_name_or_path" in flags and stored.get("decoder_attention") == "unchanged":
+        del stored["decoder_attention"]  # that spoke of the model which the file names
     return Settings(**stored | checked_layer(flags, users_code=names_users_code(stored)))
 
 

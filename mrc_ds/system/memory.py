@@ -1,5 +1,6 @@
 """How much memory a job may use, and giving it back between its stages and within the steps of a CPU run."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -38,6 +39,17 @@ def release() -> None:
     torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def collect_less_often() -> None:
+    """Python looks through all the objects of torch and transformers again and again as they load, and as it exits.
+
+    That is a quarter of a command's start. Young objects are collected as before, and `release` collects the rest.
+    It lasts as long as the process, so only our own commands call it.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)
 
 
 def reuse_freed_tensors() -> None:

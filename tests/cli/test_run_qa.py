@@ -12,8 +12,8 @@ from mrc_ds.cli import run_qa
 from mrc_ds.cli.run_qa_flags import translate_flags
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.settings.flags import settings_from
+from tests.support import launching
 from tests.support.files import SAMPLE, logged, read_json, weights_bytes, write_lines
-from tests.support.launching import launch
 
 BARE = {"model_name_or_path": "a/b", "output_dir": "out", "train_file": "t.json", "do_train": "true"}
 
@@ -115,8 +115,8 @@ def test_on_two_ranks_its_loss_follows_that_of_the_trainer(encoders, tmp_path):
     own = {"model_name_or_path": folder, "train_file": data, "output_dir": tmp_path / "ours", "do_train": True}
     own |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "cache_dir": None}
     (tmp_path / "args.json").write_text(json.dumps(shared | own, default=str))
-    done = launch(2, "mrc_ds/run_qa.py", tmp_path / "args.json")
-    assert done.returncode == 0, done.stderr[-3000:]
+    ours = launching.script("mrc_ds/run_qa.py", tmp_path / "args.json")
+    launching.assert_finished(launching.run_jobs(tmp_path, {"job": ours})["job"])
     theirs = [row["loss"] for row in trainer.state.log_history if "loss" in row]
     assert logged(tmp_path / "ours") == pytest.approx(theirs, abs=2e-4)
     assert theirs[-1] < theirs[0] - 0.2

@@ -1,4 +1,4 @@
-"""What two ranks run in `test_speedups.py`: several runs on the stand-in card, with a faulty set of fast paths."""
+"""What two ranks run in `test_verdicts.py`: several runs on the stand-in card, with a faulty set of fast paths."""
 
 import json
 import logging

@@ -4,28 +4,39 @@ A job is the real command, so its exit status and messages are real, and a job t
 """
 
 import gc
+import importlib
 import json
 import os
 import resource
+import runpy
 import shutil
 import signal
 import sys
 import threading
 import time
 import traceback
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import cpuinfo
 import deepspeed
-import deepspeed.runtime.zero.muon.muon_optimizer
 import torch
-import transformers.models.bert.modeling_bert  # noqa: F401 (loaded once, here)
 
 from mrc_ds import cli
-from mrc_ds.chain import runner  # noqa: F401
 from mrc_ds.system import ranks
+from mrc_ds.system.text import read_text
 from mrc_ds.training import evaluation, trainer
+from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.engine import Engine
+
+# What a job would load only as it comes to need it.
+LOADED_LATE = (
+    "deepspeed.module_inject.auto_ep",
+    "mrc_ds.chain.runner",
+    "transformers.models.bert.modeling_bert",
+    "transformers.models.bert.tokenization_bert",
+)
 
 
 def _before_call(owner, name, number, action):
@@ -144,6 +155,10 @@ def report_shards(path):
     trainer.sharding = watched
 
 
+def on_terminal(path):
+    sys.stderr = os.fdopen(os.open(path, os.O_WRONLY | os.O_NOCTTY), "w", buffering=1)
+
+
 def copy(source, target):
     shutil.copytree(source, target)
 
@@ -155,15 +170,21 @@ def flip_a_byte(folder, pattern):
     path.write_bytes(data)
 
 
-def _run(spec, stem):
+def _run(spec, stem, env):
     for stream, kind in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{stem}.{kind}", os.O_WRONLY | os.O_CREAT), stream)
+    for name, value in env.items():
+        os.environ.pop(name, None) if value is None else os.environ.update({name: value})
     os.environ.update(WORLD_SIZE=str(spec["ranks"]), MASTER_PORT=str(spec["port"]))
     status = 0
     try:
         for fault, arguments in spec["faults"].items():
             globals()[fault](*arguments)
-        cli.main(spec["words"])
+        if "script" in spec:
+            sys.argv = [spec["script"], *sys.argv[1:-1], *spec["words"]]  # with the launcher's --local_rank
+            runpy.run_path(spec["script"], run_name="__main__")
+        else:
+            cli.main(spec["words"])
     except SystemExit as stop:
         status = stop.code
     except BaseException:
@@ -173,22 +194,41 @@ def _run(spec, stem):
     os._exit(status)
 
 
-def main():
-    folder = Path(sys.argv[-1])
-    gc.freeze()
-    for spec in json.loads((folder / "jobs.json").read_text()):
+def _meet(place):
+    Path(f"{place}.{ranks.rank()}.ready").touch()
+    while not Path(f"{place}.{1 - ranks.rank()}.ready").exists():
+        time.sleep(0.02)
+
+
+def _run_all(folder):
+    plan = json.loads((folder / "jobs.json").read_text())
+    for spec in plan["jobs"]:
         stem = folder / f"{spec['name']}.{ranks.rank()}"
         for action, *arguments in spec["before"] if ranks.is_main() else ():
             globals()[action](*arguments)
-        Path(f"{stem}.ready").touch()
-        while not (folder / f"{spec['name']}.{1 - ranks.rank()}.ready").exists():
-            time.sleep(0.02)
+        _meet(folder / spec["name"])
         if ranks.rank() < spec["ranks"]:
             start = time.monotonic()
             if not (child := os.fork()):
-                _run(spec, stem)
+                _run(spec, stem, plan["env"])
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             Path(f"{stem}.end").write_text(json.dumps([status, time.monotonic() - start]))
+    _meet(f"{folder / spec['name']}.after")
+    if ranks.is_main():
+        (folder / "jobs.json").unlink()
+
+
+def main():
+    backend.load_deepspeed()
+    for name in LOADED_LATE:
+        importlib.import_module(name)
+    read_text(Path(__file__))  # so that the tables of encodings are loaded
+    cpuinfo.get_cpu_info = cache(cpuinfo.get_cpu_info)  # it takes a second, and each job with offload asks twice
+    cpuinfo.get_cpu_info()
+    gc.freeze()
+    with Path(sys.argv[-1], f"orders.{ranks.rank()}").open() as orders:
+        for line in orders:
+            _run_all(Path(line.removesuffix("\n")))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,19 @@
 """Starts the real `deepspeed` launcher."""
 
+import atexit
 import json
 import os
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from tests.support.files import ROOT, as_flags
 
@@ -17,13 +23,59 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def launch(ranks, *words, port=None, timeout=1500, env=None):
-    """On CPU ranks, whatever the machine has."""
+def _launcher(ranks, words, port=None, env=None):
+    """What `subprocess` needs to start so many CPU ranks, whatever the machine has."""
     launcher = [Path(sys.executable).with_name("deepspeed"), "--num_accelerators", ranks]
     launcher += ["--master_addr=127.0.0.1", f"--master_port={port or free_ports(1)[0]}"]
     env = os.environ | {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"} | (env or {})
-    command = [str(word) for word in (*launcher, *words)]
-    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=timeout, check=False)
+    return {"args": [str(word) for word in (*launcher, *words)], "cwd": ROOT, "env": env}
+
+
+def launch(ranks, *words, port=None, timeout=1500, env=None):
+    """A launch of its own, which costs as much as twenty jobs of `run_jobs`."""
+    return subprocess.run(
+        **_launcher(ranks, words, port, env), capture_output=True, text=True, timeout=timeout, check=False
+    )
+
+
+class _Ranks:
+    """Two ranks that the launcher starts once for all the tests of this process. They end when it does."""
+
+    def __init__(self):
+        self.scratch = tempfile.TemporaryDirectory(prefix="mrc-ranks-")
+        self.log, self.env = Path(self.scratch.name, "log"), dict(os.environ)
+        pipes = [Path(self.scratch.name, f"orders.{rank}") for rank in (0, 1)]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        self.orders = [os.open(pipe, os.O_RDWR) for pipe in pipes]  # which does not wait for a reader
+        words = "--module", "tests.support.driver", self.scratch.name
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(**_launcher(2, words), stdout=log, stderr=log)
+        atexit.register(self.close)
+
+    def run(self, folder, jobs, seconds):
+        """The jobs see the environment as it is now."""
+        env = {name: os.environ.get(name) for name, _ in self.env.items() ^ os.environ.items()}
+        (folder / "jobs.json").write_text(json.dumps({"env": env, "jobs": jobs}, default=str))
+        for pipe in self.orders:
+            os.write(pipe, f"{folder}\n".encode())
+        deadline = time.monotonic() + seconds
+        while (folder / "jobs.json").exists():  # the ranks remove it when they are done
+            assert self.process.poll() is None, self.log.read_text()[-3000:]
+            assert time.monotonic() < deadline, f"the jobs in {folder} did not end"
+            time.sleep(0.05)
+
+    def close(self):
+        while self.orders:
+            os.close(self.orders.pop())
+        if self.process.poll() is None:  # the launcher passes on no signal, and a job may hang
+            for process in (*psutil.Process(self.process.pid).children(recursive=True), self.process):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self.process.wait()
+
+
+_ranks = cache(_Ranks)
 
 
 class Outcome(NamedTuple):
@@ -38,13 +90,21 @@ def job(settings, *, ranks=2, before=(), **faults):
     return {"words": ["train", *as_flags(settings)], "ranks": ranks, "before": before, "faults": faults}
 
 
+def script(path, *words, ranks=2):
+    """What `deepspeed PATH WORDS` runs."""
+    return job({}, ranks=ranks) | {"script": path, "words": words}
+
+
 def run_jobs(folder, jobs):
-    """Runs the named jobs one after another within one launch of two ranks, which saves a start-up for each."""
-    port, *ports = free_ports(len(jobs) + 1)
-    plan = [{**spec, "name": name, "port": own} for (name, spec), own in zip(jobs.items(), ports, strict=True)]
-    (folder / "jobs.json").write_text(json.dumps(plan, default=str))
-    done = launch(2, "--module", "tests.support.driver", folder, port=port, timeout=1500 + 30 * len(jobs))
-    assert done.returncode == 0, done.stderr[-3000:]
+    """Runs the named jobs one after another, on ranks that have loaded the libraries already."""
+    ports = free_ports(len(jobs))
+    plan = [{**spec, "name": name, "port": port} for (name, spec), port in zip(jobs.items(), ports, strict=True)]
+    try:
+        _ranks().run(folder, plan, 1500 + 30 * len(jobs))
+    except AssertionError:
+        _ranks().close()
+        _ranks.cache_clear()  # so that later tests get new ones
+        raise
     outcomes = {}
     for name, spec in jobs.items():
         stems = [folder / f"{name}.{rank}" for rank in range(spec["ranks"])]

@@ -1,5 +1,6 @@
 """Tiny random encoders with real tokenizers, and batches for them."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from mrc_ds.data.windows.windower import Source, Window
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
+from tests.support.files import SAMPLE
 
 WORDPIECE, BPE, SENTENCEPIECE = (
     "google-bert/bert-base-chinese",
@@ -37,17 +39,33 @@ def hub_tokenizer(name):
     return AutoTokenizer.from_pretrained(name)
 
 
+@cache
+def small_tokenizer():
+    """The real WordPiece tokenizer with a quarter of its vocabulary, as the embeddings are most of a tiny encoder.
+
+    It keeps the common Chinese characters, all other single ones, and every piece that the sample is cut into.
+    """
+    whole = hub_tokenizer(WORDPIECE)
+    common = bytes(byte for row in range(0xB0, 0xD7) for cell in range(0xA1, 0xFF) for byte in (row, cell))
+    sample = " ".join(path.read_text(encoding="utf-8") for path in SAMPLE.glob("*.??.json")).lower()
+    wanted = {*common.decode("gb2312"), *whole.backend_tokenizer.encode(sample).tokens, *whole.all_special_tokens}
+    pieces = sorted(whole.get_vocab().items(), key=lambda item: item[1])
+    kept = [piece for piece, _ in pieces if piece in wanted or re.fullmatch(r"(##)?[^\u4e00-\u9fff]", piece)]
+    return type(whole)(vocab={piece: id for id, piece in enumerate(kept)}, do_lower_case=False)
+
+
 class Encoders:
     def __init__(self, root):
         self.root = root
 
     @cache  # noqa: B019 (one instance lives for the whole session)
-    def __call__(self, kind, **changes):
+    def __call__(self, kind, *, small=False, **changes):
         name, own = _TYPES[kind]
         folder = self.root / f"{kind}-{len(list(self.root.iterdir()))}"
-        hub_tokenizer(name).save_pretrained(folder)
+        tokenizer = small_tokenizer() if small else hub_tokenizer(name)
+        tokenizer.save_pretrained(folder)
         shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
-        config = AutoConfig.for_model(kind, vocab_size=len(hub_tokenizer(name)), **shape | own | changes)
+        config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), **shape | own | changes)
         torch.manual_seed(0)
         model = AutoModel.from_config(config)
         for parameter in model.parameters():  # so that no bias is 0 and no norm is 1

@@ -8,14 +8,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from mrc_ds.training.engine import Engine
-
-from mrc_ds.cli import main
-
 STOP_IN_STEP = {"chain": 6}  # in its second stage; any other stops in step 2
 
 
 def stopped(words, number):
+    from mrc_ds.training.engine import Engine
+
     step, calls = Engine.step, iter(range(1, 100))
 
     def signalled(*arguments):
@@ -30,10 +28,15 @@ def stopped(words, number):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(700, 10, 1000)  # collecting garbage is slow among the libraries' objects
+    import mrc_ds.training.engine  # noqa: F401
+    from mrc_ds.cli import main
+
     assert Path(sys.modules["mrc_ds"].__file__).parent.parent == Path.cwd()
-    gc.freeze()  # each run collects garbage, which is slow among the libraries' objects
+    gc.freeze()  # and each run does so itself
     plan = json.loads(sys.argv[1])
     for words in plan["whole"]:
         main(words)
     for words in plan["half"]:
         stopped(words, STOP_IN_STEP.get(words[0], 2))
+    gc.freeze()  # as does Python when it exits

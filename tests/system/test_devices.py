@@ -162,3 +162,13 @@ def pytest_collection_finish():
         listed = subprocess.check_output([*command, *words, "--collect-only", "-q", tmp_path], env=env, text=True)
         assert f"collecting sees {seen}" in listed
         assert [line.split("::")[1] for line in listed.splitlines() if "::" in line] == [selected]
+
+
+def test_a_cpu_run_keeps_no_kernel_for_each_shape():
+    """Those that oneDNN keeps lie scattered over the heap, which then grows with every step."""
+    code = "import torch; from mrc_ds.system import memory; memory.reuse_freed_tensors()\n"
+    code += "for _ in range(2): torch.nn.functional.gelu(torch.ones(9, 32))"
+    told = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_VERBOSE": "all"}, text=True)
+    if "create:" not in told:
+        pytest.skip("this build of torch does not use oneDNN")
+    assert (told.count("create:cache_miss"), told.count("cache_hit")) == (2, 0)

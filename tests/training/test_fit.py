@@ -33,6 +33,7 @@ from tests.support.files import (
     weights_bytes,
     write_lines,
 )
+from tests.support.launching import job, run_jobs
 from tests.training.random_kills import PHASES, kill_at_random
 
 BY_HEART = {"dropout": 0, "batch_size": 16, "learning_rate": 5e-3, "logging_steps": 50}
@@ -185,8 +186,8 @@ def test_ctrl_c_saves_first(trained, tiny, tmp_path, cli, monkeypatch):
 def test_a_terminal_gets_a_progress_bar(tiny, tmp_path):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    command = [sys.executable, "-m", "mrc_ds", "train", *as_flags(quick_settings(tiny, tmp_path, logging_steps=5))]
-    printed = subprocess.check_output(command, stderr=theirs)
+    run = job(quick_settings(tiny, tmp_path / "run", logging_steps=5), ranks=1, on_terminal=[os.ttyname(theirs)])
+    printed = run_jobs(tmp_path, {"job": run})["job"].output
     shown = b""
     while select.select([ours], [], [], 0)[0]:
         shown += os.read(ours, 1 << 16)

@@ -24,7 +24,7 @@ from mrc_ds.training.speedups.trial import Finding, Limits, Trial, run_trial
 from mrc_ds.training.zero import backend
 from tests.support.card import Card
 from tests.support.files import XLRC, logged, quick_settings, read_json, weights_bytes
-from tests.support.launching import launch
+from tests.support.launching import assert_finished, run_jobs, script
 
 ALL = tuple(fast_paths.NAMES)
 
@@ -54,8 +54,8 @@ def test_two_ranks_act_on_one_verdict_and_resume_with_it(tiny, trained, tmp_path
         "resumed": job("again", long=False, cache="lost"),
     }
     (tmp_path / "plan.json").write_text(json.dumps(jobs))
-    done = launch(2, "--module", "tests.support.card_ranks", tmp_path / "plan.json")
-    assert done.returncode == 0, done.stderr[-3000:]
+    both = script("tests/support/card_ranks.py", tmp_path / "plan.json")
+    assert_finished(run_jobs(tmp_path, {"both": both})["both"])
     seen = {name: [read_json(tmp_path / f"{name}.{rank}.json") for rank in (0, 1)] for name in jobs}
     lines = {name: {verdict_line(own["log"]) for own in both} for name, both in seen.items()}
     (first,), (stopped,), (resumed,) = lines.values()

@@ -53,7 +53,7 @@ def runs(tiny, encoders, tmp_path_factory):
     }
     xl = encoders("xlm-roberta-xl", hidden_size=16)
     large = {"train_file": SAMPLE / "train.en.json", "validation_file": SAMPLE / "dev.en.json"}
-    deep = encoders("bert", num_hidden_layers=12, hidden_size=64, intermediate_size=1024)
+    deep = encoders("bert", small=True, num_hidden_layers=12, hidden_size=64, intermediate_size=1024)
     jobs = {name: job(settings(name, **changes)) for name, changes in VARIANTS.items()}
     for stage in (2, 3):
         jobs[f"xlrc{stage}"] = job(settings(f"xlrc{stage}", **xlrc, deepspeed=f"zero{stage}"))
