@@ -15,6 +15,12 @@ SETTINGS_FORMAT = 1
 FIELDS = Settings.declared() | HEAD_FIELDS | TECHNIQUE_FIELDS
 # What a stored run or model means by not naming a setting, where that is not the default.
 FORMERLY = {name: item.metadata["formerly"] for name, item in FIELDS.items() if "formerly" in item.metadata}
+# An earlier release's way holds only for the data or the model of its run, so these flags put an end to it.
+_FORMERLY_ABOUT = {
+    "label_rules": {"train_file", "dataset_name"},
+    "several_answers": {"train_file", "dataset_name"},
+    "decoder_attention": {"model_name_or_path"},
+}
 SHORTHANDS = ("fp16", "bf16")
 SWITCHES = {*SHORTHANDS, *(name for name, item in FIELDS.items() if bool in options_of(item.type))}
 
@@ -112,10 +118,10 @@ def read_settings_file(path: Path, users_code: bool = False) -> dict[str, Any]:
 def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settings:
     """Defaults, then the file, then the flags."""
     stored = read_settings_file(Path(config), names_users_code(flags)) if config else {}
-    if flags.keys() & {"train_file", "dataset_name"} and "label_rules" in stored and is_runs_own(Path(str(config))):
-        del stored["label_rules"]  # the rules of an earlier run hold only for its own data
-    if "model_name_or_path" in flags and stored.get("decoder_attention") == "unchanged":
-        del stored["decoder_attention"]  # that spoke of the model which the file names
+    if config and is_runs_own(Path(config)):
+        for name, subjects in _FORMERLY_ABOUT.items():
+            if flags.keys() & subjects and name in FORMERLY and stored[name] == FORMERLY[name]:
+                del stored[name]
     return Settings(**stored | checked_layer(flags, users_code=names_users_code(stored)))
 
 

@@ -30,6 +30,7 @@ def stopped(words, number):
 if __name__ == "__main__":
     gc.set_threshold(700, 10, 1000)  # collecting garbage is slow among the libraries' objects
     import mrc_ds.training.engine  # noqa: F401
+
     from mrc_ds.cli import main
 
     assert Path(sys.modules["mrc_ds"].__file__).parent.parent == Path.cwd()
