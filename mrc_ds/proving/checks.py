@@ -104,12 +104,14 @@ def pooling_rows(_: Options) -> list[Row]:
     ]
 
 
-def trial_rows(shape: str, head: str, options: Options) -> list[Row]:
+def trial_rows(shape: str, head: str, options: Options, **changes: Any) -> list[Row]:
     """The trial of `--speedups auto`, with time to finish. In XLRC a text stands in for its own translation."""
     folder = options.model if shape == "base" else random_encoder(shape, options)  # trained weights tell more
     translated = {"train_translations": {"en": str(options.train)}, "xlrc_carry": True} if "xlrc" in head else {}
     places = {"model_name_or_path": folder, "train_file": options.train, "output_dir": options.scratch}
-    settings = resolve(Settings(head=head, **places, **translated))  # type: ignore[arg-type]
+    if SHAPES[shape].key_heads and GPU and "bf16" in _precisions():
+        changes["precision"] = "bf16"  # as for a real decoder, which is stored so
+    settings = resolve(Settings(head=head, **places, **translated, **changes))  # type: ignore[arg-type]
     spec, techniques = spec_for(settings, None), tuple(techniques_for(settings))
     examples = read_files([options.train], Use.TRAIN).examples[:2000]
     for number, example in enumerate(examples if translated else []):
@@ -137,7 +139,7 @@ def trial_rows(shape: str, head: str, options: Options) -> list[Row]:
     results: dict[str, Any] = {"passed": "pass", "slow": "pass", "too large": "skip"}
     return [
         Row(
-            f"{NAMES[found.path]}, {shape} {head}",
+            f"{NAMES[found.path]}, {shape} {head}{' with LoRA' * bool(settings.lora_rank)}",
             results.get(found.outcome, "fail"),
             found.gain,
             f"{1e3 * found.after:.1f} ms a pass, {found.setup:.0f} s to set up"
@@ -197,11 +199,14 @@ def _follows(train: Callable[[dict[str, Any]], None], settings: dict[str, Any], 
 
 
 def _exact(shape: str, options: Options, model: dict[str, Any]) -> dict[str, Any]:
-    """The transformers model in fp32, with no fast path."""
-    return _short_run(shape, options, "exact", precision="fp32", packed_encoder=False, speedups="off", **model)
+    """The transformers model in fp32, with no fast path. With LoRA it is ours, as theirs would draw other adapters."""
+    plain = {"precision": "fp32", "packed_encoder": "lora_rank" in model, "speedups": "off"}
+    return _short_run(shape, options, "exact", **model | plain)
 
 
 def run_rows(label: str, shape: str, model: dict[str, Any], options: Options) -> list[Row]:
+    if model.get("precision", "fp32") not in _precisions():
+        return [Row(f"{label} runs", "skip", detail=f"this card has no {model['precision']}")]
     exact, rows = _exact(shape, options, model), []
     for number, (name, changes) in enumerate(RUNS.items()):
         if "cuda_graphs" in changes and not GPU:

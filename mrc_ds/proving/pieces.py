@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mrc_ds.proving import checks, kernels, large, memory_limits, speed
 from mrc_ds.proving.report import Row
@@ -31,14 +31,14 @@ def all_pieces(shapes: Sequence[str] = DEFAULT_SHAPES) -> list[Piece]:
         ours = ("span", "span-padded") if shape == "modernbert" else ("esp",) if GPU else ("span",)
         return timed(shape, *ours, "peer-deepspeed", "peer", "peer-compiled")
 
-    def trial(name: str, shape: str, head: str) -> Piece:
-        return Piece(f"trial-{name}", partial(checks.trial_rows, shape, head))
+    def trial(name: str, shape: str, head: str, **changes: Any) -> Piece:
+        return Piece(f"trial-{name}", partial(checks.trial_rows, shape, head, **changes))
 
     def runs(name: str, shape: str, model: dict) -> Piece:
-        return Piece(f"runs-{name.lower()}", partial(checks.run_rows, name, shape, model), ("model",))
+        return Piece(f"runs-{name.lower().replace(' ', '-')}", partial(checks.run_rows, name, shape, model), ("model",))
 
     first, *others = shapes
-    tried, modern = ("base", "modernbert") if GPU else ("tiny", "tiny-modernbert")
+    tried, modern, decoder = ("base", "modernbert", "decoder") if GPU else ("tiny", "tiny-modernbert", "tiny-decoder")
     raced_first = raced(first)
     variants = [name for name in speed.OURS if GPU or name in speed.HEADS]
     return [
@@ -54,12 +54,19 @@ def all_pieces(shapes: Sequence[str] = DEFAULT_SHAPES) -> list[Piece]:
         Piece("silent-rank", checks.silent_rank_rows, ()),
         runs("ModernBERT", "tiny-modernbert", {"head": "esp"}),
         trial("modernbert", modern, "esp"),
+        runs("decoder", "tiny-decoder", {"head": "esp"}),
+        runs("decoder bf16", "tiny-decoder", {"head": "esp", "precision": "bf16"}),
+        runs("LoRA", "tiny-decoder", {"head": "esp", "lora_rank": 4}),
+        runs("LoRA bf16", "tiny-decoder", {"head": "esp", "lora_rank": 4, "precision": "bf16"}),
+        trial("decoder", decoder, "esp"),
+        trial("lora", decoder, "esp", lora_rank=16),
         *(piece for shape in others for piece in raced(shape)),
         Piece("speed-pooling", kernels.rows),
         Piece("memory-xlrc", memory_limits.xlrc_rows, ("model",)),
         Piece("memory-chain", memory_limits.chain_rows, ("model",)),
         *(piece for piece in timed(first, *variants) if piece.name not in {own.name for own in raced_first}),
         Piece("memory-xl", large.rows),
+        Piece("memory-7b", memory_limits.lora_rows, ("model",), resumes=True),
     ]
 
 

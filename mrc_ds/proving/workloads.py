@@ -35,10 +35,14 @@ class Shape(NamedTuple):
     batch: int
     family: str = "bert"
     words: int = 0  # if the real model has more than the tokenizer, the optimizer gets their work too
+    inner_width: int = 0  # these two are a decoder's
+    key_heads: int = 0
 
     def config(self, tokenizer: Any) -> Any:
         sizes = {"num_hidden_layers": self.layers, "hidden_size": self.width, "num_attention_heads": self.heads}
         sizes["intermediate_size"] = 4 * self.width if self.family == "bert" else 3 * self.width // 2
+        if self.key_heads:
+            sizes |= {"intermediate_size": self.inner_width, "num_key_value_heads": self.key_heads}
         sizes["vocab_size"] = max(self.words, len(tokenizer))
         return AutoConfig.for_model(self.family, pad_token_id=tokenizer.pad_token_id, **sizes)
 
@@ -47,6 +51,9 @@ class Shape(NamedTuple):
         tokens, width = lengths.astype(float), self.width
         if self.family == "bert":
             return self.layers * tokens * (72 * width**2 + 12 * width * tokens)
+        if self.key_heads:
+            weights = 2 * width**2 * (1 + self.key_heads / self.heads) + 3 * width * self.inner_width
+            return self.layers * tokens * (6 * weights + 12 * width * tokens)
         whole = math.ceil(self.layers / 3)  # the other layers read 64 tokens to each side
         keys = whole * tokens + (self.layers - whole) * np.minimum(tokens, 129)
         return tokens * (self.layers * 51 * width**2 + 12 * width * keys)
@@ -60,6 +67,9 @@ SHAPES = {
     "modernbert": Shape(22, 768, 12, batch=24 if GPU else 8, family="modernbert", words=50368),
     "tiny-modernbert": Shape(4, 32, 2, batch=8, family="modernbert", words=50368),
     "multilingual": Shape(12, 768, 12, batch=12, words=119547),
+    # Llamas, as transformers gives a Qwen its own kind of tokenizer, whatever the folder holds.
+    "decoder": Shape(24, 896, 14, batch=8, family="llama", inner_width=4864, key_heads=2),  # Qwen2.5-0.5B's layers
+    "tiny-decoder": Shape(2, 32, 4, batch=8, family="llama", inner_width=64, key_heads=2),
 }
 
 

@@ -111,7 +111,8 @@ class LoRA(Technique):
 
 def _question_answering_prefix(model: Model, config: Any) -> str | None:
     """Where transformers' question-answering class keeps its encoder. None unless that class would answer as we do."""
-    plain = model.spec.head.head == "span" and not model.spec.yes_no and not reads_end_token(config)
+    spec = model.spec
+    plain = spec.head.head == "span" and not (spec.yes_no or spec.tagger or reads_end_token(config))
     if plain and type(config) in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
         return str(MODEL_FOR_QUESTION_ANSWERING_MAPPING[type(config)].base_model_prefix)
     return None
