@@ -151,19 +151,12 @@ def _bootstrap(
 
     def gain(drawn: np.ndarray, axis: int) -> np.ndarray:
         """From the passages of each resample [..., passages] to the difference in its EM and F1 [2, ...]."""
-        times = (
-            np.apply_along_axis(np.bincount, axis, drawn, minlength=len(sizes)).reshape(-1, len(sizes)).astype(float)
-        )
+        times = np.apply_along_axis(np.bincount, axis, drawn.astype(int), minlength=len(sizes))
+        times = times.reshape(-1, len(sizes)).astype(float)  # how often each resample has each passage
         a, b = (scorer.totals(times @ side, (times @ sizes)[:, None]).mean(axis=0) for side in sums)
         found: np.ndarray = (b - a).round(9).T.reshape(2, *drawn.shape[:-1])
         return found
 
-    result = stats.bootstrap(
-        (np.arange(len(sizes)),),
-        lambda drawn, axis: gain(drawn.astype(int), axis),
-        method="percentile",
-        n_resamples=resamples,
-        batch=200,
-        rng=np.random.default_rng(seed),
-    )
+    passages, rng = np.arange(len(sizes)), np.random.default_rng(seed)
+    result = stats.bootstrap((passages,), gain, method="percentile", n_resamples=resamples, batch=200, rng=rng)
     return dict(zip(_KEYS, np.transpose(result.confidence_interval).tolist(), strict=True))

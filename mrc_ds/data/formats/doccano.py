@@ -21,6 +21,7 @@ def fill(record: Record, task: Fields) -> None:
     spans = [Fields(_span(item)) for items in _lists(task) for item in items]
     places = {(as_offset(span["start"]), as_offset(span["end"])): span for span in spans}
     record.answers = as_parts([span_answer(span, record.passage) for span in places.values()]) or [RawAnswer("")]
+    record.tool = "doccano"
     obey_flags(record, task)
 
 

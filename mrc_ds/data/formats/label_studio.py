@@ -78,7 +78,7 @@ def _fill_from(record: Record, annotations: list[list[Fields]], counts_utf16: bo
         if len(annotations) == 1 and any(answer.not_given for answer in answers):
             raise Malformed("it has an answer, and also the choice that says it has none")
         answers = [answer for answer in answers if not answer.not_given]
-    record.answers, record.marked_unanswerable, record.is_annotation = answers, not any_text(answers), True
+    record.answers, record.marked_unanswerable, record.tool = answers, not any_text(answers), "Label Studio"
 
 
 def _objects(items: Any) -> list[Mapping[str, Any]]:

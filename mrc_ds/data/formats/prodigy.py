@@ -24,6 +24,6 @@ def fill(record: Record, task: Fields) -> None:
     if not all(isinstance(span, Mapping) for span in spans):
         raise Malformed("`spans` is not a list of objects")
     record.answers = as_parts([span_answer(Fields(span), record.passage) for span in spans])
-    record.marked_unanswerable, record.is_annotation = not spans, True
+    record.marked_unanswerable, record.tool = not spans, "Prodigy"
     if other := next((name for name in ("userinput", "accept") if task[name]), None):
         record.doubt = f"it has no spans, but `{task.spelling(other)}` is filled in"

@@ -42,7 +42,7 @@ class Record:
     article: str = ""
     domain: str = ""
     marked_unanswerable: bool = False
-    is_annotation: bool = False  # from Label Studio or Prodigy, where each annotation is one answer
+    tool: str = ""  # the annotation tool that wrote it, in which each annotation is one answer
     blank: bool = False  # its answer was left empty, and nothing says why
     fault: str | None = None
     label_fault: str | None = None  # matters only where the answers do

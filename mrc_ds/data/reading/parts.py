@@ -1,15 +1,17 @@
 """Which of a question's references are the parts of one answer, and which are alternatives."""
 
+import re
 from collections.abc import Sequence
 
 from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference
 from mrc_ds.data.formats.records import Record
+from mrc_ds.data.words import worst_cut
 
 
 def refuse_parts(record: Record) -> None:
-    """For `--several_answers false`. The spans of one annotation become alternatives, as some projects mean them."""
+    """For `--several_answers false`. A stored run relies on what this does with each format, so it must not change."""
     groups = [answer.group for answer in record.answers or [] if answer.group is not None]
-    if groups and record.is_annotation:
+    if groups and record.tool in ("Label Studio", "Prodigy"):
         record.answers = [answer._replace(group=None) for answer in record.answers or []]
     elif groups:
         record.answers = None
@@ -25,18 +27,35 @@ def grouped(example: Example, record: Record) -> Example:
         answers.setdefault(~place if raw.group is None else raw.group, []).append(reference)
     if len(answers) == len(example.references):
         return example
-    return example.with_answers(filter(None, map(_in_passage_order, answers.values())))
+    return example.with_answers(filter(None, (_arranged(parts, example.context) for parts in answers.values())))
 
 
 def as_one_answer(example: Example, record: Record) -> Example:
     """For `--several_answers`. An annotation tool, or a record that has parts already, has said what it means."""
-    if not example.references or example.has_parts or record.is_annotation:
+    if not example.references or example.has_parts or record.tool:
         return example
-    return example.with_answers([_in_passage_order(example.references)])
+    return example.with_answers([_arranged(example.references, example.context)])
 
 
-def _in_passage_order(parts: Sequence[Reference]) -> list[Reference]:
-    return sorted(dict.fromkeys(part for part in parts if part.text), key=lambda part: part.start)
+def _arranged(parts: Sequence[Reference], context: str) -> list[Reference]:
+    """The distinct parts in passage order.
+
+    A search for "pain" may have found it inside the part "chest pain". It then moves to a place of its own, if any.
+    """
+    covered, placed = bytearray(len(context)), []
+    for part in sorted(dict.fromkeys(part for part in parts if part.text), key=lambda part: -len(part.text)):
+        if part.start != NOWHERE:
+            part = _moved(part, context, covered) if any(covered[part.start : part.end]) else part
+            covered[part.start : part.end] = [True] * len(part.text)
+        placed.append(part)
+    return sorted(dict.fromkeys(placed), key=lambda part: part.start)
+
+
+def _moved(part: Reference, context: str, covered: bytearray) -> Reference:
+    for match in re.finditer(re.escape(part.text), context):
+        if not any(covered[match.start() : match.end()]) and not worst_cut(context, *match.span()):
+            return part._replace(start=match.start())
+    return part
 
 
 def missing_part(example: Example) -> Reference | None:

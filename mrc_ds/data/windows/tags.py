@@ -21,9 +21,10 @@ def passage_tags(answers: Sequence[Sequence[TokenSpan]], first: int, last: int) 
         tags[max(start - first, 0) : max(end + 1 - first, 0)] = IGNORED
     held = ([(start, end) for start, end in parts if first <= start and end < last] for parts in answers)
     label: list[TokenSpan] = next(filter(None, held), [])
-    for start, end in sorted(label):
-        tags[start - first : end + 1 - first] = INSIDE
+    for start, _ in label:
         tags[start - first] = BEGINS
+    for start, end in label:  # after the beginnings, so that parts which overlap are tagged as one
+        tags[start + 1 - first : end + 1 - first] = INSIDE
     return tags
 
 

@@ -52,12 +52,18 @@ def test_one_annotation_is_one_answer_and_several_are_alternatives(tmp_path):
     assert answers(tmp_path, annotations([ANN, ANN])) == [(ANN,)]
     doccano = {"label": [[0, 3, "A"], [8, 10, "A"]]}, {"label": [[15, 17, "A"]]}
     assert answers(tmp_path, *doccano) == [(ANN, BO), (CY,)]
+    assert answers(tmp_path, {"label": [[0, 3, "A"]]}, doccano[1], several_answers=True) == [(ANN,), (CY,)]
 
 
 def test_listed_answers_are_parts_only_when_the_user_says_so(tmp_path):
     assert answers(tmp_path, {"answers": ["Cy", "Ann"]}) == [(CY,), (ANN,)]
     assert answers(tmp_path, {"answers": ["Cy", "Ann", "Cy", ""]}, several_answers=True) == [(ANN, CY)]
     assert answers(tmp_path, {"answer": "Bo"}, {"answer": "Ann"}, several_answers=True) == [(ANN, BO)]
+
+
+def test_a_part_is_not_found_inside_another(tmp_path):
+    row = {"context": "Chest pain, painful joints and pain.", "answers": [["pain", "Chest pain"]]}
+    assert answers(tmp_path, row) == [(("Chest pain", 0), ("pain", 31))]
 
 
 def test_an_answer_with_a_part_missing_is_not_trained_on(tmp_path):
