@@ -19,7 +19,7 @@ FORMERLY = {name: item.metadata["formerly"] for name, item in FIELDS.items() if 
 _FORMERLY_ABOUT = {
     "label_rules": {"train_file", "dataset_name"},
     "several_answers": {"train_file", "dataset_name"},
-    "decoder_attention": {"model_name_or_path"},
+    "input_rules": {"model_name_or_path"},
 }
 SHORTHANDS = ("fp16", "bf16")
 SWITCHES = {*SHORTHANDS, *(name for name, item in FIELDS.items() if bool in options_of(item.type))}

@@ -32,10 +32,15 @@ class EncoderSettings(Group):
         None, "Lower-case the text. Default: only when the vocabulary has no capital letters."
     )
     packed_encoder: bool = setting(True, "Run without padding, if the family can. False runs the transformers model.")
-    decoder_attention: Literal["bidirectional", "causal", "unchanged"] | None = setting(
-        None,
-        "How a decoder such as Llama reads. Default: bidirectional, but a trained reader stays unchanged.",
-        formerly="unchanged",
+    decoder_attention: Literal["bidirectional", "causal"] | None = setting(
+        None, "How a decoder such as Llama reads. Default: in both directions, but a trained reader keeps its way."
+    )
+    input_rules: int = setting(
+        2,
+        "The version of the rules by which each family is given its windows. A stored run goes on with its own.",
+        at_least=1,
+        at_most=2,
+        formerly=1,
     )
     keep_layers: int | None = setting(None, "Start from so many evenly spaced layers of the model.", at_least=1)
 
