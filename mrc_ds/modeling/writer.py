@@ -74,6 +74,7 @@ def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: 
         "Training": f"batch {settings.batch_size}, learning rate {settings.peak_rate:g}, {spec.precision}",
         "Can abstain": "yes" if spec.abstains else "no",
         "Can say yes or no": "yes" if spec.yes_no else "no",
+        "Can give several spans": "yes" if spec.tagger else "no",
         "Confidence": "fitted on the validation data" if spec.calibration else "not fitted",
     }
     rows = [

@@ -8,6 +8,7 @@ from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.runs.logits import Logits
+from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.results import Results, judge
 from mrc_ds.settings.groups import MetricSettings
@@ -60,10 +61,21 @@ def _expected_loss(before: Results, after: Results) -> float:
     Where the original was torn between two answers, any rounding may tip it, and that costs next to nothing.
     """
     lost = 0.0
-    for old, new in zip(before.decoded.answers, after.decoded.answers, strict=True):
-        kept, taken = (sum(a.probability for a in old if a.text == chosen.text) for chosen in (old[0], new[0]))
-        lost += max(kept - taken, 0)
+    parts = zip(before.decoded.parts, after.decoded.parts, strict=True)
+    for old, new, (old_parts, new_parts) in zip(before.decoded.answers, after.decoded.answers, parts, strict=True):
+        if max(len(old_parts), len(new_parts)) > 1:
+            lost += _lost_parts(old_parts, new_parts)
+        else:
+            kept, taken = (sum(a.probability for a in old if a.text == chosen.text) for chosen in (old[0], new[0]))
+            lost += max(kept - taken, 0)
     return 100 * lost / len(before.examples)
+
+
+def _lost_parts(old: Sequence[Answer], new: Sequence[Answer]) -> float:
+    """As a share of the answer. A part that only one side gives costs as much as that side was sure of it."""
+    in_both = {part.text for part in old} & {part.text for part in new}
+    changed = [part for part in (*old, *new) if part.text not in in_both]
+    return sum(max(2 * part.probability - 1, 0) for part in changed) / (len(old) + len(new))
 
 
 def _hard_samples(reader: Reader) -> list[Example]:

@@ -113,4 +113,5 @@ def _probes() -> list[Example]:
 
 def _numbers(reader: Reader, examples: Sequence[Example]) -> np.ndarray:
     logits = logits_of(reader, examples)
-    return np.concatenate([logits.spans.ravel(), logits.null, logits.kinds.ravel()])
+    tags = [logits.tags.logits.ravel()] if logits.tags else []
+    return np.concatenate([logits.spans.ravel(), logits.null, logits.kinds.ravel(), *tags])

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from mrc_ds.answering.export.onnx_model import GRAPH_FORMAT, graph_inputs
+from mrc_ds.answering.export.onnx_model import GRAPH_FORMAT, graph_inputs, graph_outputs
 from mrc_ds.data.batches import Ragged
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.modeling.model import Model
@@ -21,7 +21,7 @@ _OPSET = 20  # the first with GELU as one operator
 
 
 class _OneWindow(nn.Module):
-    """From `graph_inputs` to the span logits [T, 2], and those of the kinds [1, 4] if the model has them."""
+    """From `graph_inputs` to `graph_outputs`."""
 
     def __init__(self, model: Model, sample: Window) -> None:
         super().__init__()
@@ -39,9 +39,10 @@ class _OneWindow(nn.Module):
             segment_offsets=segment_offsets,
             segments=Ragged(segments * torch.arange(2, dtype=torch.int32), torch.arange(segments), segments),
             segment_numbers=segment_numbers,
+            parts=None,  # these labels have the sample's length
         )
         output = self.model(batch)
-        return [output.logits] if output.kinds is None else [output.logits, output.kinds]
+        return [logits for logits in (output.logits, output.kinds, output.tags) if logits is not None]
 
 
 def _attention(
@@ -84,12 +85,12 @@ def write_graph(model: Model, sample: Window, path: Path) -> None:
             _OneWindow(model, sample).eval(),
             kwargs=inputs,
             dynamic_shapes={name: {0: torch.export.Dim.DYNAMIC} for name in inputs},
-            output_names=["logits", "kinds"][: 1 + model.spec.yes_no],
+            output_names=graph_outputs(model.spec),
             opset_version=_OPSET,
             verbose=False,
         )
     assert program is not None
-    facts = {"format_version": GRAPH_FORMAT, "max_length": model.encoder.max_length or 0}
+    facts = {"format_version": GRAPH_FORMAT if model.spec.tagger else 1, "max_length": model.encoder.max_length or 0}
     program.model.metadata_props.update({name: str(value) for name, value in facts.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # the Python stack of each, with this machine's paths

@@ -20,7 +20,7 @@ from mrc_ds.system.extras import require_extra
 from mrc_ds.system.logs import progress
 
 GRAPH = "model.onnx"
-GRAPH_FORMAT = 1  # of its inputs and outputs
+GRAPH_FORMAT = 2  # of its inputs and outputs. Version 2 adds the tags, and a graph without them is still version 1
 _WINDOWS_WITHOUT_PROGRESS = 100
 
 
@@ -32,6 +32,11 @@ def graph_inputs(window: Window) -> dict[str, np.ndarray]:
         "segment_offsets": window.segments.astype(np.int32),
         "segment_numbers": np.repeat(np.arange(len(lengths)), lengths),
     }
+
+
+def graph_outputs(spec: ModelSpec) -> list[str]:
+    """The span logits [T, 2], and those of the kinds [1, 4] and of the tags [T, 3] if the model has them."""
+    return ["logits", *["kinds"] * spec.yes_no, *["tags"] * spec.tagger]
 
 
 def is_exported(folder: Path) -> bool:
@@ -61,8 +66,10 @@ class OnnxModel:
             for window in windows:
                 before_pass()
                 inputs = graph_inputs(window)
-                spans, *kinds = self._session.run(None, {name: inputs[name] for name in self._inputs})
-                rows.append(Row.of(window, spans, kinds[0][0] if kinds else np.zeros(0, np.float32)))
+                outputs = self._session.run(None, {name: inputs[name] for name in self._inputs})
+                found = dict(zip(graph_outputs(self.spec), outputs, strict=True))
+                kinds = found["kinds"][0] if "kinds" in found else np.zeros(0, np.float32)
+                rows.append(Row.of(window, found["logits"], kinds, found.get("tags")))
                 advance(1)
         if not all(row.is_finite() for row in rows):
             raise Failure("The exported model's logits are not finite. Try the model that it was exported from.")
