@@ -8,6 +8,7 @@ from transformers.activations import ACT2FN
 
 from mrc_ds.data.batches import Batch, Ragged
 from mrc_ds.encoders.contract import PackedEncoder, RowWise
+from mrc_ds.encoders.conventions import reads_token_types
 from mrc_ds.ops.attention import attention
 from mrc_ds.ops.dropout import dropout
 
@@ -26,6 +27,7 @@ class Shape(NamedTuple):
     dropout: float
     attention_dropout: float  # of the attention's weights
     attended_dropout: float  # of its output
+    task_types: int = 0
 
 
 class Embeddings(nn.Module):
@@ -36,13 +38,17 @@ class Embeddings(nn.Module):
         width, self.first_position = shape.embedding_width, shape.first_position
         self.positions = nn.Embedding(config.max_position_embeddings, width)
         self.types = nn.Embedding(shape.token_types, width) if shape.token_types else None
+        self.reads_types = reads_token_types(config)
+        self.tasks = nn.Embedding(shape.task_types, width) if shape.task_types else None
         self.norm = nn.LayerNorm(width, shape.norm_eps)
         self.project = nn.Linear(width, config.hidden_size) if width != config.hidden_size else nn.Identity()
         self.dropout = shape.dropout
 
     def forward(self, words: Tensor, batch: Batch) -> Tensor:
         if self.types is not None:
-            words = words + (self.types(batch.types) if self.types.num_embeddings > 1 else self.types.weight)
+            words = words + (self.types(batch.types) if self.reads_types else self.types.weight[0])
+        if self.tasks is not None:
+            words = words + self.tasks.weight[0]
         positions = self.positions(batch.positions + self.first_position if self.first_position else batch.positions)
         embedded: Tensor = self.project(dropout(self.norm(words + positions), self.dropout * self.training))
         return embedded
@@ -83,6 +89,7 @@ class Layer(nn.Module):
 
 
 class BertEncoder(PackedEncoder):
+    MODEL_TYPES: ClassVar[tuple[str, ...]] = ("bert", "electra", *_COUNT_FROM_PAD)
     # Our names for the weights, and those of transformers, under which they are stored.
     LAYER_NAME = "encoder.layer.{}."
     STORED_NAMES: ClassVar[dict[str, list[str]]] = {
@@ -102,7 +109,7 @@ class BertEncoder(PackedEncoder):
     @classmethod
     def accepts(cls, config: Any) -> bool:
         return (
-            config.model_type in ("bert", "electra", *_COUNT_FROM_PAD)
+            config.model_type in cls.MODEL_TYPES
             and getattr(config, "position_embedding_type", "absolute") == "absolute"
             and not getattr(config, "is_decoder", False)
         )

@@ -5,11 +5,12 @@ from typing import Any
 from mrc_ds.encoders.bert import BertEncoder
 from mrc_ds.encoders.contract import Encoder
 from mrc_ds.encoders.distilbert import DistilBertEncoder
+from mrc_ds.encoders.ernie import ErnieEncoder
 from mrc_ds.encoders.llama import LlamaEncoder
 from mrc_ds.encoders.modernbert import ModernBertEncoder
 from mrc_ds.encoders.padded import PaddedEncoder
 
-PACKED_FAMILIES: list[type[Encoder]] = [BertEncoder, DistilBertEncoder, ModernBertEncoder, LlamaEncoder]
+PACKED_FAMILIES: list[type[Encoder]] = [BertEncoder, DistilBertEncoder, ErnieEncoder, ModernBertEncoder, LlamaEncoder]
 
 
 def encoder_class(config: Any, packed: bool = True) -> type[Encoder]:

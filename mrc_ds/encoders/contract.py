@@ -24,6 +24,7 @@ class Encoder(nn.Module):
     """`Encoder(config, trust_remote_code)` takes the configuration of transformers."""
 
     packed: ClassVar[bool]  # it reads no padding, has fixed shapes, and can be compiled
+    width: int  # h
     embedding_width: int
     max_length: int | None  # its longest input
     stored_prefix: str  # before the names of its weights, where they are stored with a task's head
@@ -47,6 +48,9 @@ class Encoder(nn.Module):
 
     def fuse(self, fused: Callable[[nn.Module], nn.Module]) -> None:
         """Wraps in `fused` each part whose weights should become two parameters."""
+
+    def prepare_to_answer(self) -> None:
+        """Called on a model that will only answer, outside any training run."""
 
     def checkpoint_layers(self) -> None:
         """Recomputes activations in the backward pass. The parts that are fused do so by themselves."""
@@ -81,7 +85,7 @@ class PackedEncoder(Encoder):
 
     def __init__(self, config: Any, trust_remote_code: bool = False) -> None:
         super().__init__()
-        self.middle_layer = middle_layer(config)
+        self.width, self.middle_layer = config.hidden_size, middle_layer(config)
 
     def layer_inputs(self, batch: Batch) -> list[tuple[Tensor, ...]]:
         """What else each layer is given."""

@@ -28,6 +28,8 @@ def keep_layers(config: Any, kept: Sequence[int]) -> None:
 
 def keep_layers_or_refuse(config: Any, kept: Sequence[int]) -> None:
     refusal = f"--keep_layers cannot shorten a {config.model_type} model"
+    if getattr(config, "is_encoder_decoder", False):
+        raise UserError(f"{refusal}: it has two stacks of layers, an encoder's and a decoder's.")
     if config.model_type == "diffllama" or getattr(config, "scale_attn_by_inverse_layer_idx", False):
         raise UserError(f"{refusal}: its layers compute with their own numbers, which would change.")
     try:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
 from mrc_ds.data.batches import Batch, Ragged
-from mrc_ds.encoders.contract import PackedEncoder, RowWise
+from mrc_ds.encoders.answer_layers import answer_layers_of
+from mrc_ds.encoders.contract import Encoded, PackedEncoder, RowWise
 from mrc_ds.ops.attention import attention
 from mrc_ds.ops.dropout import dropout
 from mrc_ds.ops.rotary import rotary_frequencies, rotary_tables, turned
@@ -23,6 +24,8 @@ _STORED_NAMES = {
     "rest.up": "mlp.Wi",
     "rest.down": "mlp.Wo",
     "final": "final_norm",
+    "answer_layers.dense": "answer_layers.dense",
+    "answer_layers.norm": "answer_layers.norm",
 }
 
 
@@ -106,6 +109,11 @@ class ModernBertEncoder(PackedEncoder):
         self.embeddings = Embeddings(config)
         self.layers = nn.ModuleList(Layer(config, number) for number in range(config.num_hidden_layers))
         self.final = _norm(config)
+        self.answer_layers = answer_layers_of(config)
+
+    def forward(self, batch: Batch, extra: Tensor | None = None, with_middle: bool = False) -> Encoded:
+        found = super().forward(batch, extra, with_middle)
+        return found._replace(hidden=self.answer_layers(found.hidden))
 
     def layer_inputs(self, batch: Batch) -> list[tuple[Tensor, ...]]:
         # The frequencies are no buffers, which casting the model would round to half precision.

@@ -11,12 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoModelForQuestionAnswering
 
-from mrc_ds.data.windows.tokens import give_decoder_template, tokenizer_of
+from mrc_ds.data.windows.tokens import give_decoder_template, give_passage_first_template, load_tokenizer, tokenizer_of
+from mrc_ds.encoders.answer_layers import renames_for
 from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.encoders.contract import Encoder
+from mrc_ds.encoders.conventions import is_transformers_reader, note_conventions, noted, why_unusable
 from mrc_ds.encoders.decoders import is_causal, is_decoder, make_reader, reads_end_token
+from mrc_ds.encoders.direction import why_only_causal
 from mrc_ds.encoders.layers import evenly_spaced, keep_layers_or_refuse, renumbered
 from mrc_ds.heads.contract import Head
 from mrc_ds.modeling.fused import Slot
@@ -45,7 +48,7 @@ class ModelFolder:
     stored_layers: int = 0
 
     @classmethod
-    def open(cls, folder: Path, trust_remote_code: bool = False) -> "ModelFolder":
+    def open(cls, folder: Path, trust_remote_code: bool = False, *, with_conventions: bool = True) -> "ModelFolder":
         spec = ModelSpec.read(folder)
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
@@ -55,45 +58,63 @@ class ModelFolder:
                     f"{folder} needs its own Python code. To let it run, pass --trust_remote_code."
                 ) from None
             raise UserError(f"{folder / 'config.json'} cannot be loaded: {first_line(error)}") from None
-        if getattr(config, "is_encoder_decoder", False):
-            raise UserError(f"{folder} holds an encoder-decoder ({config.model_type}). A reader needs an encoder.")
+        if reason := why_unusable(config):
+            raise UserError(f"{folder} holds a {config.model_type} model, which cannot be a reader here: {reason}.")
+        if spec is None and with_conventions:
+            note_conventions(config, lambda: load_tokenizer(folder, trust_remote_code))
         return cls(folder, config, spec, trust_remote_code)
 
     @property
     def is_transformers_reader(self) -> bool:
-        return any(name.endswith("ForQuestionAnswering") for name in self.config.architectures or ())
+        return is_transformers_reader(self.config)
 
     def to_train(self, settings: EncoderSettings) -> "ModelFolder":
         """With the configuration that a run gives the model. The folder's own stays as it is."""
-        config, wanted = copy.deepcopy(self.config), settings.decoder_attention
-        if is_decoder(config):
-            wanted = wanted or ("unchanged" if self.spec or self.is_transformers_reader else "bidirectional")
-            if wanted != "unchanged":
-                make_reader(config, causal=wanted == "causal")
-            elif is_causal(config) and not reads_end_token(config):
-                log.warning(
-                    "This decoder stays causal, so no token sees the rest of its own answer. "
-                    "A new run with --decoder_attention bidirectional should read better."
-                )
-        elif wanted == "causal":
-            raise UserError(f"--decoder_attention causal is for decoders, and {config.model_type} is not one.")
+        if settings.input_rules == 1:
+            config = ModelFolder.open(self.path, self.trust_remote_code, with_conventions=False).config
+        else:
+            config = copy.deepcopy(self.config)
+        is_new = not (self.spec or self.is_transformers_reader or settings.input_rules == 1)
+        self._set_direction(config, settings.decoder_attention or ("bidirectional" if is_new else None))
         if settings.keep_layers is None or settings.keep_layers == config.num_hidden_layers:
             return replace(self, config=config)
         kept = evenly_spaced(config, settings.keep_layers)
         keep_layers_or_refuse(config, kept)
         return replace(self, config=config, kept_layers=kept, stored_layers=self.config.num_hidden_layers)
 
+    def _set_direction(self, config: Any, attention: str | None) -> None:
+        """With None, a decoder goes on reading as it did."""
+        if not is_decoder(config):
+            if attention == "causal":
+                raise UserError(f"--decoder_attention causal is for decoders, and {config.model_type} is not one.")
+        elif attention:
+            make_reader(config, causal=attention == "causal")
+            is_tried = attention == "bidirectional" and not encoder_class(config).packed
+            if is_tried and (reason := why_only_causal(config, self.trust_remote_code)):
+                raise UserError(
+                    f"This {config.model_type} decoder cannot read in both directions: {reason}. Choose another "
+                    "model, or accept a weaker reader with --decoder_attention causal."
+                )
+        elif is_causal(config) and not reads_end_token(config):
+            log.warning(
+                "This decoder stays causal, so no token sees the rest of its own answer. "
+                "A new run with --decoder_attention bidirectional should read better."
+            )
+
     def tokenizer(self, do_lower_case: bool | None = None) -> Any:
         tokenizer = tokenizer_of(self.path, self.trust_remote_code, do_lower_case)
         if reads_end_token(self.config):
             give_decoder_template(tokenizer)
+        elif noted(self.config, "reads_passage_first"):
+            give_passage_first_template(tokenizer)
         return tokenizer
 
     def weights(self, encoder: Encoder) -> StoredWeights:
-        prefixes = [encoder.stored_prefix]
-        if self.is_transformers_reader and is_decoder(self.config):
-            prefixes.append("transformer")  # where `LlamaForQuestionAnswering` and its like keep their decoder
-        return StoredWeights(self.path, prefixes, safetensors_only=self.spec is not None)
+        prefixes, modules = [encoder.stored_prefix], {"qa_outputs": "head.span"}
+        if self.is_transformers_reader:
+            prefixes += ["transformer"] * is_decoder(self.config)  # as in `LlamaForQuestionAnswering` and its like
+            modules = renames_for(self.config)
+        return StoredWeights(self.path, prefixes, modules, safetensors_only=self.spec is not None)
 
     def is_ours(self, name: str) -> bool:
         """Whether a stored weight may belong to a model of ours, and not to a pretraining task."""
@@ -246,11 +267,20 @@ def _take_over(
 
 def _converted(folder: ModelFolder, stored: StoredWeights) -> dict[str, Tensor]:
     """Some types store their weights under other names, which only transformers can convert. This loads them whole."""
+    loader = AutoModelForQuestionAnswering if folder.is_transformers_reader else AutoModel
     try:
-        model, report = AutoModel.from_pretrained(
+        model, report = loader.from_pretrained(
             folder.path, trust_remote_code=folder.trust_remote_code, dtype=torch.float32, output_loading_info=True
         )
     except (OSError, RuntimeError, ValueError) as error:
         raise UserError(f"The weights in {folder.path} cannot be loaded: {first_line(error)}") from None
-    found = {name: tensor for name, tensor in model.state_dict().items() if name not in report["missing_keys"]}
-    return found | {name: stored[name] for name in stored if folder.is_ours(name) and name not in found}
+    missing = {name.removeprefix(f"{model.base_model_prefix}.") for name in report["missing_keys"]}
+    bare = model.base_model.state_dict()
+    found = {
+        name: tensor for name, tensor in bare.items() if name not in missing and name not in report["missing_keys"]
+    }
+    return found | {
+        name: stored[name]
+        for name in stored
+        if name not in found and (folder.is_ours(name) or name.startswith("answer_layers."))
+    }

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from mrc_ds.data.windows.tokens import TextTokenizer
+from mrc_ds.encoders.conventions import T5_TYPES, noted
 from mrc_ds.encoders.decoders import is_decoder
 from mrc_ds.modeling.abstention import trained_to_abstain
 from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
@@ -37,19 +39,34 @@ def open_trained(
     spec = change(folder.spec or _spec_of_transformers_model(name, folder))
     if not trust_remote_code:
         check_head_code(spec.head.head, path, from_hub=not Path(name).is_dir())
-    model, transfer = build_model(folder, spec, packed=packed)
+    where = torch.device(device or ranks.device())
+    dtype = DTYPES[convert(precision or _default_precision(folder, spec, where), Precision, "precision")]
+
+    def place(module: nn.Module) -> None:
+        """Each part moves as soon as it is read, so the host never holds a large model in fp32."""
+        for weight in module.parameters(recurse=False):
+            weight.data = weight.data.to(where, dtype)
+
+    model, transfer = build_model(folder, spec, packed=packed, place=place)
+    if transfer.added and folder.is_transformers_reader:
+        raise UserError(
+            f"{name} is a {folder.config.architectures[0]}, which scores spans with layers of its own that mrc-ds "
+            "cannot run. Its encoder can be trained with one of our heads."
+        )
     if transfer.added:
         raise UserError(f"{name} is not a trained reader: it lacks {min(transfer.added)}. Train it first.")
-    where = torch.device(device or ranks.device())
-    precision = convert(precision or _default_precision(folder, spec, where), Precision, "precision")
-    tokenizer = TextTokenizer.saved_in(path) if folder.spec else TextTokenizer.of(folder.tokenizer())
-    return model.to(where, DTYPES[str(precision)]), tokenizer
+    model.encoder.prepare_to_answer()
+    # An XLNet that was exported for transformers has its own template again, and not ours.
+    is_as_trained = folder.spec and not (folder.is_transformers_reader and noted(folder.config, "reads_passage_first"))
+    tokenizer = TextTokenizer.saved_in(path) if is_as_trained else TextTokenizer.of(folder.tokenizer())
+    return model.to(where, dtype), tokenizer
 
 
 def _default_precision(folder: ModelFolder, spec: ModelSpec, device: torch.device) -> Precision:
     if device.type != "cuda":
         return "fp32"
-    if is_decoder(folder.config) and spec.precision != "fp16":  # its first token's huge values overflow fp16
+    overflows_fp16 = is_decoder(folder.config) or folder.config.model_type in T5_TYPES
+    if overflows_fp16 and spec.precision != "fp16":
         return "bf16" if has_bf16(device) else "fp32"
     return "bf16" if spec.precision == "bf16" and has_bf16(device) else "fp16"
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mrc_ds.system.errors import UserError, first_line
 
-_RENAMES = {r"\.gamma$": ".weight", r"\.beta$": ".bias", r"^qa_outputs\.": "head.span."}
+_RENAMES = {r"\.gamma$": ".weight", r"\.beta$": ".bias"}
 
 
 class _ReadOnDemand(Mapping[str, Tensor]):
@@ -39,15 +39,19 @@ class Renamed(_ReadOnDemand):
 
 
 class StoredWeights(_ReadOnDemand):
-    """By their names in the bare transformers encoder. A question-answering model's span layer gets ours."""
+    """By their names in the bare transformers encoder."""
 
-    def __init__(self, folder: Path, prefixes: Sequence[str], *, safetensors_only: bool) -> None:
+    def __init__(
+        self, folder: Path, prefixes: Sequence[str], modules: Mapping[str, str], *, safetensors_only: bool
+    ) -> None:
+        """Any of `prefixes` is taken off a name, and `modules` has our names for those that follow the encoder."""
         files = sorted(folder.glob("model*.safetensors"))
         files = files or ([] if safetensors_only else sorted(folder.glob("pytorch_model*.bin")))
         if not files:
             raise UserError(f"{folder} has no weights: model.safetensors is missing.")
         self._readers = {}
         renames = {rf"^({'|'.join(map(re.escape, prefixes))})\.": "", **_RENAMES}
+        renames |= {rf"^{re.escape(theirs)}\.": f"{ours}." for theirs, ours in modules.items()}
         for file in files:
             try:
                 for name, read in _readers(file).items():

@@ -14,6 +14,8 @@ QUERIES, KEYS = (5, 300, 1, 64), (9, 3, 70, 64)
 LONGEST_IN_A_BUCKET = 512  # a graph's bucket gives a limit for its runs, which may be more than all its rows
 # Heads, their width, and the reach: an encoder's, an odd width, XLRC's at two widths, and ModernBERT's local layers.
 ATTENTION_CASES = [(12, 64, None), (2, 12, None), (1, 768, None), (1, 1024, None), (12, 64, 64), (2, 12, 3)]
+# The same for a decoder that stays causal: SmolLM2's, a 7B model's, and a sliding window.
+CAUSAL_CASES = [(9, 64, None), (4, 128, None), (4, 128, 64)]
 _TOLERANCES = {torch.float16: 5e-3, torch.bfloat16: 4e-2, torch.float32: 2e-3}
 # Empty segments first, between and last; one very long; rows before and after all segments.
 OFFSETS, ROWS = (3, 3, 4, 19, 19, 36, 1500, 1502, 1502), 1507
@@ -38,13 +40,21 @@ def attention_inputs(
 
 
 def attention_equals_twin(
-    device: torch.device, dtype: torch.dtype, heads: int, width: int, reach: int | None, longest: int | None = None
+    device: torch.device,
+    dtype: torch.dtype,
+    heads: int,
+    width: int,
+    reach: int | None,
+    longest: int | None = None,
+    causal: bool = False,
 ) -> None:
-    parts, (queries, keys) = attention_inputs(heads, width, dtype, device, KEYS if reach is None else QUERIES, longest)
+    key_runs = KEYS if reach is None and not causal else QUERIES
+    parts, (queries, keys) = attention_inputs(heads, width, dtype, device, key_runs, longest)
     query, key, value = parts
     direction = torch.randn(query.shape, generator=torch.Generator().manual_seed(1)).to(query)
     outputs = [
-        form(query, key, value, queries, keys, scale=width**-0.5, reach=reach) for form in (attention, attention_twin)
+        form(query, key, value, queries, keys, scale=width**-0.5, reach=reach, causal=causal)
+        for form in (attention, attention_twin)
     ]
     found, wanted = ((output, *torch.autograd.grad(output, parts, direction)) for output in outputs)
     names = "the output", "the queries' gradient", "the keys' gradient", "the values' gradient"

@@ -9,6 +9,7 @@ from mrc_ds.modeling.writer import named_weights
 from mrc_ds.system.hub import model_folder
 from tests.support.files import SAMPLE, logged, quick_settings
 from tests.support.models import MODERNBERT, model_from, random_window
+from tests.support.readers import tiny_model, tiny_tokenizer
 
 PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "modernbert"]
 PADDED = ["albert", "deberta-v2", "xlm-roberta-xl"]
@@ -27,11 +28,15 @@ def reference_states(reference, windows):
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("kind", PACKED + PADDED)
 def test_the_encoder_equals_transformers_in_outputs_and_gradients(encoders, kind, fused):
+    assert_equals_transformers(encoders(kind), fused=fused, packed=kind in PACKED)
+
+
+def assert_equals_transformers(folder, *, fused, packed):
     rng = np.random.default_rng(0)
     windows = [random_window(rng, length) for length in (9, 33, 3, 20, 140)]
-    model = model_from(encoders(kind), fused=fused).double().train()
-    reference = AutoModel.from_pretrained(encoders(kind)).double().eval()
-    assert model.encoder.packed == (kind in PACKED)
+    model = model_from(folder, fused=fused).double().train()
+    reference = AutoModel.from_pretrained(folder).double().eval()
+    assert model.encoder.packed == packed
 
     found, wanted = model.encoder(pack(windows)).hidden, reference_states(reference, windows)
     torch.testing.assert_close(found, wanted, atol=1e-6, rtol=1e-6)
@@ -119,3 +124,10 @@ def test_packed_modernbert_trains_as_the_padded_one_with_both_heads(encoders, tm
     for name, changes in (("padded", {"packed_encoder": False}), ("packed", {"deepspeed": "zero3"})):
         fit(Settings(**quick_settings(encoders("modernbert"), tmp_path / name, **common, **changes)))
     assert logged(tmp_path / "packed") == pytest.approx(logged(tmp_path / "padded"), abs=1e-4)
+
+
+@pytest.mark.parametrize("has_tasks", [False, True])
+def test_packed_ernie_equals_transformers_in_outputs_and_gradients(tmp_path, has_tasks):
+    changes = {"use_task_id": has_tasks, "type_vocab_size": 4, "hidden_act": "relu", "vocab_size": 1000}
+    tiny_model(tmp_path, "ernie", tiny_tokenizer("bert"), AutoModel, **changes)
+    assert_equals_transformers(tmp_path, fused=True, packed=True)

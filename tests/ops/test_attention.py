@@ -119,18 +119,47 @@ def test_the_checks_notice_a_reach_that_is_off_by_one_and_a_second_dropout_mask(
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("heads", "width", "reach"), checks.ATTENTION_CASES)
+@pytest.mark.parametrize(
+    ("heads", "width", "reach", "causal"),
+    [(*case, False) for case in checks.ATTENTION_CASES] + [(*case, True) for case in checks.CAUSAL_CASES],
+)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
-def test_fused_attention_equals_its_twin(dtype, heads, width, reach):
+def test_fused_attention_equals_its_twin(dtype, heads, width, reach, causal):
     card = torch.device("cuda", 0)
     if module.kernel_for(card, dtype, width) is None:
         pytest.skip("this card only emulates bf16")
     assert module.why_not_fused(card, dtype, width) is None
     for longest in (None, checks.LONGEST_IN_A_BUCKET):
-        checks.attention_equals_twin(card, dtype, heads, width, reach, longest)
+        checks.attention_equals_twin(card, dtype, heads, width, reach, longest, causal)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_fused_dropout_uses_one_mask_forward_and_backward(dtype):
     checks.attention_dropout(torch.device("cuda", 0), dtype)
+
+
+@pytest.mark.parametrize("reach", [None, 3, 150])
+def test_causal_attention_with_shared_keys_reads_nothing_ahead(monkeypatch, reach):
+    (query, *shared), runs = attention_inputs(4, 8, torch.float64, "cpu", QUERIES)
+    key, value = (part[:, :2] for part in shared)
+    run_of, places = torch.arange(len(QUERIES)).repeat_interleave(torch.tensor(QUERIES)), torch.arange(sum(QUERIES))
+    behind = places[:, None] - places
+    seen = (run_of[:, None] == run_of) & (behind >= 0) & (behind <= (reach or len(places)))
+    heads_first = (part.transpose(0, 1)[None] for part in (query, key, value))
+    wanted = torch.nn.functional.scaled_dot_product_attention(*heads_first, seen, scale=0.3, enable_gqa=True)
+    for backend, chance in product(("twin", "padded"), (0, 1e-12)):
+        monkeypatch.setattr(module, "backend_for", lambda *_, backend=backend: backend)
+        found = attention(query, key, value, *runs, scale=0.3, reach=reach, dropout=chance, causal=True)
+        torch.testing.assert_close(found, wanted[0].transpose(0, 1))
+
+
+@pytest.mark.parametrize(("backend", "place", "wanted"), [("flash", 8, True), ("efficient", 9, 1)])
+def test_the_kernels_are_told_of_a_causal_mask(monkeypatch, backend, place, wanted):
+    monkeypatch.setattr(module, "backend_for", lambda *_: backend)
+    parts, runs = attention_inputs(2, 64, torch.float16, "meta", QUERIES)
+    kernel, given = getattr(torch.ops.aten, f"_{backend}_attention_forward"), []
+    assert kernel.default._schema.arguments[place].name in ("is_causal", "custom_mask_type")
+    monkeypatch.setattr(torch.ops.aten, kernel.__name__, lambda *a, **k: given.append(a[place]) or kernel(*a, **k))
+    attention(*parts, *runs, scale=1.0, causal=True)
+    assert given == [wanted]

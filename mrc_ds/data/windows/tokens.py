@@ -17,6 +17,7 @@ from mrc_ds.system.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 _TEXTS_AT_ONCE = 512
+_CAPITAL, _BRACKETED = re.compile("[A-Z]"), re.compile(r"\[.+\]|<.+>")
 
 
 class Tokens(NamedTuple):
@@ -54,9 +55,8 @@ def tokenizer_of(folder: Path, trust_remote_code: bool = False, do_lower_case: b
     if do_lower_case is None and "mrc_ds" in config:
         do_lower_case = "A" not in TextTokenizer.saved_in(folder).backend.normalizer.normalize_str("A")
     elif do_lower_case is None:
-        words = (token for token in tokenizer.get_vocab() if not re.fullmatch(r"\[.+\]|<.+>", token))
-        answers = any(name.endswith("ForQuestionAnswering") for name in config.get("architectures") or ())
-        if lower_cases(tokenizer) or answers or any(re.search("[A-Z]", word) for word in words):
+        answers = any("ForQuestionAnswering" in name for name in config.get("architectures") or ())
+        if lower_cases(tokenizer) or answers or _has_capitals(tokenizer.get_vocab()):
             return tokenizer
         log.info("The vocabulary has no capital letters, so the text is lower-cased.")
         do_lower_case = True
@@ -70,6 +70,10 @@ def tokenizer_of(folder: Path, trust_remote_code: bool = False, do_lower_case: b
         raise UserError(f"--do_lower_case false: the tokenizer of {folder} always lower-cases.")
     backend.normalizer = normalizers.Sequence([*filter(None, [backend.normalizer]), normalizers.Lowercase()])
     return tokenizer
+
+
+def _has_capitals(vocabulary: Iterable[str]) -> bool:
+    return not all(map(_BRACKETED.fullmatch, filter(_CAPITAL.search, vocabulary)))
 
 
 def load_tokenizer(folder: Path, trust_remote_code: bool, **options: Any) -> Any:
@@ -112,6 +116,21 @@ def give_decoder_template(tokenizer: Any) -> None:
     )
 
 
+def give_passage_first_template(tokenizer: Any) -> None:
+    """For XLNet, which reads `passage <sep> question <sep> <cls>` with the types 0, 1 and 2.
+
+    Its windows get the same order as all others here, and its encoder sorts their tokens back by those types.
+    """
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        single="cls:2 $A:0 sep:0",
+        pair="cls:2 $A:1 sep:1 $B:0 sep:0",
+        special_tokens=[
+            {"id": "cls", "tokens": [tokenizer.cls_token], "ids": [tokenizer.cls_token_id]},
+            {"id": "sep", "tokens": [tokenizer.sep_token], "ids": [tokenizer.sep_token_id]},
+        ],
+    )
+
+
 def lower_cases(tokenizer: Any) -> bool:
     normalizer = tokenizer.backend_tokenizer.normalizer
     return normalizer is not None and "A" not in normalizer.normalize_str("A")
@@ -127,6 +146,8 @@ class TextTokenizer:
         self.backend.no_truncation()
         self.backend.no_padding()
         self.template = self._find_template()
+        # What adds the template may also cut a blank off each word's offsets, even where the blank is not in the text.
+        self.backend.post_processor = None
         self.backend.encode_special_tokens = True  # "[SEP]" in a passage is text
         # SentencePiece also has "</s>" as an ordinary piece, which can only be made unknown.
         unknown = self.backend.token_to_id("<unk>")
