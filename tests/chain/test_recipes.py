@@ -46,14 +46,16 @@ def test_every_recipe_has_valid_settings_and_can_make_all_its_files(name, tmp_pa
     check_settings(recipe)
     plan = plan_preparation(recipe, recipe.stages)
     assert bool(plan.downloads) == recipe.needs_gpu == (name != "demo_chain")
-    assert ("facebook/m2m100_418M" in plan.models) == (recipe.needs_gpu and recipe.stages[-1].settings.head == "xlrc")
+    translates = recipe.needs_gpu and any(stage.settings.head == "xlrc" for stage in recipe.stages)
+    assert ("facebook/m2m100_418M" in plan.models) == translates
 
 
 @pytest.mark.parametrize(
     "name", [n if n in ONE_FOR_EACH_HEAD else pytest.param(n, marks=pytest.mark.full) for n in RECIPES]
 )
 def test_every_recipe_trains_with_a_tiny_encoder_on_the_sample(name, tiny, tmp_path, cli):
-    printed = cli("chain", name, "--output_dir", tmp_path, *on_the_sample(tiny))
+    halved = ["--student.keep_layers=1"] * name.endswith("_student")  # the tiny encoder has two layers
+    printed = cli("chain", name, "--output_dir", tmp_path, *on_the_sample(tiny), *halved)
     stages = load_recipe(name, str(tmp_path), {}).stages
     assert printed.count("finished") == len(stages)
     assert read_json(stages[-1].run.model / "config.json")["mrc_ds"]["head"]["head"] == stages[-1].settings.head
