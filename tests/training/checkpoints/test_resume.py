@@ -10,7 +10,7 @@ from tests.support.launching import assert_finished, job, run_jobs
 STAGES = ("zero1", "zero2", "zero3")
 # 11 steps make an epoch, so the run crosses into a second one.
 RUN = XLRC | {"max_steps": 14, "save_steps": 3, "weight_decay": 0.1, "head_learning_rate": 1e-2, "max_seq_length": 64}
-RUN |= {"batch_size": 7, "max_train_samples": 60, "source_dropout": 0.3}
+RUN |= {"batch_size": 7, "max_train_samples": 60, "source_dropout": 0.3, "seed": 1}
 BEST = {"load_best_model_at_end": True, "eval_steps": 2, "save_steps": None, "save_total_limit": 1}
 
 
@@ -184,6 +184,7 @@ def test_the_best_model_is_kept_through_a_kill(runs):
     assert list(scores) == [2, 4, 6, 8, 10, 12, 14]
     assert best != 14, "this test needs a run whose last model is not its best"
     assert read_json(root / "best/metrics.json")["f1"] == scores[best]
+    assert read_lines(root / "best/nbest.jsonl") != read_lines(root / "zero1/nbest.jsonl")  # the last model's answers
     assert {path.name for path in (root / "best/checkpoints").iterdir()} == {f"step-{best}", "step-14"}
     assert weights_bytes(root / "best_killed") == weights_bytes(root / "best") != weights_bytes(root / "zero1")
     assert read_lines(root / "best_killed/evaluations.jsonl") == read_lines(root / "best/evaluations.jsonl")
