@@ -1,19 +1,26 @@
 """Commands that answer questions."""
 
 import json
+import logging
 import os
+import signal
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, Any, cast
 
 from mrc_ds.cli.readers import open_reader
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
-from mrc_ds.system import ranks
-from mrc_ds.system.errors import UserError
+from mrc_ds.system import ranks, signals
+from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.outputs import Guard
 from mrc_ds.system.text import read_text
 from mrc_ds.system.values import convert, json_object
+
+if TYPE_CHECKING:
+    from mrc_ds.answering.extract.folders import Source
+
+log = logging.getLogger(__name__)
 
 
 @command(WindowSettings, AnswerSettings, MetricSettings)
@@ -35,6 +42,7 @@ def predict(
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     overwrite: bool = False,
     **flags: str,
 ) -> None:
@@ -59,6 +67,7 @@ def predict(
         encoding: The text encoding of the files. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
         can_abstain: Read a blank answer as no answer. By default such a question is not labelled.
+        several_answers: Read the listed answers of a question as the parts of one answer.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     metric = take(flags, MetricSettings)
@@ -66,16 +75,17 @@ def predict(
     from mrc_ds.answering import prediction, retrieved
 
     files, output = prediction.named_sets(data), Path(output_dir)
+    labels: dict[str, Any] = {"can_abstain": can_abstain, "several_answers": several_answers}
     if several_passages:
         if translations or on_bad_record != "error" or ranks.size() > 1:
             raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
         prediction.check_limit(max_eval_samples)
         pooled = {
-            name: retrieved.read_retrieved(own, encoding, columns, can_abstain=can_abstain)[:max_eval_samples]
+            name: retrieved.read_retrieved(own, encoding, columns, **labels)[:max_eval_samples]
             for name, own in files.items()
         }
     else:
-        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns, "can_abstain": can_abstain}
+        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns, **labels}
         sets = prediction.read_sets(files, translations or {}, max_eval_samples, **options)
     inputs = [model, *(path for own in files.values() for path in own), *(translations or {}).values()]
     guard = Guard(inputs, overwrite)
@@ -115,13 +125,14 @@ def ask(
 ) -> None:
     """Answer one question, from one passage or several.
 
+    A model that gives answers of several spans prints a list of the answer's parts, unless --top_k is given.
     The window and answer settings below default to those stored with the model.
 
     Args:
         model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         question: The question.
         context: The passage.
-        passages: In its place, a JSON list of texts, or text files as a.txt,b.txt. Prints the best distinct answers.
+        passages: In its place, a folder, files as a.txt,b.pdf, or a JSON list of texts. Prints the best answers.
         top_k: Print a list of the best so many answers. With --passages, the default is 3.
         translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
@@ -134,21 +145,82 @@ def ask(
     if passages is not None and translations:
         raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
     given = json_object(translations or "{}", "--translations")
-    texts = None if passages is None else _passages(passages)
+    texts, sources = ([], []) if passages is None else _passages(passages)
     reader = open_reader(model, flags, trust_remote_code, revision=model_revision)
+    from mrc_ds.answering.long_questions import part_read
+
+    if start := part_read(reader, question):
+        log.warning('The model reads only the start of the question: "%s". --max_question_length sets that.', start)
     translating = {"translation_model": translation_model, "translate_from": translate_from}
-    if texts is not None:
-        answers = reader.answer_from(question, texts, 3 if top_k is None else top_k, **translating)
+    in_parts = reader.spec.tagger and top_k is None
+    if passages is not None:
+        from mrc_ds.answering.extract.search import answers_in
+
+        show(answers_in(reader, question, texts, sources, 3 if top_k is None else top_k, in_parts, translating))
+    elif in_parts:
+        show([part.to_dict() for part in reader.answer_all(question, context, translations=given, **translating)])
     else:
         answers = reader.answer(question, context, top_k=top_k or 1, translations=given, **translating)
-    show([answer.to_dict() for answer in answers] if top_k or texts is not None else answers[0].to_dict())
+        show([answer.to_dict() for answer in answers] if top_k else answers[0].to_dict())
 
 
-def _passages(given: str) -> list[str]:
-    if not given.lstrip().startswith("[") or os.path.isfile(given):
-        return [read_text(Path(path)) for path in convert(given, tuple[str, ...], "--passages")]
+def _passages(given: str) -> tuple[list[str], list["Source"]]:
+    """The texts themselves, or else the documents that are to be read once the model is there."""
+    from mrc_ds.answering.extract.folders import sources_in
+    from mrc_ds.data.documents import needs_library
+
+    if given.lstrip().startswith("[") and not os.path.exists(given):
+        try:
+            return json.loads(given), []
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"--passages is not valid JSON: {error}.") from None
+    paths = [
+        Path(name) for name in ([given] if os.path.isdir(given) else convert(given, tuple[str, ...], "--passages"))
+    ]
+    if any(path.is_dir() or needs_library(path) for path in paths):
+        return [], sources_in(paths)
+    return [read_text(path) for path in paths], []
+
+
+@command(WindowSettings, AnswerSettings)
+def extract(
+    model: str,
+    docs: str,
+    *,
+    questions: str,
+    output: str,
+    per_device_eval_batch_size: int = 32,
+    precision: Precision | None = None,
+    model_revision: str | None = None,
+    trust_remote_code: bool = False,
+    encoding: str | None = None,
+    overwrite: bool = False,
+    **flags: str,
+) -> None:
+    """Ask the same questions of each document in a folder, and write the answers as a table.
+
+    If it is stopped, the same command goes on from there.
+    The window and answer settings below default to those stored with the model.
+
+    Args:
+        model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
+        docs: A folder of text, Markdown, PDF and Word files, with its subfolders; or one such file.
+        questions: A YAML file that maps each column's name to its question.
+        output: The table. Its name ends in .csv, .tsv, .xlsx or .jsonl.
+        per_device_eval_batch_size: Windows in one pass.
+        precision: fp16, bf16 or fp32. The default is half precision on a GPU.
+        model_revision: The branch, tag or commit of a Hub model.
+        trust_remote_code: Let the model's own Python code run.
+        encoding: The encoding of the text files. The default is to detect each one's.
+        overwrite: Replace a file that mrc-ds did not write. Never an input.
+    """
+    checked_layer(flags)
+    from mrc_ds.answering.extract.job import Extraction
+
+    loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
     try:
-        texts: list[str] = json.loads(given)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"--passages is not valid JSON: {error}.") from None
-    return texts
+        with signals.ending_at_once():
+            job = Extraction(model, Path(docs), Path(questions), Path(output), encoding, overwrite)
+            show(job.run(open_reader(model, flags, trust_remote_code, **loading)))
+    except KeyboardInterrupt:
+        raise Interrupted(signal.SIGINT) from None

@@ -1,0 +1,103 @@
+"""`mrc-ds extract`: checks what it was given, answers what is left to answer, and writes the table."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mrc_ds import __version__
+from mrc_ds.answering.extract.folders import Source, groups_of, sources_in
+from mrc_ds.answering.extract.journal import Journal, journal_for
+from mrc_ds.answering.extract.table import FILE, PROBLEM, Row, cells_of, header_of, read_questions, writer_for
+from mrc_ds.answering.long_questions import part_read
+from mrc_ds.answering.reader import Reader
+from mrc_ds.data.documents import Document
+from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import value_digest
+from mrc_ds.system.logs import progress
+from mrc_ds.system.outputs import Guard, has_receipt
+
+log = logging.getLogger(__name__)
+
+
+class Extraction:
+    def __init__(
+        self, model: str, documents: Path, questions: Path, table: Path, encoding: str | None, overwrite: bool
+    ) -> None:
+        """Refuses all that can be refused without the model, which takes a while to load."""
+        self.questions, self.table, self.encoding = read_questions(questions), table, encoding
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise UserError(f"--encoding: Python knows no text encoding called {encoding!r}.") from None
+        self.sources = sources_in([documents], own_files=(questions, table))
+        linked = [source.path for source in self.sources if os.path.realpath(source.path) == os.path.realpath(table)]
+        self.guard = Guard([model, questions, documents, *linked], overwrite)
+        self.guard.check_files([table], has_receipt)
+        self.write = writer_for(table, len(self.sources))
+
+    def run(self, reader: Reader) -> dict[str, Any]:
+        """Returns a summary."""
+        for name, question in self.questions.items():
+            if start := part_read(reader, question):
+                raise UserError(
+                    f'The question for {name} is too long. The model would read only "{start}". '
+                    "Shorten it, or raise --max_question_length."
+                )
+        abstains = reader.spec.abstains or reader.spec.answers.min_confidence > 0
+        if not abstains:
+            log.warning(
+                "This model cannot abstain: it fills every cell, even where a document has no answer. Use one that "
+                "was trained on unanswerable questions, or leave its weak answers blank with --min_confidence 0.5."
+            )
+        job = value_digest([__version__, reader.digest, asdict(reader.spec), self.questions, self.encoding])
+        keys = {source: value_digest([job, source.name, *_stamp(source.path)]) for source in self.sources}
+        with journal_for(self.table) as journal:
+            problems = self._fill(journal, keys, reader)
+            with self.guard.replacing(self.table) as new, new.open("wb") as file:
+                self.write(file, header_of(self.questions), (journal[key] for key in keys.values()))
+        if problems:
+            log.warning("%d of %d files were not read whole. The column %s says why.", problems, len(keys), PROBLEM)
+        return {
+            "output": str(self.table),
+            "documents": len(keys),
+            "problems": problems,
+            "abstains": abstains,
+            "calibrated": reader.spec.calibration is not None,
+        }
+
+    def _fill(self, journal: Journal, keys: dict[Source, str], reader: Reader) -> int:
+        """Returns how many files have a problem. Those are always tried again, as a library may have been the cure."""
+        missing = [source for source, key in keys.items() if key not in journal or journal[key][PROBLEM]]
+        done, problems = len(keys) - len(missing), 0
+        log.info("extracting: %d of %d documents are left.", len(missing), len(keys))
+        with progress("extracting", len(keys), "documents", done) as advance:
+            for group in groups_of(missing, len(self.questions), self.encoding):
+                rows = self._rows(group, reader)
+                journal.add({keys[source]: row for (source, _), row in zip(group, rows, strict=True)})
+                problems += sum(bool(row[PROBLEM]) for row in rows)
+                advance(len(group))
+        return problems
+
+    def _rows(self, group: Sequence[tuple[Source, Document]], reader: Reader) -> list[Row]:
+        texts = [document.text for _, document in group if document.text]
+        asked = list(self.questions.values())
+        found = iter(reader.answer_all(asked * len(texts), [text for text in texts for _ in asked]))
+        rows = []
+        for source, document in group:
+            row: Row = {FILE: source.name, PROBLEM: document.caveat or None}
+            for name in self.questions:
+                row |= cells_of(name, document, next(found) if document.text else [], reader.spec.tagger)
+            rows.append(row)
+        return rows
+
+
+def _stamp(path: str) -> tuple[object, ...]:
+    """Tells this file from any other, and changes when it does."""
+    try:
+        facts = os.stat(path)
+    except OSError:
+        return ()
+    return os.path.abspath(path), facts.st_size, facts.st_mtime_ns

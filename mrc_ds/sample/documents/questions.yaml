@@ -1,0 +1,3 @@
+tenant: Who is the tenant?
+rent: How much is the monthly rent?
+deposit: How much is the deposit?
