@@ -60,10 +60,13 @@ class Access:
                 403, f"A page from {origin} may not use this server. If that is its proxy, name it in --allowed_hosts."
             )
 
+    async def admits(self, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]) -> bool:
+        if not self.token:
+            return True
+        return given is not None and secrets.compare_digest(given.credentials.encode("latin-1"), self.token.encode())
+
     async def check_token(self, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]) -> None:
-        if self.token and not (
-            given and secrets.compare_digest(given.credentials.encode("latin-1"), self.token.encode())
-        ):
+        if not await self.admits(given):
             raise HTTPException(401, "This server needs its token, as a bearer token.", {"WWW-Authenticate": "Bearer"})
 
 

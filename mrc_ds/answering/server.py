@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from mrc_ds.answering.access import Access
 from mrc_ds.answering.reader import Reader
-from mrc_ds.answering.service import MOST_ANSWERS, Limits, QueueFull, Service
+from mrc_ds.answering.service import MOST_ANSWERS, Limits, QueueFull, Service, TooManyWindows
 from mrc_ds.system.errors import Failure, UserError
 
 LONGEST_QUESTION = 2000  # characters. It is read once for each passage
@@ -45,7 +45,7 @@ class _Question(BaseModel):
     top_k: int = Field(3, ge=1, le=MOST_ANSWERS)
 
 
-def make_app(reader: Reader, limits: Limits, access: Access) -> FastAPI:
+def make_app(reader: Reader, limits: Limits, access: Access, model_name: str = "") -> FastAPI:
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(title="mrc-ds", openapi_url=None, dependencies=[Depends(access.check_origin)])
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=access.hosts, www_redirect=False)
@@ -61,13 +61,22 @@ def make_app(reader: Reader, limits: Limits, access: Access) -> FastAPI:
     @app.post("/answer", dependencies=[Depends(access.check_token)])
     async def answer(request: Request) -> JSONResponse:
         asked = await _body_of(request, _Question, limits.max_body_bytes)
-        answers = await _while_connected(request, service.answer_from(asked.question, asked.passages, asked.top_k))
-        return JSONResponse({"answers": [answer.to_dict() for answer in answers]})
+        work = service.answer_from(asked.question, asked.passages, asked.top_k)
+        return JSONResponse(await _while_connected(request, work))
 
     @app.get("/health")
-    async def health() -> JSONResponse:
-        state = {"status": "ok", "waiting": service.batcher.waiting, "needs_token": bool(access.token)}
-        return JSONResponse(state | {"calibrated": reader.spec.calibration is not None, "limits": asdict(limits)})
+    async def health(is_admitted: Annotated[bool, Depends(access.admits)]) -> JSONResponse:
+        return JSONResponse(
+            {
+                "status": "ok",
+                "waiting": service.batcher.waiting,
+                "needs_token": bool(access.token),
+                "model": model_name if is_admitted else None,  # a name may tell what its owner works on
+                "abstains": reader.spec.abstains or reader.spec.answers.min_confidence > 0,
+                "calibrated": reader.spec.calibration is not None,
+                "limits": asdict(limits) | {"max_question_characters": LONGEST_QUESTION},
+            }
+        )
 
     @app.get("/")
     async def home() -> HTMLResponse:
@@ -82,6 +91,8 @@ def make_app(reader: Reader, limits: Limits, access: Access) -> FastAPI:
             return JSONResponse({"error": message}, 503, {"Retry-After": "1"})
         if isinstance(error, ClientDisconnect):  # Nobody reads this, but without it the log would get a traceback.
             return JSONResponse({"error": "The client has gone."}, 400)
+        if isinstance(error, TooManyWindows):  # The page has words of its own for this.
+            return JSONResponse({"error": str(error), "limit": "max_windows"}, 422)
         return JSONResponse({"error": str(error)}, 422 if isinstance(error, UserError) else 500)
 
     for kind in (HTTPException, QueueFull, ClientDisconnect, Failure):

@@ -5,13 +5,16 @@ import copy
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
 from mrc_ds.answering.batcher import Batcher, Work
+from mrc_ds.answering.long_questions import part_read
 from mrc_ds.answering.pipelines import Options, Pipeline, alone_if_one
 from mrc_ds.answering.reader import Reader, examples_of
 from mrc_ds.data.examples import Example
 from mrc_ds.scoring.decoder import Answer
+from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
 from mrc_ds.system.errors import UserError
 
 MOST_ANSWERS = 100
@@ -21,6 +24,10 @@ _PIECE_CHARACTERS = 20_000
 
 class QueueFull(Exception):
     """As many requests wait as are allowed to."""
+
+
+class TooManyWindows(UserError):
+    """A request's text is more than the server reads at once."""
 
 
 @dataclass(frozen=True)
@@ -60,23 +67,36 @@ class Service:
         )
         return alone_if_one(found)
 
-    async def answer_from(self, question: str, passages: list[str], top_k: int) -> list[Answer]:
+    async def answer_from(self, question: str, passages: list[str], top_k: int) -> dict[str, Any]:
+        """The reply of `POST /answer`."""
         if len(passages) > self.limits.max_passages:
             raise UserError(f"{len(passages)} passages are over the limit of {self.limits.max_passages}. Send fewer.")
         examples = examples_of(question, passages)
-        found: list[Answer] = await self._run(
-            self._across_passages,
-            (question, passages),
-            top_k,
-            examples,
-            lambda piece: self._reader.count_windows([piece]),
-        )
-        return found
+        work = self._with_parts if self._reader.spec.tagger else self._across_passages
+        found = await self._run(work, examples, top_k, examples, lambda piece: self._reader.count_windows([piece]))
+        reply: dict[str, Any] = {key: [answer.to_dict() for answer in answers] for key, answers in found.items()}
+        if start := part_read(self._reader, examples[0].question):
+            reply["question_cut_to"] = start
+        return reply
 
-    def _across_passages(self, asked: list[tuple[str, list[str]]], top_k: int) -> list[list[Answer]]:
-        questions, passages = zip(*asked, strict=True)
-        found: list[list[Answer]] = self._reader.answer_from(questions, passages, top_k)
-        return found
+    def _across_passages(self, requests: list[list[Example]], top_k: int) -> list[dict[str, list[Answer]]]:
+        questions = [examples[0].question for examples in requests]
+        passages = [[example.context for example in examples] for examples in requests]
+        return [{"answers": answers} for answers in self._reader.answer_from(questions, passages, top_k)]
+
+    def _with_parts(self, requests: list[list[Example]], top_k: int) -> list[dict[str, list[Answer]]]:
+        """One reading gives both the ranking, and all the parts of the answer in the passage that leads it."""
+        reader, replies = self._reader, []
+        decoded = reader.decoded([example for examples in requests for example in examples], top_k * SPANS_PER_ANSWER)
+        ranked, parts = iter(decoded.answers), iter(decoded.parts)
+        for examples in requests:
+            read = [(number, example.context, next(ranked)) for number, example in enumerate(examples)]
+            by_passage = [[replace(part, passage=number) for part in next(parts)] for number in range(len(examples))]
+            answers = rank_across(read, top_k, reader.spec.answers.min_confidence)
+            # --min_confidence may leave the ranking empty, as the span layer is torn between an answer's parts.
+            leaders = answers or sorted(chain(*by_passage), key=lambda part: -part.confidence)
+            replies.append({"answers": answers, "parts": by_passage[leaders[0].passage] if leaders else []})
+        return replies
 
     async def _run(
         self, work: Work, item: Any, options: Hashable, examples: Sequence[Example], count: Callable[[Example], int]
@@ -99,7 +119,7 @@ class Service:
                     piece = replace(example, context=example.context[start : start + _PIECE_CHARACTERS])
                     windows += await loop.run_in_executor(self._counter, count, piece)
                     if windows > self.limits.max_windows:
-                        raise UserError(
+                        raise TooManyWindows(
                             f"This request is over the limit of {self.limits.max_windows} windows. "
                             "Send less text or use longer windows, or raise the server's --max_windows."
                         )

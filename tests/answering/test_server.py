@@ -1,6 +1,5 @@
-"""The real server, with Hugging Face's client and a real browser."""
+"""The real server, with Hugging Face's client. test_page.py has its page."""
 
-import copy
 import json
 import os
 import shutil
@@ -29,13 +28,11 @@ from mrc_ds.answering.server import make_app
 from mrc_ds.answering.service import Limits
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.windows.tokens import TextTokenizer
-from mrc_ds.runs.spec import Calibration
 from mrc_ds.system.errors import Failure, UserError
 from tests.answering.test_abstention import doubter  # noqa: F401
 from tests.support.answering import PASSAGES, QUESTION, squad_reader
-from tests.support.browser import PHONE, browser, watched_page  # noqa: F401
 from tests.support.files import SAMPLE, read_json
-from tests.support.serving import serving
+from tests.support.lists import shopping, tagger_run
 
 TOKEN = "for-this-test"
 ASKED = {"question": QUESTION, "passages": PASSAGES}
@@ -59,10 +56,11 @@ def running(server, listener):
 
 
 @contextmanager
-def served(reader, token=None, allowed_hosts=(), **limits):
+def served(reader, token=None, allowed_hosts=(), port=0, **limits):
     limits = Limits(**{"max_body_bytes": 5000, "max_passages": 4, "max_queue": 4, "max_windows": 256} | limits)
     rules = replace(Access.for_address("127.0.0.1", "127.0.0.1", allowed_hosts), token=token)
-    with listen("127.0.0.1", 0) as listener, running(Server(make_app(reader, limits, rules)), listener) as url:
+    server = Server(make_app(reader, limits, rules, "<b>bridges</b>"))
+    with listen("127.0.0.1", port) as listener, running(server, listener) as url:
         yield url
 
 
@@ -327,6 +325,8 @@ def test_the_command_listens_on_loopback_and_on_sigterm_waits_for_answers_but_no
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
             assert call(url, "/answer", ASKED)[0] == 401
+            names = [call(url, "/health", **headers)[1]["model"] for headers in ({}, bearer)]
+            assert names == [None, f"{trained().name}/model"]
             with closing(sent(url, "/answer", b"{", **bearer, **{"Content-Length": "100"})):
                 accepted = [sent(url, "/answer", long | {"top_k": top_k}, **bearer) for top_k in (1, 2)]
                 wait_for(lambda: waiting(url) == 1)
@@ -338,44 +338,14 @@ def test_the_command_listens_on_loopback_and_on_sigterm_waits_for_answers_but_no
             server.kill()
 
 
-@pytest.mark.parametrize(("options", "fitted"), [({}, True), (PHONE, False)], ids=["desktop", "phone"])
-def test_the_page_marks_the_answers_and_text_stays_text(browser, options, fitted, tmp_path):  # noqa: F811
-    passage = f'😀 <b>New</b> &amp; <img src="x" onerror="document.title = 1"> {"w" * 150} {PASSAGES[3]}'
-    reader = copy.copy(squad_reader())
-    reader.spec = replace(reader.spec, calibration=Calibration() if fitted else None)
-    with served(reader, TOKEN) as url:
-        page, faults = watched_page(browser, [url], **options)
-        page.goto(url)
-        page.get_by_label("Passages").fill(f"{PASSAGES[2]}\n \n{passage}\n\n")
-        page.get_by_label("Question").fill(QUESTION)
-        page.get_by_label("Token").fill(TOKEN)
-        page.get_by_role("button", name="Ask").click()
-        best = reader.answer_from(QUESTION, [PASSAGES[2], passage])[0]
-        assert page.locator("mark[data-rank='1']").inner_text() == best.text == "120 metres"
-        facts = page.locator("li").first.inner_text()
-        assert f"{round(100 * best.confidence)} % confidence" in facts
-        assert (facts.endswith(", passage 2"), "not fitted for this model" in facts) == (True, not fitted)
-        assert call(url, "/health")[1]["calibrated"] is fitted
-        assert page.locator(".passage").last.text_content() == passage
-        assert page.locator("b, img").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-        assert not faults
-        page.screenshot(path=tmp_path / "page.png", full_page=True)
-        page.get_by_label("Passages").fill("a\n\n" * 5)
-        page.get_by_role("button", name="Ask").click()
-        page.get_by_text("over the limit of 4").wait_for()
-        assert page.locator("li, mark").count() == 0
-        page.close()
-
-
-def test_a_page_of_another_site_cannot_put_the_model_to_work(browser, trained):  # noqa: F811
-    passes = Passes(trained() / "model")
-    passes.let(100)
-    with served(passes.reader) as url, serving(lambda _: (200, b"<p>", {"Content-Type": "text/html"})) as other:
-        page = browser.new_page()
-        post = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).then(() => null)"
-        for site, passes_made in ((other, 0), (url, 1)):
-            page.goto(site)
-            page.evaluate(post, [f"{url}/answer", json.dumps(SHORT)])
-            assert passes.begun == passes_made
-        page.close()
+def test_a_model_that_tags_gives_the_parts_from_the_best_passage(tiny):
+    reader, example = Reader.from_pretrained(tagger_run(tiny) / "model"), shopping(3, seed=1)[2]
+    asked = {"question": example.question, "passages": ["", example.context]}
+    parts = [replace(part, passage=1).to_dict() for part in reader.answer_all(example.question, example.context)]
+    assert [part["text"] for part in parts] == [part.text for part in example.parts]
+    with served(reader) as url:
+        ranking = [answer.to_dict() for answer in reader.answer_from(**asked)]
+        assert call(url, "/answer", asked) == (200, {"answers": ranking, "parts": parts})
+    least = min(part["confidence"] for part in parts)  # which no single span reaches
+    with served(Reader.from_pretrained(tagger_run(tiny) / "model", min_confidence=least)) as url:
+        assert call(url, "/answer", asked) == (200, {"answers": [], "parts": parts})

@@ -1,5 +1,6 @@
 """Commands that take a model into production."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ def export(
     trust_remote_code: bool = False,
     on_bad_record: OnBadRecord = "error",
     can_abstain: bool = False,
+    several_answers: bool | None = None,
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
     **flags: str,
@@ -43,6 +45,7 @@ def export(
         trust_remote_code: Let the model's own Python code run.
         on_bad_record: error, or skip to go on with bad records, which still count.
         can_abstain: Read a blank answer as no answer.
+        several_answers: Read the listed answers of a question as the parts of one answer.
         encoding: The text encoding of the data. The default is to detect it.
         columns: A table's own names, as context=review,answer=human_ans_spans.
     """
@@ -63,9 +66,8 @@ def export(
     from mrc_ds.data.reading.files import Use, read_files
 
     prediction.check_limit(max_eval_samples)
-    reading = read_files(
-        data, Use.SCORE, on_bad_record=on_bad_record, can_abstain=can_abstain, encoding=encoding, columns=columns
-    )
+    labels: Any = {"can_abstain": can_abstain, "several_answers": several_answers}
+    reading = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, **labels)
     options: Any = {"int8": int8, "examples": reading.examples[:max_eval_samples], "metric": metric}
     with opened(model, trust_remote_code) as name:
         show(onnx_folder.export_onnx(name, model_revision, output, trust_remote_code=trust_remote_code, **options))
@@ -124,4 +126,15 @@ def serve(
         if per_device_eval_batch_size is None and str(reader.device) == "cpu":
             reader.batch_size = _WINDOWS_IN_A_CPU_PASS
         show(address_of(listener))
-        Server(make_app(reader, limits, access)).run([listener])
+        Server(make_app(reader, limits, access, _shown_name(model))).run([listener])
+
+
+def _shown_name(model: str) -> str:
+    """A Hub name, or a folder's. Every run calls its own `model`, so the folder above it is named too."""
+    from mrc_ds.data.reading.repairs import whole_characters
+
+    if not os.path.isdir(model):
+        return model
+    path = Path(os.path.abspath(model))
+    above = 1 if path.name == "model" else 2 if path.parent.name == "checkpoints" else 0
+    return whole_characters("/".join(path.parts[-1 - above :]))
