@@ -24,12 +24,11 @@ def sentence(found: dict[str, Any], names: Names) -> str:
     def spread(key: str) -> str:
         return f"95 % interval {interval(found, key)}" if found["interval_95"] else "one passage gives no interval"
 
-    low, high = found["interval_95"]["f1"] if found["interval_95"] else (0, 0)
     return (
         f"On {found['total']:,} question{'s' * (found['total'] != 1)}, {names['b']} scores {gap('f1', names['a'])} "
         f"({spread('f1')}) and {gap('exact_match', 'it')} ({spread('exact_match')}; "
         f"McNemar's p = {found['mcnemar_p']:.3g})."
-    ) + (" The interval for F1 includes 0, so that gap may be chance." if low < high and low <= 0 <= high else "")
+    )
 
 
 def interval(found: dict[str, Any], key: str) -> str:

@@ -11,7 +11,6 @@ from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.heads.contract import AttentionView, SegmentView
-from mrc_ds.scoring.decoder import Answer
 
 
 class Attention(NamedTuple):
@@ -36,13 +35,13 @@ class Inspector:
         )
 
     @torch.no_grad()
-    def look(self, example: Example, answer: Answer) -> Insight:
-        """At the first window that holds the prediction."""
+    def look(self, example: Example, answer: tuple[int, int] | None) -> Insight:
+        """At the first window that holds `answer`, which is a start and an end in the passage."""
         windows = list(self.reader.windower.cut([example]))
         holding = (
             w
             for w in windows
-            if len(w.char_starts) and w.char_starts[0] <= answer.start <= answer.end <= w.char_ends[-1]
+            if answer and len(w.char_starts) and w.char_starts[0] <= answer[0] <= answer[1] <= w.char_ends[-1]
         )
         window, model = next(holding, windows[0]), self.reader.model
         batch, tokens = model.pack([window]), self._tokens(window.ids)

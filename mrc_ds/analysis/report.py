@@ -7,11 +7,11 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from mrc_ds.analysis import comparison_text
+from mrc_ds.analysis import comparison_text, report_verdict
 from mrc_ds.analysis.report_charts import penalty_charts, score_charts, training_charts
 from mrc_ds.analysis.report_looks import look_inside
 from mrc_ds.analysis.report_runs import Outcome, Pair, Question, Run, compared, open_runs
-from mrc_ds.scoring.error_types import CORRECT, ERROR_TYPES, nearest_reference
+from mrc_ds.scoring.error_types import CORRECT, ERROR_TYPES
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import is_sealed
 
@@ -37,6 +37,7 @@ def report_page(
         runs=runs,
         pairs=pairs,
         wording=comparison_text,
+        significance=report_verdict,
         data=_searchable(runs, pairs, numbers),
         looks={numbers[question]: found for question, found in looks.items()},
         score_charts=score_charts(runs),
@@ -52,13 +53,14 @@ def _searchable(runs: Sequence[Run], pairs: Sequence[Pair], numbers: dict[Questi
     questions = []
     for question in numbers:
         outcomes = {run.number: run.outcomes[question] for run in runs if question in run.outcomes}
-        references = next(iter(outcomes.values())).example.references
+        example = next(iter(outcomes.values())).example
+        gold = dict.fromkeys(tuple(part.text for part in parts) for parts in example.answers)
         questions.append(
             {
                 "id": question.id,
                 "text": question.question,
                 "passage": passages.setdefault(question.context, len(passages)),
-                "gold": None if references is None else list(dict.fromkeys(gold.text for gold in references)),
+                "gold": None if example.references is None else list(gold),
                 "answers": [_answer(run, outcome) for run, outcome in outcomes.items()],
             }
         )
@@ -77,12 +79,11 @@ def _searchable(runs: Sequence[Run], pairs: Sequence[Pair], numbers: dict[Questi
 
 
 def _answer(run: int, outcome: Outcome) -> dict[str, Any]:
-    answer, gold = outcome.answer, nearest_reference(outcome.example, outcome.answer)
     return {
         "run": run,
-        "text": answer.text,
-        "span": [answer.start, answer.end],
-        "goldSpan": [gold.start, gold.end] if gold else [-1, -1],
+        "parts": [part.text for part in outcome.parts],
+        "spans": outcome.spans,
+        "goldSpans": outcome.gold_spans,
         "f1": round(100 * outcome.score.f1),
         "type": outcome.type,
     }

@@ -11,10 +11,10 @@ import numpy as np
 from mrc_ds.analysis.figures import NEUTRAL, Chart, Series, bars, lines
 from mrc_ds.analysis.report_runs import Run
 from mrc_ds.analysis.tuner import search
-from mrc_ds.data.examples import Example, Kind, Reference
+from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.windows.segments import segment_cuts, segments_spanned
 from mrc_ds.scoring.error_types import ERROR_TYPES
-from mrc_ds.scoring.metrics import Score, summary
+from mrc_ds.scoring.metrics import Score
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.settings.groups import SEGMENT_MARKS
 from mrc_ds.system.files import read_journal
@@ -23,34 +23,60 @@ _LENGTHS = (2, 5, 10, 20, 40)
 _SCORES = {"f1": "F1", "exact_match": "EM"}
 _PENALISED = ("linear", "ilf")
 
+_Place = Callable[[Example, Sequence[Reference]], int]  # from a question and its gold parts, to its group
+_Log = tuple[Run, list[dict[str, Any]]]
+
 
 def training_charts(runs: Sequence[Run]) -> list[Chart]:
     logs = [(run, rows) for run in runs if (rows := read_journal(run.folder.log))]
 
-    def logged(key: str, suffix: str = "", dash: int = 0) -> list[Series]:
+    def logged(key: str, among: Sequence[_Log] = logs) -> list[Series]:
         return [
-            Series(run.name + suffix, run.colour, [row["step"] for row in rows], [row.get(key) for row in rows], dash)
-            for run, rows in logs
-            if key in rows[0] and not (key in terms and _is_whole_loss(key, rows))
+            Series(run.name, run.colour, [row["step"] for row in rows], [row.get(key) for row in rows])
+            for run, rows in among
+            if key in rows[0]
         ]
 
-    terms = sorted({key for _, rows in logs for key in rows[0] if key.startswith("loss_")} - {"loss_scale"})
-    charts = {
-        "Loss": logged("loss"),
-        "Terms of the loss": [
-            line for dash, term in enumerate(terms) for line in logged(term, f": {term.removeprefix('loss_')}", dash)
-        ],
-        "Validation F1": [line for run in runs for line in _validation(run)],
-        "Learning rate": logged("learning_rate"),
-        "Gradient norm": logged("grad_norm"),
-    }
-    return [lines(title, "step", "", series) for title, series in charts.items() if series]
+    # A chart holds one term, or totals that are the same sum. Otherwise a lower line would not mean a better run.
+    terms = sorted({term for _, rows in logs for term in _terms(rows)}, key=lambda term: (term != "loss_span", term))
+    charts = [(f"Loss: {term.removeprefix('loss_')}", logged(term)) for term in terms]
+    for alike in _by_sum(logs):
+        names = [term.removeprefix("loss_") for term in _terms(alike[0][1])]
+        if len(names) > 1:  # else the total would only repeat its one term
+            charts.append((f"Total loss: the weighted sum of {', '.join(names)}", logged("loss", alike)))
+    charts += [
+        ("Validation F1", [line for run in runs for line in _validation(run)]),
+        ("Learning rate", logged("learning_rate")),
+        ("Gradient norm", logged("grad_norm")),
+    ]
+    return [lines(title, "step", "", series) for title, series in charts if series]
 
 
-def _is_whole_loss(term: str, rows: Sequence[dict[str, Any]]) -> bool:
-    """Such a term would only repeat the chart of the loss."""
-    values, losses = (np.array([row.get(key) for row in rows], dtype=float) for key in (term, "loss"))
-    return np.allclose(values, losses, equal_nan=True)
+def _terms(rows: Sequence[dict[str, Any]]) -> list[str]:
+    return [key for key in rows[0] if key.startswith("loss_") and key != "loss_scale"]
+
+
+def _by_sum(logs: Sequence[_Log]) -> list[list[_Log]]:
+    groups: list[list[_Log]] = []
+    for log in logs:
+        if group := next((group for group in groups if _is_same_sum(group[0][1], log[1])), None):
+            group.append(log)
+        else:
+            groups.append([log])
+    return groups
+
+
+def _is_same_sum(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) -> bool:
+    """A log does not hold the terms' weights, so this asks whether one set of weights gives the totals of both."""
+    terms = _terms(first)
+    if set(terms) != set(_terms(second)):
+        return False
+    values = np.array([[row.get(key) for key in ("loss", *terms)] for row in (*first, *second)], dtype=float)
+    values = values[np.isfinite(values).all(axis=1)]
+    if len(values) <= len(terms):  # Some weights would fit whatever the totals were.
+        return False
+    totals, parts = values[:, 0], values[:, 1:]
+    return np.allclose(parts @ np.linalg.lstsq(parts, totals, rcond=None)[0], totals, rtol=1e-3, atol=1e-6)
 
 
 def _validation(run: Run) -> Iterator[Series]:
@@ -69,29 +95,35 @@ def score_charts(runs: Sequence[Run]) -> list[Chart]:
         return []
     marks = runs[0].settings.get("segment_marks", SEGMENT_MARKS)  # the same for all, so that the groups are the same
 
-    def segments(example: Example, gold: Reference) -> int:
-        return min(segments_spanned(segment_cuts(example.context, marks), gold.start, gold.end), 3) - 1
+    def segments(example: Example, gold: Sequence[Reference]) -> int:
+        cuts = segment_cuts(example.context, marks)
+        return min(max(segments_spanned(cuts, part.start, part.end) for part in gold), 3) - 1
+
+    def length(_: Example, gold: Sequence[Reference]) -> int:
+        return int(np.searchsorted(_LENGTHS, sum(len(part.text) for part in gold)))
 
     lengths = [f"{low + 1}-{high}" for low, high in pairwise((0, *_LENGTHS))] + [f"over {_LENGTHS[-1]}"]
-    return [
-        *_breakdown(
-            runs, "answer length", "characters", lengths, lambda _, gold: int(np.searchsorted(_LENGTHS, len(gold.text)))
-        ),
+    charts = [
+        *_breakdown(runs, "answer length", "characters", lengths, length),
         _error_types(runs),
         *_breakdown(runs, "segments in the answer", "segments", ["one", "two", "more"], segments),
     ]
+    if any(outcome.example.has_parts for run in runs for outcome in run.outcomes.values()):
+        counts = ["one", "two", "three", "more"]
+        charts += _breakdown(runs, "parts of the answer", "parts", counts, lambda _, gold: min(len(gold), 4) - 1)
+    return charts
 
 
-def _breakdown(
-    runs: Sequence[Run], by: str, unit: str, labels: Sequence[str], place: Callable[[Example, Reference], int]
-) -> Iterator[Chart]:
+def _breakdown(runs: Sequence[Run], by: str, unit: str, labels: Sequence[str], place: _Place) -> Iterator[Chart]:
     found = []
     for run in runs:
-        groups: dict[int, list[Score]] = {}
-        for example, _, score, _ in run.outcomes.values():
-            if example.kind is Kind.SPAN and example.label:
-                groups.setdefault(place(example, example.label), []).append(score)
-        found.append({at: summary(scores) for at, scores in sorted(groups.items())})
+        groups: dict[int, list[Example]] = {}
+        for example, *_ in run.outcomes.values():
+            if example.parts:
+                groups.setdefault(place(example, example.parts), []).append(example)
+        assert run.saved is not None
+        texts = run.predictions().texts
+        found.append({at: run.saved.scorer.summary(group, texts) for at, group in sorted(groups.items())})
     # A group's size stands on the axis if it is the same in every run. Each bar gives its own under the pointer.
     sizes = [{parts[at]["total"] for parts in found if at in parts} for at in range(len(labels))]
     ticks = [f"{label}<br>n={min(n)}" if len(n) == 1 else label for label, n in zip(labels, sizes, strict=True)]
@@ -119,7 +151,8 @@ def _error_types(runs: Sequence[Run]) -> Chart:
 
 def penalty_charts(runs: Sequence[Run]) -> list[Chart]:
     """The ILF curves: what each scoring takes off a span, and what that does to the scores."""
-    scored = [(run, run.saved) for run in runs if run.saved]
+    # Combined runs have voted already, each with its own penalty, so none is left to vary.
+    scored = [(run, run.saved) for run in runs if run.saved and "combined" not in run.saved.metrics]
     if not scored:
         return []
     curves: dict[str, list[Series]] = {key: [] for key in _SCORES}

@@ -9,7 +9,7 @@ from mrc_ds.analysis.figures import heat_map
 from mrc_ds.analysis.provenance import wrote
 from mrc_ds.analysis.report_runs import Outcome, Pair, Question, Run
 from mrc_ds.answering.reader import Reader
-from mrc_ds.scoring.error_types import ERROR_TYPES, nearest_reference
+from mrc_ds.scoring.error_types import ERROR_TYPES
 from mrc_ds.system.errors import UserError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def look_inside(
                 log.warning("%s did not write the logits of %s, so the page does not look inside it.", folder, run.name)
                 continue
             for question, outcome in outcomes.items():
-                insight = inspector.look(outcome.example, outcome.answer)
+                insight = inspector.look(outcome.example, next(iter(outcome.spans), None))
                 charts = [heat_map(attention) for attention in insight.attention]
                 looks[question].append({"run": run, "segments": segment_rows(insight, outcome), "charts": charts})
     return looks
@@ -75,17 +75,19 @@ def _wrote(run: Run, reader: Reader) -> bool:
 
 
 def segment_rows(insight: "Insight", outcome: Outcome) -> list[dict[str, Any]]:
-    """Each segment with its probabilities, and whether it holds part of the gold answer or of the prediction."""
+    """Each segment with its probabilities, whether it scores highest, and which of the answers it holds a part of."""
     if insight.segment_probabilities is None:
         return []
-    answers = {"gold": nearest_reference(outcome.example, outcome.answer), "predicted": outcome.answer}
+    answers = {"gold": outcome.gold_spans, "answered": outcome.spans}
+    first, last = insight.segment_probabilities.argmax(axis=0).tolist()
+    predicted = {first: "predicted"} if first == last else {first: "predicted start", last: "predicted end"}
     rows = []
-    for text, span, (starts, ends) in zip(
-        insight.segments, insight.segment_spans, insight.segment_probabilities.tolist(), strict=True
+    for number, (text, span, (starts, ends)) in enumerate(
+        zip(insight.segments, insight.segment_spans, insight.segment_probabilities.tolist(), strict=True)
     ):
         holds = {
-            name: bool(span and answer and answer.start < span[1] and span[0] < answer.end)
-            for name, answer in answers.items()
+            name: span is not None and any(start < span[1] and span[0] < end for start, end in spans)
+            for name, spans in answers.items()
         }
-        rows.append({"text": text, "starts": starts, "ends": ends, **holds})
+        rows.append({"text": text, "starts": starts, "ends": ends, "predicted": predicted.get(number), **holds})
     return rows

@@ -1,6 +1,6 @@
 """The runs in a report: their names, colours and answers, and which is compared with which."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from mrc_ds.analysis.comparison import compare_predictions
 from mrc_ds.analysis.decodings import Decoding, Predictions
 from mrc_ds.analysis.figures import run_colour
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import NOWHERE, Example, Reference
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score
-from mrc_ds.scoring.results import StoredResults
+from mrc_ds.scoring.results import StoredResults, prediction_of
 
 UNLABELLED = "not labelled"
 
@@ -33,9 +33,26 @@ class Question(NamedTuple):
 
 class Outcome(NamedTuple):
     example: Example
-    answer: Answer
+    parts: list[Answer]  # of the run's answer: none if it abstained, and several only from a model that tags them
     score: Score
     type: str  # correct, not labelled, or one of the error types
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return _located(self.parts)
+
+    @property
+    def gold_spans(self) -> list[tuple[int, int]]:
+        """Of the gold answer that shares most with the run's, or else of the first that is in the passage."""
+
+        def shared(gold: list[tuple[int, int]]) -> int:
+            return sum(max(min(a[1], b[1]) - max(a[0], b[0]), 0) for a in gold for b in self.spans)
+
+        return max(filter(None, map(_located, self.example.answers)), key=shared, default=[])
+
+
+def _located(parts: Iterable[Answer | Reference]) -> list[tuple[int, int]]:
+    return [(part.start, part.end) for part in parts if part.start != NOWHERE]
 
 
 @dataclass
@@ -53,10 +70,10 @@ class Run:
         if not folder.metrics.exists():
             return cls(number, name, folder, settings, None, {})
         saved, outcomes = StoredResults.open(folder.path), {}
-        for example, (answer, *_) in zip(saved.examples, saved.judged().decoded.answers, strict=True):
-            score = saved.scorer.score(example, answer.text)
-            found = UNLABELLED if example.references is None else error_type(example, answer, score)
-            outcomes[Question.of(example)] = Outcome(example, answer, score, found)
+        for example, parts in zip(saved.examples, saved.judged().decoded.parts, strict=True):
+            score = saved.scorer.score(example, [part.text for part in parts])
+            found = UNLABELLED if example.references is None else error_type(example, parts, score)
+            outcomes[Question.of(example)] = Outcome(example, parts, score, found)
         return cls(number, name, folder, settings, saved, outcomes)
 
     @property
@@ -69,7 +86,8 @@ class Run:
         return {name: metrics for name, folder in folders.items() if (metrics := folder.read_metrics())}
 
     def predictions(self) -> Predictions:
-        texts = {question.id: outcome.answer.text for question, outcome in self.outcomes.items()}
+        tagger = self.saved is not None and self.saved.logits.tags is not None
+        texts = {question.id: prediction_of(outcome.parts, tagger) for question, outcome in self.outcomes.items()}
         decoding = Decoding(**asdict(self.saved.answers), abstains=self.saved.logits.abstains) if self.saved else None
         return Predictions(self.folder.path, texts, decoding)
 
@@ -94,6 +112,7 @@ class Pair(NamedTuple):
     fixed: list[Question]
     broken: list[Question]
     found: dict[str, Any]  # as `mrc-ds compare --json` prints it
+    passages: int  # how many the compared questions have
 
     @property
     def names(self) -> dict[str, str]:
@@ -109,4 +128,5 @@ def compared(runs: Sequence[Run]) -> Iterator[Pair]:
         shared = {question.id: question for question in a.outcomes if question in b.outcomes}
         examples = [a.outcomes[question].example for question in shared.values()]
         found = compare_predictions(examples, [a.predictions()], [b.predictions()], a.saved.scorer)
-        yield Pair(a, b, [shared[id] for id in found["fixed"]], [shared[id] for id in found["broken"]], found)
+        fixed, broken = ([shared[id] for id in found[fate]] for fate in ("fixed", "broken"))
+        yield Pair(a, b, fixed, broken, found, len({example.context for example in examples if example.is_scored}))

@@ -10,12 +10,6 @@ CORRECT = "correct"
 ERROR_TYPES = ("inside the answer", "contains the answer", "overlaps the answer", "misses the answer")
 
 
-def nearest_reference(example: Example, answer: Answer) -> Reference | None:
-    """The located reference that shares most with the prediction, else the first."""
-    located = [reference for reference in example.references or () if reference.start != NOWHERE]
-    return max(located, key=lambda ref: max(min(ref.end, answer.end) - max(ref.start, answer.start), 0), default=None)
-
-
 def error_type(example: Example, answer: Answer | Sequence[Answer], score: Score) -> str:
     """An answer of several spans is judged by the characters that its parts cover together."""
     if score.exact_match > 0:
