@@ -18,6 +18,7 @@ from tests.support.files import SAMPLE, as_flags, quick_settings, read_json, rea
 
 MINE = '{"mine": "A day of work."}\n'
 DEV, ENGLISH = SAMPLE / "dev.zh.json", SAMPLE / "dev.en.json"
+DOCS = SAMPLE / "documents"
 RESULTS = ["logits.safetensors", "questions.jsonl", "nbest.jsonl", "predictions.json", "metrics.json", "skipped.jsonl"]
 RUN = [*RESULTS, "run.yaml", "status.json", "log.jsonl", "evaluations.jsonl", "speedups.json"]
 RUN += ["model/config.json", "checkpoints/notes.txt"]
@@ -35,6 +36,7 @@ WRITERS = {
     "predict": (["predict", "run/model", DEV, "--output_dir=out"], RESULTS),
     "predict, named": (["predict", "run/model", f"a={DEV}", "--output_dir=out"], [f"eval/a/{n}" for n in RESULTS]),
     "predict, pooled": (["predict", "run/model", DEV, "--several_passages", "--output_dir=out"], RESULTS),
+    "extract": (["extract", "run/model", DOCS, f"--questions={DOCS}/questions.yaml", "--output=out/a.csv"], ["a.csv"]),
     "convert": (["convert", DEV, "--output=out/a.csv"], ["a.csv", "a.csv.skipped.jsonl"]),
     "translate, export": (["translate", DEV, "--export_texts=out/a.txt"], ["a.txt"]),
     "translate": (["translate", DEV, *SERVICE, "--output=out/a.json"], ["a.json"]),
