@@ -53,8 +53,8 @@ class Model(nn.Module):
         super().__init__()
         self.spec = spec
         head_config = HeadConfig(
-            width=config.hidden_size,
-            heads=config.num_attention_heads,
+            width=encoder.width,
+            heads=_first_of(config, "num_attention_heads", 1),
             dropout=_first_of(config, "hidden_dropout_prob dropout mlp_dropout", 0.0),
             attention_dropout=_first_of(config, "attention_probs_dropout_prob attention_dropout", 0.0),
             norm_eps=_first_of(config, "layer_norm_eps norm_eps", 1e-12),
@@ -72,9 +72,9 @@ class Model(nn.Module):
             self.add_module(name, module)
         self.head: nn.Module = self.head_class(head_config)
         if spec.yes_no:
-            self.add_module(KIND_CLASSIFIER, head_config.linear(config.hidden_size, len(Kind)))
+            self.add_module(KIND_CLASSIFIER, head_config.linear(encoder.width, len(Kind)))
         if spec.tagger:
-            self.add_module(TAGGER, Tagger(config.hidden_size))
+            self.add_module(TAGGER, Tagger(encoder.width))
         names = {parameter: name for name, parameter in self.named_parameters()}
         for change in changes:
             change(self)

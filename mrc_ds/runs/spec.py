@@ -12,7 +12,10 @@ from mrc_ds.settings.shipped import HEAD_FIELDS
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
-MODEL_FORMAT = 2  # version 2 adds the tagging layer, and a model without one is still written as version 1
+# Version 2 adds the tagging layer, and these notes on how the encoder reads, which an earlier release would ignore.
+# A model that has none of them is still written as version 1.
+MODEL_FORMAT = 2
+_NOTES = {"reads_end_token", "reads_token_types", "reads_passage_first", "attends_to_question", "has_answer_layers"}
 USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
 
 
@@ -81,7 +84,7 @@ class ModelSpec:
         for optional in ("calibration", "foreign", "tagger"):
             if not ours[optional]:
                 del ours[optional]
-        version = MODEL_FORMAT if self.tagger else 1
+        version = MODEL_FORMAT if self.tagger or _NOTES & encoder_config.keys() else 1
         write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": ours})
 
 
