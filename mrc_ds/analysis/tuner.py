@@ -44,7 +44,9 @@ LENGTHS = (15, 30, 64, 128)
 CARRY_WEIGHTS = (0, 2, 4, 8, 16, 32, 64)
 
 
-def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator[tuple[AnswerSettings, Score]]:
+def search(
+    saved: StoredResults, lengths: tuple[int, ...] = LENGTHS, expected_mus: tuple[float, ...] = (0, *MUS)
+) -> Iterator[tuple[AnswerSettings, Score]]:
     """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first.
 
     The weight of carried answers is searched before the rest, which then keep the best one.
@@ -80,7 +82,7 @@ def search(saved: StoredResults, lengths: tuple[int, ...] = LENGTHS) -> Iterator
         yield from weighed
         base = best_of(weighed)
     scorings = [own, ("raw", base.ilf_mu), *((scoring, mu) for scoring in ("linear", "ilf") for mu in MUS)]
-    scorings += [("expected", mu) for mu in (0, *MUS)]
+    scorings += [("expected", mu) for mu in expected_mus]
     for length in dict.fromkeys((base.max_answer_length, *lengths)):
         yield from trials(replace(base, max_answer_length=length), scorings)
 
