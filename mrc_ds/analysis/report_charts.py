@@ -170,7 +170,7 @@ def penalty_charts(runs: Sequence[Run]) -> list[Chart]:
 
 def _scores_by_mu(saved: StoredResults) -> dict[str, dict[float, Score]]:
     """The search settles some other settings before it tries μ, so only trials that share its final ones count."""
-    trials, points = list(search(saved, ())), {}
+    trials, points = list(search(saved, lengths=(), expected_mus=())), {}
     settled, _ = trials[-1]
     for tried, score in trials:
         varied = {name: getattr(tried, name) for name in ("scoring", "ilf_mu", "null_score_diff_threshold")}
