@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForQuestionAnswering
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING
 
 from mrc_ds.data.examples import Kind
 from mrc_ds.data.reading.files import Use, read_files
@@ -53,7 +53,9 @@ def theirs(start: ModelFolder, settings: Settings) -> Step:
     """The question-answering model of transformers in a bare loop, padded to each batch's longest window."""
     device, half = ranks.device(), DTYPES[settings.precision or "fp32"]
     stored = half if settings.lora_rank else torch.float32  # only weights that train need fp32
-    model: Any = AutoModelForQuestionAnswering.from_pretrained(start.path, config=start.config, dtype=stored)
+    reader = MODEL_FOR_QUESTION_ANSWERING_MAPPING[type(start.config)]
+    renames = {r"^model\.": f"{reader.base_model_prefix}."}  # without this, Llama's class finds none of its weights
+    model = reader.from_pretrained(start.path, config=start.config, dtype=stored, key_mapping=renames)
     model.config.use_cache = False
     if rank := settings.lora_rank:
         import peft

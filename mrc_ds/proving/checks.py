@@ -69,12 +69,12 @@ def attention_rows(_: Options) -> list[Row]:
         return [Row("fused attention", "skip", detail=NO_GPU)]
     device = ranks.device()
 
-    def equal(dtype: torch.dtype, cases: Iterable[tuple[int, int, int | None]]) -> str:
+    def equal(dtype: torch.dtype, cases: Iterable[tuple[int, int, int | None]], causal: bool = False) -> str:
         for heads, width, reach in cases:
             if reason := attention.why_not_fused(device, dtype, width):
                 raise AssertionError(reason)
             for longest in (None, checks.LONGEST_IN_A_BUCKET):
-                checks.attention_equals_twin(device, dtype, heads, width, reach, longest)
+                checks.attention_equals_twin(device, dtype, heads, width, reach, longest, causal)
         return f"{attention.kernel_for(device, dtype, 64)} for an encoder's heads"
 
     rows = []
@@ -82,6 +82,7 @@ def attention_rows(_: Options) -> list[Row]:
         for label, local in (("fused attention", False), ("local attention", True)):
             cases = [case for case in checks.ATTENTION_CASES if (case[2] is not None) == local]
             rows.append(_row(f"{label}, {name}", partial(equal, dtype, cases)))
+        rows.append(_row(f"causal attention, {name}", partial(equal, dtype, checks.CAUSAL_CASES, causal=True)))
         rows.append(_row(f"attention dropout, {name}", partial(checks.attention_dropout, device, dtype)))
     return rows
 

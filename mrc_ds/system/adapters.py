@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS, HEAD, READER = "adapter_config.json", "adapter_model", "head.safetensors", "reader_config.json"
 _WRAPPED = "base_model.model."  # before every name in PEFT's file
-_SPAN_LAYER = "qa_outputs."
 _TOKENIZER = re.compile(r"\w*(token|vocab)\w*\.(json|txt|model)|merges\.txt|.*\.(model|spm|codes)")
 # Each makes an adapted layer compute something else than W x + s · B A x.
 _VARIANTS = (
@@ -64,7 +63,7 @@ class Adapter(NamedTuple):
             for letter, matrix in zip("AB", pair, strict=True)
         }
         if prefix:
-            tensors |= {f"{_WRAPPED}{_SPAN_LAYER}{kind}": self.head[f"head.span.{kind}"] for kind in ("weight", "bias")}
+            tensors |= {f"{_WRAPPED}qa_outputs.{kind}": self.head[f"head.span.{kind}"] for kind in ("weight", "bias")}
         rank = len(next(iter(modules.values()))[0])
         config = {
             "peft_type": "LORA",
@@ -166,21 +165,21 @@ def _write_weights(adapter: Path, base: Path, target: Path) -> None:
     if not stored:
         raise UserError(f"{adapter} has no weights: {WEIGHTS}.safetensors is missing.")
     left = {name.removeprefix(_WRAPPED).replace(".base_layer.", "."): value for name, value in _load(stored[0]).items()}
-    head = {name: left.pop(name) for name in list(left) if name.startswith(_SPAN_LAYER)}
-    head = _load(adapter / HEAD) if (adapter / HEAD).exists() else head
     index = {}
     for number, file in enumerate(files, 1):
-        weights = {name: w for name, w in _load(file).items() if not (head and name.startswith((_SPAN_LAYER, "head.")))}
+        weights = _load(file)
         with _fitting(adapter, base):
             _apply(left, weights, config)
-        weights |= head if number == len(files) else {}
         name = "model.safetensors" if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"
         save_file(weights, target / name, {"format": "pt"})
         index |= dict.fromkeys(weights, name)
-    if left:
-        raise UserError(f"The adapter {adapter} does not fit its base {base}, which has no place for {min(left)}.")
+    if homeless := [name for name in left if ".lora_" in name]:
+        raise UserError(f"The adapter {adapter} does not fit its base {base}, which has no place for {min(homeless)}.")
     if len(files) > 1:
         write_json(target / "model.safetensors.index.json", {"metadata": {}, "weight_map": index})
+    # What is left is a head. By its name this file is read last, so it replaces any head that the base has.
+    if head := _load(adapter / HEAD) if (adapter / HEAD).exists() else left:
+        save_file(head, target / "model_head.safetensors", {"format": "pt"})
 
 
 @contextmanager

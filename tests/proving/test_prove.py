@@ -84,7 +84,7 @@ def test_the_rows_for_a_card_pass_on_the_stand_in_and_fail_on_a_wrong_one(tiny, 
     monkeypatch.setattr(checks, "GPU", True)
     monkeypatch.setattr(checks, "RUNS", {"graphs": checks.RUNS["graphs, ZeRO-2, three passes"]})
     monkeypatch.setattr(checks, "_precisions", lambda: {"fp32": torch.float32})
-    for fault, wanted in ((None, ["pass"] * 4), ("wrong", ["fail", "fail", "pass", "fail"])):
+    for fault, wanted in ((None, ["pass"] * 5), ("wrong", ["fail", "fail", "fail", "pass", "fail"])):
         with monkeypatch.context() as patch:
             Card(patch, attention=fault, graphs=fault)
             assert attention.backend_for(torch.device("cpu"), torch.float32, 64) == "flash"

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 from transformers.pytorch_utils import Conv1D
 
 from mrc_ds.encoders.decoders import reads_end_token
@@ -85,6 +85,8 @@ class LoRA(Technique):
         self.model, encoder = model, model.encoder
         encoder.requires_grad_(False)
         layers = {path: layer for path, layer in encoder.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
+        # A few readers of transformers have further layers before their span layer, for which PEFT has other names.
+        layers = {path: layer for path, layer in layers.items() if not path.startswith("answer_layers.")}
         if not layers:
             raise UserError("--lora_rank adapts linear layers, and this encoder has none.")
         for path, layer in layers.items():
@@ -106,13 +108,17 @@ class LoRA(Technique):
         in_encoder = {slot.name for name in layout if name.startswith("encoder.") for slot in layout[name]}
         head = {name: weight for name, weight in weights.items() if name not in in_encoder}
         adapter = Adapter(self.base, revision, self.pairs, SCALE, self.transposed, head)
-        adapter.write(folder, saved.path, _question_answering_prefix(self.model, saved.config))
+        adapter.write(folder, saved.path, _question_answering_prefix(saved, weights))
 
 
-def _question_answering_prefix(model: Model, config: Any) -> str | None:
+def _question_answering_prefix(saved: ModelFolder, weights: Tensors) -> str | None:
     """Where transformers' question-answering class keeps its encoder. None unless that class would answer as we do."""
-    spec = model.spec
-    plain = spec.head.head == "span" and not (spec.yes_no or spec.tagger or reads_end_token(config))
-    if plain and type(config) in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
-        return str(MODEL_FOR_QUESTION_ANSWERING_MAPPING[type(config)].base_model_prefix)
-    return None
+    config = saved.config
+    if reads_end_token(config) or type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
+        return None
+    with torch.device("meta"):
+        reader = AutoModelForQuestionAnswering.from_config(config, trust_remote_code=saved.trust_remote_code)
+    prefix: str = reader.base_model_prefix
+    theirs = {name.removeprefix(f"{prefix}.").replace("qa_outputs.", "head.span.") for name in reader.state_dict()}
+    # It has the same weights, or else one of us has more: a head such as ESP, or layers before the span layer.
+    return prefix if all(name.startswith("pooler.") for name in theirs ^ weights.keys()) else None

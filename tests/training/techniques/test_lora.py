@@ -20,14 +20,18 @@ from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
 from mrc_ds.system.hub import model_folder
 from mrc_ds.training.plan import resolve
+from mrc_ds.training.techniques import lookup
+from mrc_ds.training.techniques.contract import Technique
 from mrc_ds.training.techniques.lora import LoRA
+from mrc_ds.training.zero.files import weights_in
 from tests.support.card import Card
 from tests.support.files import SAMPLE, as_flags, logged, quick_settings, read_json, weights_bytes
 from tests.support.launching import assert_finished, job, run_jobs
 from tests.support.models import random_window
+from tests.support.readers import tiny_model, tiny_tokenizer
 
 LORA = {"lora_rank": 4, "dropout": 0, "max_steps": 4, "keep_checkpoints": True}
-QUESTION, PASSAGE = "谁写了这本书？", "这本书是鲁迅在北京写的，后来在上海出版。"
+QUESTION, PASSAGE = "这本书在哪里出版？", "这本书是在北京写的，后来在上海出版。"
 
 
 def saved(run):
@@ -62,33 +66,35 @@ def test_a_kill_costs_nothing_under_zero_1_to_3(tiny, tmp_path):
         broken, whole = tmp_path / f"broken-{zero}", tmp_path / f"whole-{zero}"
         assert weights_bytes(broken) == weights_bytes(whole)
         assert logged(whole) == pytest.approx(logged(tmp_path / "whole-zero1"), abs=1e-4)
-        stored = sum(file.stat().st_size for file in (whole / "checkpoints/step-4").iterdir())
-        assert stored < (tiny / "model.safetensors").stat().st_size / 2
+        stored = weights_in(whole / "checkpoints/step-4")
+        assert {name.rpartition(".")[2] for name in stored if name.startswith("encoder.")} == {"added_matrices"}
     assert_finished(outcomes["alone"])
     assert "from 2 ranks to 1" in outcomes["alone"].log
     assert best_of(tmp_path / "whole-zero3/adapter") == best_of(tmp_path / "whole-zero3/model")
 
 
 @pytest.mark.parametrize(
-    ("kind", "packed"), [("bert", True), ("electra", True), ("modernbert", True), ("bert", False), ("albert", False)]
+    "kind",
+    ["bert", "electra", "modernbert", "qwen3", "albert", "deberta-v2", "gpt2", "falcon"],  # the last four padded
 )
-def test_a_pass_and_its_gradients_are_those_of_peft(encoders, tmp_path, kind, packed):
-    start, lora = ModelFolder.open(encoders(kind)), LoRA(Settings(lora_rank=3, model_name_or_path=encoders(kind)))
+def test_a_pass_and_its_gradients_are_those_of_peft(tmp_path, kind):
+    tiny_model(base := tmp_path / "base", kind, tiny_tokenizer("bert"), AutoModel)
+    start, lora = ModelFolder.open(base), LoRA(Settings(lora_rank=3, model_name_or_path=base))
     spec = ModelSpec(HeadSettings(head="esp"), WindowSettings(), AnswerSettings())
-    model, _ = build_model(start, spec, fused=True, packed=packed, dropout=0.0, changes=[lora.change_model])
+    model, _ = build_model(start, spec, fused=True, dropout=0.0, changes=[lora.change_model])
     trained = [p for name, p in model.named_parameters() if name.startswith("encoder.") and p.requires_grad]
     for parameter in trained:
         parameter.data.normal_(std=0.1)
     window = random_window(np.random.default_rng(0), 20)
-    hidden = model.encoder(model.pack([window])).hidden
+    window.ids[:], window.types[:] = window.ids % 100 + 5, 0
+    hidden = model.eval().encoder(model.pack([window])).hidden
     direction = torch.randn_like(hidden)
     (hidden * direction).sum().backward()
     assert all(model.get_parameter(name).grad is None for name in frozen_base(model))
 
     lora.save(tmp_path, lora.finish(named_weights(model)), start, None)
     theirs = peft.PeftModel.from_pretrained(AutoModel.from_pretrained(start.path), tmp_path, is_trainable=True).eval()
-    types = {} if kind == "modernbert" else {"token_type_ids": torch.tensor(window.types).long()[None]}
-    expected = theirs(input_ids=torch.tensor(window.ids).long()[None], **types).last_hidden_state[0]
+    expected = theirs(input_ids=torch.tensor(window.ids).long()[None]).last_hidden_state[0]
     (expected * direction).sum().backward()
     torch.testing.assert_close(hidden, expected, atol=1e-4, rtol=1e-4)
     lora.finish(named_weights(model, lambda parameter: parameter if parameter.grad is None else parameter.grad))
@@ -120,6 +126,23 @@ def test_the_adapter_a_checkpoint_and_graphs_give_what_the_run_gave(tiny, traine
     fit(Settings(**quick_settings(tiny, tmp_path / "graphs", **LORA, max_segments=8, cuda_graphs=True)))
     assert card.replays >= 4
     assert logged(tmp_path / "graphs", "grad_norm") == pytest.approx(logged(run, "grad_norm"), rel=2e-4)
+
+
+def test_an_adapter_on_a_trained_reader_has_its_own_head_and_is_merged_last(trained, tmp_path, monkeypatch):
+    """A technique that follows LoRA, such as a moving average, must still finish before the merge."""
+
+    class Forgetting(Technique):
+        def finish(self, weights):
+            return {name: weight * (not name.endswith("lora_B")) for name, weight in weights.items()}
+
+    earlier = trained()
+    monkeypatch.setattr(lookup, "SHIPPED_TECHNIQUES", (LoRA, Forgetting))
+    monkeypatch.setattr(Forgetting, "is_switched_on", lambda settings: True)
+    fit(Settings(**quick_settings(earlier / "model", tmp_path, **LORA, validation_file=None)))
+    before = saved(earlier)
+    changed = {name for name, weight in saved(tmp_path).items() if not torch.equal(weight, before[name])}
+    assert {name.partition(".")[0] for name in changed} == {"head", "spe"}
+    assert best_of(tmp_path / "adapter") == best_of(tmp_path / "model") != best_of(earlier / "model")
 
 
 def test_adapters_learn_under_the_checkpointing_of_transformers(trained):
@@ -190,7 +213,8 @@ def pefts_folder(base, folder, **options):
 )
 def test_a_folder_of_pefts_answers_as_the_model_that_peft_merges(tiny, tmp_path, options):
     base = shutil.copytree(tiny, tmp_path / "base", ignore=shutil.ignore_patterns("model*"))
-    AutoModel.from_pretrained(tiny).save_pretrained(base, max_shard_size="40KB" if options else "1GB")
+    kind = AutoModel if options else AutoModelForQuestionAnswering  # whose own span layer the adapter's must replace
+    kind.from_pretrained(tiny).save_pretrained(base, max_shard_size="40KB" if options else "1GB")
     adapter, merged = pefts_folder(base, tmp_path, **options)
     assert best_of(adapter) == best_of(merged)
 
@@ -205,8 +229,8 @@ def test_an_adapter_that_cannot_be_merged_is_refused_with_the_reason(tiny, encod
         ({"base_model_name_or_path": None}, "names no base model"),
         ({"base_model_name_or_path": str(adapter)}, "names itself as its base"),
         ({"base_model_name_or_path": str(tmp_path / "gone")}, "needs the base"),
-        ({"base_model_name_or_path": str(encoders("bert", hidden_size=16))}, "does not fit its base"),
-        ({"base_model_name_or_path": str(encoders("distilbert"))}, "has no place for"),
+        ({"base_model_name_or_path": str(encoders("bert", small=True, hidden_size=16))}, "does not fit its base"),
+        ({"base_model_name_or_path": str(encoders("distilbert", small=True))}, "has no place for"),
     ):
         Path(adapter, "adapter_config.json").write_text(json.dumps(config | change))
         with pytest.raises(UserError, match=message):
