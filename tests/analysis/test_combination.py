@@ -9,6 +9,7 @@ from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings
 from tests.support.files import SAMPLE, read_json, read_lines
+from tests.support.lists import tagger_run
 from tests.support.results import write_results
 
 PASSAGE = "甲乙丙丁戊己庚辛壬癸"
@@ -72,7 +73,7 @@ def test_a_run_combined_with_itself_is_unchanged(combine, tmp_path, answers, lab
         assert not (tmp_path / "all/metrics.json").exists()
 
 
-def test_runs_on_different_data_are_refused_and_no_run_is_replaced(combine, cli, tmp_path):
+def test_runs_on_different_data_are_refused_and_no_run_is_replaced(combine, cli, tiny, tmp_path):
     def run(name, *examples):
         return write_results(tmp_path / name, examples, [{"丙": 1.0}] * len(examples))
 
@@ -81,6 +82,7 @@ def test_runs_on_different_data_are_refused_and_no_run_is_replaced(combine, cli,
         "has the question r": run("more", example, replace(example, id="r")),
         "another text": run("asked", replace(example, question="什么？")),
         "other labels": run("labels", replace(example, references=(Reference("丁", 3),))),
+        "several spans": tagger_run(tiny),
         "has no questions.jsonl": tmp_path / "nowhere",
     }
     for message, other in others.items():
@@ -97,7 +99,7 @@ def test_runs_on_different_data_are_refused_and_no_run_is_replaced(combine, cli,
 def test_real_runs_with_other_tokenizers_combine_and_compare_and_report_open_the_result(
     trained, encoders, combine, cli, tmp_path
 ):
-    runs = [trained(head="span"), trained(head="span", model_name_or_path=str(encoders("roberta", hidden_size=16)))]
+    runs = [trained(head="span"), trained(head="span", model_name_or_path=str(encoders("roberta")))]
     assert combine(runs[0], runs[0]) == read_json(runs[0] / "predictions.json")
     found = combine(*runs)
     candidates = [{a["text"] for row in read_lines(run / "nbest.jsonl") for a in row["candidates"]} for run in runs]
@@ -106,6 +108,5 @@ def test_real_runs_with_other_tokenizers_combine_and_compare_and_report_open_the
     assert f"{read_json(tmp_path / 'all/metrics.json')['f1']:.2f}" in compared
     assert "decoded differently" not in compared
     cli("report", tmp_path / "all", "--output", tmp_path / "report.html")
-    assert all(
-        f'"text":"{text}"' in (tmp_path / "report.html").read_text() for text in found.values() if text.isalnum()
-    )
+    page = (tmp_path / "report.html").read_text()
+    assert {f'"parts":["{text}"]' in page for text in found.values() if text.isalnum()} == {True}

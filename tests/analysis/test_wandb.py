@@ -16,9 +16,11 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_com
 
 from mrc_ds import Settings, fit
 from mrc_ds.analysis.dashboard import GROUPED_BY, build_workspace, panel_keys
+from mrc_ds.data.formats.output import write_examples
 from mrc_ds.training.tracking import Tracker, has_login, wandb_mode
 from mrc_ds.training.zero.engine import Engine
 from tests.support.files import ROOT, SAMPLE, logged, quick_settings, read_json, write_lines
+from tests.support.lists import shopping
 from tests.support.offline import read_offline_run
 from tests.support.serving import serving
 from tests.support.wandb_server import wandb_server
@@ -61,14 +63,15 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     monkeypatch.setenv("HF_TOKEN", f"hf_{SECRET}")
     yes = write_lines(tmp_path / "yes.jsonl", [{"question": "Is it?", "context": "It is.", "answer": "YES"}])
     flags = ["--model_name_or_path", tiny, "--max_steps=4", "--logging_steps=1", "--head=esp+xlrc"]
-    flags += ["--chinese.xlrc_carry=true", "--chinese.log_predictions=true"]
+    flags += ["--chinese.xlrc_carry=true", "--chinese.log_predictions=true", "--chinese.teacher=japanese"]
+    write_examples(lists := tmp_path / "lists.jsonl", shopping(6))
     command = (
         "chain",
         "demo_chain",
         "--output_dir",
         tmp_path / "run",
         *flags,
-        f"--english.train_file={SAMPLE}/train.en.json,{yes}",
+        f"--english.train_file={SAMPLE}/train.en.json,{yes},{lists}",
     )
     step, calls = Engine.step, iter(range(1, 100))
     monkeypatch.setattr(

@@ -97,6 +97,13 @@ def kill_in_save(number):
     _before_call(engine, "_save_zero_checkpoint", number, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 
 
+def kill_in_teachers_pass(turn):
+    """Rank 0, when it is about to store the parts that the ranks have read in that turn."""
+    from mrc_ds.training.techniques.teachers import cache as opinions
+
+    _before_call(opinions, "_store", turn, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+
+
 def kill_after(seconds):
     timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL))
     timer.daemon = True

@@ -9,6 +9,7 @@ It gives a small model most of a large one's accuracy, and lets questions withou
 The teachers read the data before training, and are gone from memory by then. `teachers/` has that part.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from torch import Tensor
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.examples import Example, Kind, any_has_parts
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.heads.lookup import head_class
 from mrc_ds.modeling.model import ModelOutput
 from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group, setting
@@ -29,6 +31,8 @@ from mrc_ds.training.techniques.contract import Technique, Tensors
 from mrc_ds.training.techniques.teachers.cache import opinions_of
 from mrc_ds.training.techniques.teachers.opinions import Opinions
 from mrc_ds.training.techniques.teachers.teacher import Teacher
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +84,9 @@ class Distillation(Technique):
                 "contradict them. Leave out --teacher."
             )
         teachers, taught = ranks.on_main(lambda: (teachers_of(self.run), self.answer_kinds(self.run)))
+        is_read = head_class(self.run.head).reads_translations or self.run.xlrc_carry
+        if self.run.train_translations and not is_read and not any(own.reads_translations for own in teachers):
+            log.warning("Neither the %s head nor a teacher reads translations, so they are ignored.", self.run.head)
         opinions = [opinions_of(teacher, examples, self.run) for teacher in teachers]
         labels = [None if example.references is None else example.kind for example in examples]
         kinds = taught | {kind for kind in labels if kind is not None}

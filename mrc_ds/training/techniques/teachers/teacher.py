@@ -55,6 +55,10 @@ class Teacher:
         says_yes_and_no = bool(self.spec and self.spec.yes_no)
         return {Kind.SPAN, *[Kind.NONE] * abstains, *[Kind.YES, Kind.NO] * says_yes_and_no}
 
+    @property
+    def reads_translations(self) -> bool:
+        return bool(self.spec and (self.spec.languages or self.spec.answers.xlrc_carry))
+
     def questions(self, examples: Sequence[Example]) -> list[Example]:
         """As this teacher is given them: with the translations that it can use, and with no labels."""
         carries = bool(self.spec and self.spec.answers.xlrc_carry)
