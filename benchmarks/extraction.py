@@ -31,13 +31,13 @@ def write_model(folder: Path) -> None:
 
 
 def write_documents(folder: Path, count: int) -> None:
-    """Each has the lines of the sample's documents in an order of its own, so that no cache can serve two."""
+    """Each has six lines of the sample's documents in an order of its own, so that no cache can serve two."""
     samples = sorted((sample_folder() / "documents/leases").rglob("*.*"))
-    lines, rng = [line for path in samples for line in path.read_text().splitlines()], random.Random(0)
+    lines, rng = [line for path in samples for line in path.read_text().splitlines() if line], random.Random(0)
     for number in range(count):
         path = folder / str(number // _FILES_IN_A_FOLDER) / f"{number}.txt"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(rng.sample(lines, len(lines))))
+        path.write_text("\n".join(rng.sample(lines, 6)))
 
 
 def measure(scratch: Path, count: int, suffix: str) -> dict[str, float]:

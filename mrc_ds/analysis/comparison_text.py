@@ -47,7 +47,7 @@ def decoding_notes(found: dict[str, Any], names: Names) -> list[str]:
     if decoding["unknown"]:
         notes.append(
             f"The decoding of {', '.join(dict.fromkeys(decoding['unknown']))} is unknown, so a gap may come from "
-            "decoding alone. To check, name result folders as mrc-ds wrote them from labelled data."
+            "decoding alone. It is known only for one model's result folder, as mrc-ds wrote it from labelled data."
         )
     notes += [
         f"Both cannot be decoded as {names[obstacle['as']]} was: {obstacle['cause']} "

@@ -93,8 +93,9 @@ def _check_length(characters: int) -> None:
 
 
 def _tidy(text: str) -> str:
-    """The model reads a file the same, whichever system has ended its lines."""
-    return whole_characters(re.sub(r"\r\n?", "\n", text))
+    """The model would read what people cannot see: a system's line endings, no-break spaces and trailing blanks."""
+    lines = re.split(r"\r\n?|\n", re.sub("[\xa0\u2007\u202f]", " ", text))
+    return whole_characters("\n".join(line.rstrip() for line in lines).rstrip())
 
 
 def _plain(path: Path, encoding: str | None) -> Document:

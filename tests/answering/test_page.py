@@ -60,7 +60,7 @@ def test_an_answer_stands_in_its_sentence_and_text_stays_text(desktop, phone):
         with served(reader, TOKEN) as url:
             page.goto(url)
             page.get_by_label("Token").fill(TOKEN)
-            assert ask(page, QUESTION, text) == "The answer:"
+            assert ask(page, QUESTION, text) == "The likeliest answer:"
             assert call(url, "/health")[1]["calibrated"] is fitted
         best = reader.answer(QUESTION, text)
         assert page.inner_text("#answers mark") == page.text_content(".passage mark") == best.text == "120 metres"
@@ -81,7 +81,7 @@ def test_a_guess_and_no_answer_are_called_so(desktop, doubter):  # noqa: F811
 
     with served(squad_reader()) as url:
         desktop.goto(url)
-        assert ask(desktop, QUESTION, PASSAGES[3]) == "The answer:"
+        assert ask(desktop, QUESTION, PASSAGES[3]) == "The likeliest answer:"
         assert desktop.locator("li:visible").count() == 1 < desktop.locator("li").count()
         strong = colour()
         for question in ("Who won the election?", "What do swans eat?"):
@@ -99,7 +99,7 @@ def test_the_parts_of_an_answer_far_down_a_document_come_first(phone, tiny):
     text = "今天下雨，路上没有人。\n\n" * 129 + example.context
     with served(reader, max_body_bytes=100_000) as url:  # It takes 4 passages at most.
         phone.goto(url)
-        assert ask(phone, example.question, text) == "The answer has 2 parts:"
+        assert ask(phone, example.question, text) == "The likeliest answer has 2 parts:"
     wanted = [part.text for part in example.parts]
     assert phone.locator("#answers mark").all_text_contents() == wanted
     assert phone.locator("#answers .sentence").all_text_contents() == [example.context] * 2
@@ -124,7 +124,6 @@ def test_an_answer_goes_when_its_question_changes_and_a_cut_question_is_said_to_
         assert f"read only this much: “{'桥' * 24}”" in desktop.inner_text("#found")
 
         desktop.get_by_label("Question").press("Enter")
-        desktop.wait_for_timeout(1)
         wait_for(lambda: passes.begun == 4)
         with desktop.expect_event("requestfailed"):  # So the answer that is on its way can never be shown.
             desktop.get_by_label("Question").press("x")

@@ -17,9 +17,9 @@ def places(document, *words):
 
 
 def test_a_text_reads_the_same_however_it_was_saved(tmp_path):
-    text = "Le café ouvre à sept heures.\n\nLe loyer s'élève à 950 €, payé dès le début du mois.\n"
-    for encoding, ending in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")):
-        (tmp_path / "a.TXT").write_bytes(text.replace("\n", ending).encode(encoding))
+    text = "Le café ouvre à sept heures.\n\nLe loyer s'élève à 950 €, payé dès le début du mois."
+    for encoding, ending in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", " \r\n"), ("cp1252", "\r")):
+        (tmp_path / "a.TXT").write_bytes(f"{text}\n".replace("\n", ending).replace(" €", "\xa0€").encode(encoding))
         document = read_document(tmp_path / "a.TXT")
         assert (document.text, places(document, "Le café", "950"), document.place_of(-1)) == (text, [1, 3], None)
 

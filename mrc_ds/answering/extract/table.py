@@ -35,7 +35,7 @@ def read_questions(path: Path) -> dict[str, str]:
     for name, question in questions.items():
         if not name.strip() or not isinstance(question, str) or not question.strip():
             raise UserError(f"{path}: the column {name!r} needs a name and one question, as text. {example}")
-    questions = {whole_characters(name): whole_characters(text).strip() for name, text in questions.items()}
+    questions = {whole_characters(name): " ".join(whole_characters(text).split()) for name, text in questions.items()}
     names = header_of(questions)
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"{path}: the table would have two columns called {twice[0]}. Give that question another name.")
