@@ -170,7 +170,7 @@ def test_search_and_filters(opened, tmp_path, cli):
         (example("q1", "钟楼在哪里？", tower, "旧城北门"), "北门", "旧城北门"),
         (example("q2", "何时建成?", tower, "１８７６年"), "１８７６年", "建于１８７６年"),
         (example("q3", "Where does it stand?", mill, "by the river"), "Mill", "stands by"),
-        (Example("q4", "Who built Zoë’s «Café Ørsted», or the „Old Mill“ in パリ?", mill), "Mill", "Mill"),
+        (Example("q4", "Who built the île’s «Café Fjørd», or the „Old Mill“ in パリ?", mill), "Mill", "Mill"),
     ]
     examples = [case[0] for case in cases]
     long_name = "b_with_a_very_long_name_that_has_no_place_to_break_at_all_lr3e5_seed1"
@@ -195,7 +195,7 @@ def test_search_and_filters(opened, tmp_path, cli):
     assert found("建成？") == ["q2"]
     assert found("1876年, 高27米.") == found("1876年,高27米｡") == ["q10", "q1", "q2"]
     assert found("ＲＩＶＥＲ （built 1901），stands") == ["q3", "q4"]
-    for words in ("zoe's cafe orsted", "ZOE\u0308ʼS", '"Café Ørsted"', "“who built”", "'old mill' パリ"):
+    for words in ("ile's cafe fjord", "I\u0302LEʼS", '"Café Fjørd"', "“who built”", "'old mill' パリ"):
         assert found(words)[0] == "q4", words
     assert found("ハリ") == []
     assert found("q1") == ["q1", "q10"]
