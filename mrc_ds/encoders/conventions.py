@@ -65,7 +65,7 @@ def note_conventions(config: Any, tokenizer: Callable[[], Any]) -> None:
             notes["reads_token_types"] = gives_types
     if kind == "longformer":
         notes["attends_to_question"] = True
-    if answers and kind in ANSWER_LAYERS:
+    if answers and kind in ANSWER_LAYERS and not getattr(config, "auto_map", None):  # its own code may have none
         notes["has_answer_layers"] = True
     config.update(notes)
     if kind == "big_bird":  # transformers changes to this for good at the first window of 704 tokens or fewer

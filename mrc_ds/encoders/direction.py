@@ -18,6 +18,8 @@ def why_only_causal(config: Any, trust_remote_code: bool) -> str | None:
     """`config` already asks for both directions."""
     if others := sorted(set(getattr(config, "layer_types", None) or ()) - _ATTENTION_LAYERS):
         return f"its {others[0]} layers read only from left to right"
+    if config.model_type in ("bloom", "mpt") or getattr(config, "alibi", False):
+        return "its ALiBi positions would draw every token's attention to the end of the window"
     ids = torch.tensor([[3, 4, 5, 6, 0], [3, 4, 5, 7, 0]])  # two windows that differ in their last token, and padding
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():

@@ -7,6 +7,7 @@ from typing import Any
 from mrc_ds.system.errors import UserError, first_line
 
 _NUMBERED = re.compile(r"(.*?\.)(\d+)(\..+)")  # such as encoder.layer. + 3 + .output.dense.weight
+_NO_LAYERS = re.compile(r"(head|embeddings)\.")  # whose lists may have as many members by chance
 
 
 def evenly_spaced(config: Any, count: int) -> tuple[int, ...]:
@@ -47,7 +48,7 @@ def renumbered(names: Iterable[str], kept: Sequence[int], layers: int) -> dict[s
     numbers: dict[str, set[int]] = {}
     for found in filter(None, parts.values()):
         numbers.setdefault(found[1], set()).add(int(found[2]))
-    stacks = {stack for stack, own in numbers.items() if own == set(range(layers)) and not stack.startswith("head.")}
+    stacks = {stack for stack, own in numbers.items() if own == set(range(layers)) and not _NO_LAYERS.match(stack)}
     sources = {}
     for name, found in parts.items():
         if not found or found[1] not in stacks:

@@ -63,6 +63,8 @@ class PaddedEncoder(Encoder):
         self.config, self.has_decoder = config, getattr(config, "is_encoder_decoder", False)
         if hasattr(config, "use_cache"):
             config.use_cache = False
+        if config.model_type == "funnel":  # AutoModel has two classes for it, and the other pools its tokens
+            config.architectures = ["FunnelModel"]
         loader = AutoModelForTextEncoding if config.model_type in T5_TYPES and not self.has_decoder else AutoModel
         with _refusing(config):
             self.model = loader.from_config(config, trust_remote_code=trust_remote_code, dtype=torch.float32)
@@ -85,7 +87,7 @@ class PaddedEncoder(Encoder):
 
     def forward(self, batch: Batch, extra: Tensor | None = None, with_middle: bool = False) -> Encoded:
         inputs, places = self._inputs(batch, extra)
-        read = self._read_apart if self.windows_apart else self._read
+        read = self._read_apart if self.windows_apart and places.runs > 1 else self._read
         last, *middle = (places.unpad(states) for states in read(inputs, with_middle))
         hidden = self.answer_layers(last)
         return Encoded(end_token_first(hidden, batch.windows) if reads_end_token(self.config) else hidden, *middle)
@@ -143,7 +145,8 @@ class PaddedEncoder(Encoder):
     def last_attention(self, batch: Batch, extra: Tensor | None) -> Tensor | None:
         self.model.set_attn_implementation("eager")
         inputs, places = self._inputs(batch, extra)
-        layers = getattr(self.model(**inputs, output_attentions=True, return_dict=True), "attentions", None)
+        with _refusing(self.config):
+            layers = getattr(self.model(**inputs, output_attentions=True, return_dict=True), "attentions", None)
         if not layers or layers[-1] is None or layers[-1].shape[2:] != (places.longest, places.longest):
             return None  # such as Longformer, which forms only the weights within its reach
         own = places.slots[: int(places.offsets[1])]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from transformers import AutoConfig, AutoModel, AutoModelForQuestionAnswering
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoConfig, AutoModel, AutoModelForQuestionAnswering
 
 from mrc_ds.data.windows.tokens import give_decoder_template, give_passage_first_template, load_tokenizer, tokenizer_of
 from mrc_ds.encoders.answer_layers import renames_for
@@ -204,7 +204,7 @@ def build_model(
         for attribute, name in own.items():
             if name in pretrained:
                 _load_pretrained(module, attribute, model.layout[name], weights, folder.path)
-            elif name in model.layout:
+            elif name in model.layout and not _is_new_adapter(name, model, weights):
                 _take_over(getattr(module, attribute), model.layout[name], model.head_class, weights, transfer)
         if own:
             place(module)
@@ -241,6 +241,11 @@ def persistent_buffers(model: Model) -> dict[str, Tensor]:
     }
 
 
+def _is_new_adapter(name: str, model: Model, weights: Mapping[str, Tensor]) -> bool:
+    """What a technique has added to the encoder has its values already, and is no news for the log."""
+    return name.startswith("encoder.") and not any(slot.name in weights for slot in model.layout[name])
+
+
 def _load_pretrained(
     module: nn.Module, attribute: str, slots: list[Slot], weights: Mapping[str, Tensor], path: Path
 ) -> None:
@@ -267,7 +272,8 @@ def _take_over(
 
 def _converted(folder: ModelFolder, stored: StoredWeights) -> dict[str, Tensor]:
     """Some types store their weights under other names, which only transformers can convert. This loads them whole."""
-    loader = AutoModelForQuestionAnswering if folder.is_transformers_reader else AutoModel
+    is_known_reader = folder.is_transformers_reader and type(folder.config) in MODEL_FOR_QUESTION_ANSWERING_MAPPING
+    loader = AutoModelForQuestionAnswering if is_known_reader else AutoModel
     try:
         model, report = loader.from_pretrained(
             folder.path, trust_remote_code=folder.trust_remote_code, dtype=torch.float32, output_loading_info=True

@@ -179,7 +179,8 @@ def test_another_decoder_reads_in_both_directions_on_the_padded_path(tmp_path, k
 
 
 @pytest.mark.parametrize(
-    ("kind", "reason"), [("gpt_neo", "lets no token see a later one"), ("qwen3_next", "linear_attention layers")]
+    ("kind", "reason"),
+    [("gpt_neo", "lets no token see a later one"), ("qwen3_next", "linear_attention layers"), ("bloom", "ALiBi")],
 )
 def test_a_decoder_that_cannot_read_in_both_directions_is_refused(tmp_path, kind, reason):
     tiny_model(tmp_path, kind, tiny_tokenizer("roberta"), AutoModel)

@@ -20,8 +20,8 @@ from tests.support.files import SAMPLE, logged, quick_settings, read_json
 from tests.support.readers import tiny_config, tiny_model, tiny_tokenizer
 
 EXAMPLES = [
-    Example("long", "Who won?", "In 1903 Ann won the cup, and Bo did not."),
-    Example("short", "Who?", "Bo did."),
+    Example("long", "When was it built?", "The mill was built in 1903, by the river."),
+    Example("short", "Where?", "Up north."),
 ]
 REFUSED = {
     "canine": "no character offsets",
@@ -168,3 +168,12 @@ def test_no_word_loses_its_first_letter_where_the_tokenizer_adds_a_blank_before_
     backend.post_processor = processors.RobertaProcessing(("</s>", 5), ("<s>", 4), add_prefix_space=False)
     tokens = TextTokenizer(backend.to_str()).tokenize(["ab ab"])["ab ab"]
     assert (tokens.starts.tolist(), tokens.ends.tolist()) == ([0, 1, 3, 4], [1, 2, 4, 5])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["mobilebert", "modernbert"])
+def test_a_reader_with_conventions_is_exported_to_onnx(tmp_path, cli, kind):
+    tiny_model(tmp_path / "theirs", kind, tiny_tokenizer("bert"))
+    cli("export", tmp_path / "theirs", "--format", "onnx", "--output_dir", tmp_path / "onnx")
+    found, wanted = (Reader.from_pretrained(tmp_path / name).logits(EXAMPLES).spans for name in ("onnx", "theirs"))
+    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)

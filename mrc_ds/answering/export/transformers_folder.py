@@ -26,7 +26,7 @@ from mrc_ds.system.outputs import new_folder
 
 log = logging.getLogger(__name__)
 
-_PROBE = Example("", "Who?", "It was Ann.")
+_PROBE = Example("", "Where?", "It is in the north.")
 _MOST_DIFFERENCE = 0.01  # between two logits
 
 
