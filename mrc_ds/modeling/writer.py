@@ -63,12 +63,18 @@ def _quoted(text: str) -> str:
 def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: dict[str, dict[str, Any]]) -> None:
     """It names files without their folders, as a card is made to be published."""
     local = Path(settings.model_name_or_path).exists()
-    base = "/".join(Path(settings.model_name_or_path).parts[-2:])
+    base, *teachers = (
+        "/".join(Path(name).parts[-2:])
+        for name in (settings.model_name_or_path, *settings.technique_options.get("teacher", ()))
+    )
+    files = [Path(path).name for path in settings.train_file]
+    files += [f"{Path(path).name} (no labels)" for path in settings.unlabelled_file]
     header = {"library_name": "mrc-ds", "pipeline_tag": "question-answering", "tags": ["mrc-ds", spec.head.head]}
     facts = {
         "Head": spec.head.head,
         "Started from": base,
-        "Training data": settings.dataset_name or ", ".join(Path(path).name for path in settings.train_file),
+        **({"Taught by": ", ".join(teachers)} if teachers else {}),
+        "Training data": ", ".join(filter(None, [settings.dataset_name, *files])),
         "Source languages": ", ".join(spec.languages) or "none",
         "Window": f"{spec.windows.max_seq_length} tokens",
         "Training": f"batch {settings.batch_size}, learning rate {settings.peak_rate:g}, {spec.precision}",
