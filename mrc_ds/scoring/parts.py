@@ -1,6 +1,8 @@
 """From the tagging layer's logits to the parts of each question's answer. It needs no encoder and no torch."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from mrc_ds.data.windows.tags import BEGINS, INSIDE, OUTSIDE
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.ranking import whole_words
+
+_LEAST_CHANCE = 1 / 3  # with which a token begins a part: more than an even share among the three tags
 
 
 def tagged_parts(logits: Logits, contexts: Sequence[str]) -> list[list[Answer]]:
@@ -20,9 +24,8 @@ def tagged_parts(logits: Logits, contexts: Sequence[str]) -> list[list[Answer]]:
     for question, context in enumerate(contexts):
         rows = _central_rows(logits, range(*bounds[question : question + 2]))
         rows = rows[logits.char_ends[rows] > logits.char_starts[rows]]  # a blank cannot start or end a part
-        odds = np.exp(logits.tags.logits[rows] - logits.tags.logits[rows].max(axis=1, keepdims=True))
-        chances = odds / odds.sum(axis=1, keepdims=True)
-        parts = _distinct(_parts(chances, logits.char_starts[rows], logits.char_ends[rows], context))
+        spans = _token_spans(logits.tags.logits[rows], logits.spans[rows, 1])
+        parts = _distinct(_in_whole_words(spans, logits.char_starts[rows], logits.char_ends[rows], context))
         found.append(parts if len(parts) > 1 else [])
     return found
 
@@ -42,36 +45,39 @@ def _central_rows(logits: Logits, windows: range) -> np.ndarray:
     return np.concatenate(rows)[order[np.unique(place[order], return_index=True)[1]]]
 
 
-def _token_spans(chances: np.ndarray) -> Iterator[tuple[int, int]]:
-    """A token is in a part if that is likelier than not, whichever of the two tags leads."""
-    within = chances[:, OUTSIDE] < 0.5
-    goes_on = within & np.append(False, within[:-1]) & (chances[:, INSIDE] >= chances[:, BEGINS])
-    firsts, lasts = np.flatnonzero(within & ~goes_on), np.flatnonzero(within & ~np.append(goes_on[1:], False))
-    return zip(firsts.tolist(), lasts.tolist(), strict=False)
+def _token_spans(tags: np.ndarray, end_logits: np.ndarray) -> Iterator[tuple[int, int, float]]:
+    """Each part's first and last token, and the chance that it both begins and ends there.
 
-
-def _parts(chances: np.ndarray, starts: np.ndarray, ends: np.ndarray, context: str) -> list[Answer]:
-    """Widened to whole words. Two that then overlap are one."""
-    spans: list[tuple[int, int]] = []
-    for first, last in _token_spans(chances):
-        start, end = whole_words(context, int(starts[first]), int(ends[last]))
-        if spans and start < spans[-1][1]:
-            start = spans.pop()[0]
-        spans.append((start, end))
-    parts = []
-    for start, end in spans:
-        chance = _chance(chances, int(np.searchsorted(ends, start, "right")), int(np.searchsorted(starts, end)))
-        parts.append(Answer(context[start:end], start, end, float(np.log(max(chance, 1e-30))), chance, chance))
-    return parts
-
-
-def _chance(chances: np.ndarray, first: int, stop: int) -> float:
-    """That just these tokens are a part: it begins at the first, goes on through the rest, and ends there.
-
-    Neighbouring tokens err together, so the least likely of those steps stands for them all.
+    Taking each token's likeliest tag would cut parts short, as a tagger that has seen few labels is much surer of where
+    a part begins than of how far it goes. The span layer has learnt the ends of the same parts, so the two choose the
+    end together, from the tokens before the next beginning.
     """
-    steps = [chances[first, BEGINS], *chances[first + 1 : stop, INSIDE], *(1 - chances[stop : stop + 1, INSIDE])]
-    return float(min(steps))
+    log_chances = _log_softmax(tags.astype(float))
+    begins, inside = log_chances[:, BEGINS], log_chances[:, INSIDE]
+    odds_of_inside = inside - np.logaddexp(begins, log_chances[:, OUTSIDE])
+    firsts = np.flatnonzero((begins > np.log(_LEAST_CHANCE)) & (begins > inside)).tolist()
+    for first, stop in pairwise([*firsts, len(tags)]):
+        as_last = _log_softmax(end_logits[first:stop] + np.append(0, odds_of_inside[first + 1 : stop].cumsum()))
+        yield first, first + int(as_last.argmax()), float(np.exp(begins[first] + as_last.max()))
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    found: np.ndarray = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+    return found
+
+
+def _in_whole_words(
+    spans: Iterable[tuple[int, int, float]], starts: np.ndarray, ends: np.ndarray, context: str
+) -> list[Answer]:
+    """Two parts that overlap once they are widened are one."""
+    parts: list[Answer] = []
+    for first, last, chance in spans:
+        start, end = whole_words(context, int(starts[first]), int(ends[last]))
+        if parts and start < parts[-1].end:
+            earlier = parts.pop()
+            start, chance = earlier.start, min(chance, earlier.confidence)
+        parts.append(Answer(context[start:end], start, end, math.log(chance), chance, chance))
+    return parts
 
 
 def _distinct(parts: list[Answer]) -> list[Answer]:

@@ -20,7 +20,8 @@ from tests.support.files import shared
 
 MULTISPAN = Scorer("multispan")
 # The chances of lying outside, beginning a part and lying inside one. A small letter is less sure.
-_CHANCES = {".": (0.98, 0.01, 0.01), "B": (0.05, 0.9, 0.05), "I": (0.05, 0.05, 0.9), "b": (0.4, 0.35, 0.25)}
+_CHANCES = {".": (0.98, 0.01, 0.01), "B": (0.05, 0.9, 0.05), "I": (0.05, 0.05, 0.9), "b": (0.5, 0.4, 0.1)}
+_CHANCES["i"] = (0.65, 0.05, 0.3)
 
 
 def asked(context, *answers):
@@ -28,16 +29,21 @@ def asked(context, *answers):
     return Example("q", "?", context).with_answers(parts)
 
 
-def judged(example, windows, null=-9.0, kind=None, **settings):
-    """A character is a token. `windows` has the tags of each, by its first token. The span layer picks token 0."""
+def judged(example, windows, null=-9.0, kind=None, ends=(), **settings):
+    """A character is a token. `windows` has the tags of each, by its first token. The span layer picks token 0.
+
+    It also leans towards the `ends`.
+    """
     places = np.concatenate([first + np.arange(len(tags), dtype=np.int32) for first, tags in windows.items()])
     chances = np.array([_CHANCES[tag] for tags in windows.values() for tag in tags], np.float32)
+    spans = np.where(places == 0, 1, -9)[:, None].repeat(2, axis=1).astype(np.float32)
+    spans[np.isin(places, ends), 1] += 3
     logits = Logits(
         ids=[example.id],
         abstains=True,
         window_question=np.zeros(len(windows), np.int32),
         window_offsets=np.cumsum([0, *map(len, windows.values())]),
-        spans=np.where(places == 0, 1, -9)[:, None].repeat(2, axis=1).astype(np.float32),
+        spans=spans,
         char_starts=places,
         char_ends=places + 1,
         null=np.full(len(windows), null, np.float32),
@@ -51,10 +57,10 @@ def judged(example, windows, null=-9.0, kind=None, **settings):
     ("context", "windows", "parts"),
     [
         ("甲乙丙丁戊己", {0: ".BIBI."}, ["乙丙", "丁戊"]),
-        ("甲乙丙丁戊己", {0: ".II..b"}, ["乙丙", "己"]),
+        ("甲乙丙丁戊己", {0: ".BI..b"}, ["乙丙", "己"]),
         ("甲乙丙丁戊己", {0: "...BI."}, ["甲"]),  # with fewer than two parts, the span layer answers
         ("甲乙丙乙戊，", {0: ".B.B.B"}, ["甲"]),  # a repeated text and a comma are no further parts
-        ("x Alder, Birch", {0: "...B.B.....II."}, ["Alder", "Birch"]),
+        ("x Alder, Birch", {0: "...B.B.....BI."}, ["Alder", "Birch"]),
         # Each window is wrong at the edge that the other one covers, and a part lies across the change.
         ("甲乙丙丁戊己庚辛壬癸", {0: "B...B.BB", 2: "BB.I...B"}, ["甲", "戊己", "癸"]),
     ],
@@ -66,10 +72,18 @@ def test_tags_become_parts(context, windows, parts):
     assert results.metrics["exact_match"] == 100
 
 
+def test_the_span_layer_settles_the_end_only_where_the_tagger_is_unsure():
+    example = asked("甲乙丙丁戊己庚辛壬", ["乙丙丁", "己庚"])
+    assert judged(example, {0: ".Bii.BI.."}).predictions == {"q": ["乙", "己庚"]}
+    assert judged(example, {0: ".Bii.BI.."}, ends=[3, 8]).predictions == {"q": ["乙丙丁", "己庚"]}
+
+
 def test_no_answer_a_yes_and_the_least_confidence_hold_for_parts_too():
     example, windows = asked("甲乙丙丁戊己", ["乙丙", "己"]), {0: ".BI..b"}
-    assert [part.confidence for part in judged(example, windows).decoded.parts[0]] == pytest.approx([0.9, 0.35])
-    assert judged(example, windows, min_confidence=0.8).predictions == {"q": ["乙丙"]}
+    assert [part.confidence for part in judged(example, windows).decoded.parts[0]] == pytest.approx(
+        [0.8, 0.4], abs=0.01
+    )
+    assert judged(example, windows, min_confidence=0.6).predictions == {"q": ["乙丙"]}
     assert judged(example, windows, kind=1).predictions == {"q": ["YES"]}
     silent = judged(example, windows, null=9.0)
     assert silent.predictions == {"q": []}
