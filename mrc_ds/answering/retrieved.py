@@ -57,7 +57,7 @@ def read_retrieved(
             if record.answers is not None and (any(texts) or can_abstain or record.says_no_answer):
                 own = grouped(Example(id, "", "", tuple(Reference(text, NOWHERE) for text in texts)), record)
                 answers = dict.fromkeys(parts for parts in (*example.answers, *own.answers) if parts[0].text)
-                if several_answers and answers:
+                if several_answers and answers and not own.has_parts:
                     answers = {tuple(dict.fromkeys(part for parts in answers for part in parts)): None}
                 example = example.with_answers(answers)
             pooled[id] = Retrieved(example, earlier + passages)
@@ -98,14 +98,19 @@ def answer_retrieved(
     labelled = any(example.references for example in examples)  # a test set may have an empty list for every question
     reader = reader.for_data(examples) if labelled else reader
     tagger, rows, predictions = reader.spec.tagger, [], {}
+    least = reader.spec.answers.min_confidence
+    # The span layer is torn between an answer's parts, so a passage is chosen however low its confidence is.
+    unfiltered = replace(reader.spec, answers=replace(reader.spec.answers, min_confidence=0))
+    ranker = reader.with_spec(unfiltered) if tagger else reader
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
             batch = questions[first : first + _QUESTIONS_AT_ONCE]
             asked = [question.example.question for question in batch], [question.passages for question in batch]
-            for question, ranked in zip(batch, reader.answer_from(*asked, _ANSWERS_KEPT, **translating), strict=True):
+            for question, ranked in zip(batch, ranker.answer_from(*asked, _ANSWERS_KEPT, **translating), strict=True):
                 parts = _parts_beside(ranked[0], question, reader, translating) if tagger and ranked else ranked[:1]
                 predictions[question.example.id] = prediction_of(parts, tagger)
-                rows.append(nbest_row(question.example.id, ranked, parts if tagger else None))
+                candidates = [answer for answer in ranked if answer.confidence >= least]
+                rows.append(nbest_row(question.example.id, candidates, parts if tagger else None))
             advance(len(batch))
     calibrated, metrics = reader.spec.calibration is not None, {}
     if labelled:
@@ -126,4 +131,4 @@ def answer_retrieved(
 def _parts_beside(best: Answer, question: Retrieved, reader: Reader, translating: Mapping[str, Any]) -> list[Answer]:
     """The whole answer in the passage that gave the best span."""
     parts = reader.answer_all(question.example.question, question.passages[best.passage], **translating)
-    return [replace(part, passage=best.passage) for part in parts] if len(parts) > 1 else [best]
+    return [replace(part, passage=best.passage) for part in parts]

@@ -89,5 +89,6 @@ def boundary_loss(logits: Tensor, runs: Ragged, labels: Tensor) -> Tensor:
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
     log_probabilities = runs.pad(wide, -torch.inf).mT.log_softmax(-1)  # [B, 2, longest]
     if labels.is_floating_point():
-        return runs.pad(runs.unpad(log_probabilities.mT) * labels).sum((1, 2)) * -0.5
+        labelled = runs.unpad(log_probabilities.mT).masked_fill(labels == 0, 0)  # a head may give other rows -inf
+        return runs.pad(labelled * labels).sum((1, 2)) * -0.5
     return log_probabilities.gather(2, labels[:, :, None]).sum((1, 2)) * -0.5

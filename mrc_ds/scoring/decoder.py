@@ -8,6 +8,7 @@ import numpy as np
 
 from mrc_ds.data.examples import NOWHERE, Kind
 from mrc_ds.runs.logits import Logits
+from mrc_ds.scoring.tags import most_parts_in_a_window
 from mrc_ds.scoring.votes import Ballot
 from mrc_ds.settings.groups import AnswerSettings
 
@@ -136,6 +137,8 @@ class Decisions(NamedTuple):
         null, best = np.full(count, np.inf), np.full(count, -np.inf)
         np.minimum.at(null, logits.window_question, logits.null)
         np.maximum.at(best, candidates.question, candidates.raw)
+        # Each of k parts is trained to a k-th of the starts and of the ends. Together they stand against no answer.
+        best += 2 * np.log(most_parts_in_a_window(logits))
         kinds = np.zeros((count, len(Kind)))
         if logits.kinds.size:
             odds = np.exp(logits.kinds - logits.kinds.max(axis=1, keepdims=True))

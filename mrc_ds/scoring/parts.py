@@ -1,18 +1,15 @@
 """From the tagging layer's logits to the parts of each question's answer. It needs no encoder and no torch."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from mrc_ds.data.examples import NOWHERE
-from mrc_ds.data.windows.tags import BEGINS, INSIDE, OUTSIDE
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.ranking import whole_words
-
-_LEAST_CHANCE = 1 / 3  # with which a token begins a part: more than an even share among the three tags
+from mrc_ds.scoring.tags import token_spans
 
 
 def tagged_parts(logits: Logits, contexts: Sequence[str]) -> list[list[Answer]]:
@@ -24,7 +21,7 @@ def tagged_parts(logits: Logits, contexts: Sequence[str]) -> list[list[Answer]]:
     for question, context in enumerate(contexts):
         rows = _central_rows(logits, range(*bounds[question : question + 2]))
         rows = rows[logits.char_ends[rows] > logits.char_starts[rows]]  # a blank cannot start or end a part
-        spans = _token_spans(logits.tags.logits[rows], logits.spans[rows, 1])
+        spans = token_spans(logits.tags.logits[rows], logits.spans[rows, 1])
         parts = _distinct(_in_whole_words(spans, logits.char_starts[rows], logits.char_ends[rows], context))
         found.append(parts if len(parts) > 1 else [])
     return found
@@ -43,27 +40,6 @@ def _central_rows(logits: Logits, windows: range) -> np.ndarray:
     place = np.concatenate(places)
     order = np.lexsort((-np.concatenate(margins), place))
     return np.concatenate(rows)[order[np.unique(place[order], return_index=True)[1]]]
-
-
-def _token_spans(tags: np.ndarray, end_logits: np.ndarray) -> Iterator[tuple[int, int, float]]:
-    """Each part's first and last token, and the chance that it both begins and ends there.
-
-    Taking each token's likeliest tag would cut parts short, as a tagger that has seen few labels is much surer of where
-    a part begins than of how far it goes. The span layer has learnt the ends of the same parts, so the two choose the
-    end together, from the tokens before the next beginning.
-    """
-    log_chances = _log_softmax(tags.astype(float))
-    begins, inside = log_chances[:, BEGINS], log_chances[:, INSIDE]
-    odds_of_inside = inside - np.logaddexp(begins, log_chances[:, OUTSIDE])
-    firsts = np.flatnonzero((begins > np.log(_LEAST_CHANCE)) & (begins > inside)).tolist()
-    for first, stop in pairwise([*firsts, len(tags)]):
-        as_last = _log_softmax(end_logits[first:stop] + np.append(0, odds_of_inside[first + 1 : stop].cumsum()))
-        yield first, first + int(as_last.argmax()), float(np.exp(begins[first] + as_last.max()))
-
-
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    found: np.ndarray = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
-    return found
 
 
 def _in_whole_words(

@@ -36,6 +36,7 @@ def provenance(examples: Sequence[Example], model: str, source: str, target: str
 def input_digests(inputs: Sequence[str | Path], reading: Mapping[str, Any]) -> list[str]:
     """Of each file, with the options that choose what is read from it."""
     options = [reading.get("encoding"), reading.get("columns") or None]
+    options += ["several answers"] if reading.get("several_answers") else []  # only then, so that stored digests hold
     return [value_digest([file_digest(Path(path)), *options]) for path in inputs]
 
 

@@ -9,10 +9,13 @@ import torch
 from safetensors import safe_open
 
 from mrc_ds import Reader
+from mrc_ds.data.batches import Ragged
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.examples import Example, Reference, Translation
 from mrc_ds.data.windows.tags import passage_tags
+from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows.windower import Windower
+from mrc_ds.heads.contract import boundary_loss
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.results import StoredResults
@@ -37,14 +40,24 @@ def test_a_cut_part_and_another_answer_count_for_nothing():
     assert tags() == "." * 10
 
 
+def test_a_head_may_rule_tokens_out():
+    logits = torch.tensor([[-torch.inf] * 2, [0.0, 0.0], [0.0, 0.0]])
+    shares = torch.tensor([[0.0, 0.0], [0.5, 0.5], [0.5, 0.5]])
+    assert boundary_loss(logits, Ragged.of([3]), shares).item() == pytest.approx(np.log(2))
+
+
+def windower_of(folder):
+    return Windower(TextTokenizer.of(tokenizer_of(folder)), WINDOWS)
+
+
 def tagging_model(folder, head):
     languages = ("en",) * ("xlrc" in head)
     spec = ModelSpec(HeadSettings(head=head), WINDOWS, AnswerSettings(), languages, tagger=True)
     return randomised(build_model(ModelFolder.open(folder), spec, dropout=0.0)[0], 0.1)
 
 
-def test_the_span_and_sentence_losses_are_the_mean_of_those_for_each_part(encoders, tiny):
-    model, windower = tagging_model(tiny, "esp"), Windower(encoders.tokenizer("bert"), WINDOWS)
+def test_the_span_and_sentence_losses_are_the_mean_of_those_for_each_part(tiny):
+    model, windower = tagging_model(tiny, "esp"), windower_of(tiny)
     parts = [Reference("苹果", 2), Reference("香蕉", 5), Reference("梨", 8)]
     asked = Example("q", "什么", "买了苹果，香蕉和梨。")
     examples = [asked.with_answers([own]) for own in (parts, *([part] for part in parts))]
@@ -57,10 +70,10 @@ def test_the_span_and_sentence_losses_are_the_mean_of_those_for_each_part(encode
     torch.testing.assert_close(output.terms["tagger"][0], wanted)
 
 
-def test_it_joins_every_head_in_the_fixed_shapes_of_a_cuda_graph(encoders, tiny):
+def test_it_joins_every_head_in_the_fixed_shapes_of_a_cuda_graph(tiny):
     objective = Objective(tagging_model(tiny, "esp+xlrc"))
     examples = [replace(e, translations={"en": Translation("what", "some fruit")}) for e in shopping(4)]
-    windows = list(Windower(encoders.tokenizer("bert"), WINDOWS).cut(examples, with_tags=True))
+    windows = list(windower_of(tiny).cut(examples, with_tags=True))
     ladder = Ladder.plan([windows], objective.pack, languages=1, longest=32, max_segments=32)
     ((bucket, padded),) = ladder.pieces(windows)
     assert [labels.shape for labels in padded.parts] == [labels.shape for labels in ladder.blank(bucket).parts]
@@ -118,10 +131,11 @@ def test_the_commands_carry_the_parts(run, tmp_path, cli):
         {"id": e.id, "question": e.question, "passages": ["今天下雨。", e.context], "answers": [GOLD[e.id]]}
         for e in DEV
     ]
-    retrieved = write_lines(tmp_path / "retrieved.jsonl", rows[:3])
-    found = json.loads(cli("predict", run / "model", retrieved, "--several_passages", "--output_dir", tmp_path / "all"))
+    retrieved = write_lines(tmp_path / "retrieved.jsonl", rows[1:3])
+    flags = "--several_passages", "--min_confidence", 0.6, "--output_dir", tmp_path / "all"
+    found = json.loads(cli("predict", run / "model", retrieved, *flags))
     assert (found["metric"], found["exact_match"]) == ("multispan", 100)
-    assert [part["passage"] for part in read_lines(tmp_path / "all/nbest.jsonl")[2]["parts"]] == [1, 1, 1]
+    assert [part["passage"] for part in read_lines(tmp_path / "all/nbest.jsonl")[1]["parts"]] == [1, 1, 1]
 
 
 def test_the_onnx_export_gives_the_same_parts(run, tmp_path, cli):

@@ -85,6 +85,8 @@ def test_no_answer_a_yes_and_the_least_confidence_hold_for_parts_too():
     )
     assert judged(example, windows, min_confidence=0.6).predictions == {"q": ["乙丙"]}
     assert judged(example, windows, kind=1).predictions == {"q": ["YES"]}
+    # The best span scores 2, and with 2 log 2 for the two parts, 3.39.
+    assert [judged(example, windows, null=null).predictions["q"] for null in (3.3, 3.5)] == [["乙丙", "己"], []]
     silent = judged(example, windows, null=9.0)
     assert silent.predictions == {"q": []}
     best = silent.metrics["best_threshold"]

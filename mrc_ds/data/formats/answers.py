@@ -25,6 +25,7 @@ _FLAGS = dict.fromkeys(("isimpossible", "impossible", "unanswerable", "isunanswe
 _FLAGS |= dict.fromkeys(("answerable", "isanswerable", "hasanswer"), False)
 _TRUTH = dict.fromkeys(("true", "t", "1", "1.0", "yes", "y", "x", "wahr", "vrai", "verdadero", "是"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "0", "0.0", "no", "n", "falsch", "faux", "falso", "否"), False)
+_COUNT = re.compile(r"[0-9]{1,9}(\.0)?")
 _FURTHER_ANSWER = re.compile(r"(?:answers?|answertext|答案)(\d+)")
 _LIKE_AN_ANSWER = re.compile(r"(?!plausible|noanswer|hasanswer).*(answers?|answers?text|spans?|labels?|答案)")
 
@@ -103,11 +104,10 @@ def _answers(fields: Fields, context: str) -> list[RawAnswer] | None:
 def _in_stated_parts(answers: list[RawAnswer] | None, fields: Fields) -> list[RawAnswer] | None:
     """`answer_parts` says how many of the answers in a row make up each one, as a list or as `2 1` in a cell."""
     stated = unpack_cell(fields["answerparts"])
-    if not answers or not any_text(answers) or not stated:
-        return answers
-    counts = [as_offset(count) or 0 for count in (stated.split() if isinstance(stated, str) else as_list(stated))]
-    if not any(counts):
-        return answers
+    words = stated.split() if isinstance(stated, str) else [str(count) for count in as_list(stated)]
+    if not answers or not any_text(answers) or not words or not all(map(_COUNT.fullmatch, words)):
+        return answers  # a field of that name that holds anything else is the user's own
+    counts = [int(float(word)) for word in words]
     if min(counts) < 1 or sum(counts) != len(answers):
         raise Malformed(f"`{fields.spelling('answerparts')}` is {str(stated)[:40]}, but it lists {len(answers)} spans")
     rest = iter(answers)

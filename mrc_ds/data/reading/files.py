@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_ds.data.entries import Entry, Listed, Listing, free_id
-from mrc_ds.data.examples import Example
+from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.objects import records_of
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.data.formats.records import Record
 from mrc_ds.data.reading.labels import has_answer, mark_yes_and_no, settle_labels
-from mrc_ds.data.reading.parts import as_one_answer, grouped, missing_part, refuse_parts
+from mrc_ds.data.reading.parts import as_one_answer, grouped, missing_part, refuse_parts, stated_places
 from mrc_ds.data.reading.repairs import Mender, identifier
 from mrc_ds.settings.groups import LABEL_RULES
 from mrc_ds.system.errors import UserError, first_line
@@ -160,8 +160,11 @@ def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns)
     file = Listing(name, translation=listed[0].translation)
     mender, bad = Mender(whole_first=rules.current), []
     entries: dict[str, tuple[Example, Record, str | None]] = {}
+    stated: dict[str, set[Reference]] = {}
     for number, (record, id) in enumerate(zip(listed, _ids(listed), strict=True), 1):
         example, fault = mender.example(record, id, f"{name}, question {id}")
+        if rules.several_answers:
+            stated.setdefault(id, set()).update(stated_places(example, record))
         example = grouped(example, record)
         if id in entries:
             first, first_record, first_fault = entries[id]
@@ -180,7 +183,7 @@ def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns)
     examples = []
     for example, record, fault in entries.values():
         if rules.several_answers:  # only now, as a table may have a row for each part
-            example = as_one_answer(example, record)
+            example = as_one_answer(example, record, stated.get(example.id, set()))
         judged = labelled and use is not Use.PAIR
         if cause := fault or ((record.label_fault or _answer_fault(example, record, use)) if judged else None):
             bad.append(BadRecord(name, record.place, identifier(record.id) or example.id, cause, example.to_row()))

@@ -1,7 +1,7 @@
 """Which of a question's references are the parts of one answer, and which are alternatives."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference
 from mrc_ds.data.formats.records import Record
@@ -18,6 +18,12 @@ def refuse_parts(record: Record) -> None:
         record.label_fault = f"one answer consists of {groups.count(groups[0])} spans, but --several_answers is false"
 
 
+def stated_places(example: Example, record: Record) -> set[Reference]:
+    """The references whose offsets the record gives, as opposed to those that were searched for."""
+    pairs = zip(record.answers or [], example.references or (), strict=False)
+    return {reference for raw, reference in pairs if raw.start not in (None, NOWHERE)}
+
+
 def grouped(example: Example, record: Record) -> Example:
     """As the record groups its answers, which the example's references follow one for one."""
     if not example.references:
@@ -27,25 +33,29 @@ def grouped(example: Example, record: Record) -> Example:
         answers.setdefault(~place if raw.group is None else raw.group, []).append(reference)
     if len(answers) == len(example.references):
         return example
-    return example.with_answers(filter(None, (_arranged(parts, example.context) for parts in answers.values())))
+    stated = stated_places(example, record)
+    return example.with_answers(filter(None, (_arranged(parts, example.context, stated) for parts in answers.values())))
 
 
-def as_one_answer(example: Example, record: Record) -> Example:
+def as_one_answer(example: Example, record: Record, stated: Set[Reference]) -> Example:
     """For `--several_answers`. An annotation tool, or a record that has parts already, has said what it means."""
     if not example.references or example.has_parts or record.tool:
         return example
-    return example.with_answers([_arranged(example.references, example.context)])
+    return example.with_answers([_arranged(example.references, example.context, stated)])
 
 
-def _arranged(parts: Sequence[Reference], context: str) -> list[Reference]:
+def _arranged(parts: Sequence[Reference], context: str, stated: Set[Reference]) -> list[Reference]:
     """The distinct parts in passage order.
 
     A search for "pain" may have found it inside the part "chest pain". It then moves to a place of its own, if any.
+    A part whose place is `stated` stays there.
     """
     covered, placed = bytearray(len(context)), []
-    for part in sorted(dict.fromkeys(part for part in parts if part.text), key=lambda part: -len(part.text)):
+    distinct = dict.fromkeys(part for part in parts if part.text)
+    for part in sorted(distinct, key=lambda part: (part not in stated, -len(part.text))):
         if part.start != NOWHERE:
-            part = _moved(part, context, covered) if any(covered[part.start : part.end]) else part
+            if part not in stated and any(covered[part.start : part.end]):
+                part = _moved(part, context, covered)
             covered[part.start : part.end] = [True] * len(part.text)
         placed.append(part)
     return sorted(dict.fromkeys(placed), key=lambda part: part.start)

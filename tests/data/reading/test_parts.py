@@ -10,6 +10,7 @@ from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.settings.flags import FORMERLY
+from mrc_ds.translation.corpus import input_digests
 from tests.support.files import read_json, shared, write_lines
 from tests.support.lists import shopping
 
@@ -56,7 +57,7 @@ def test_one_annotation_is_one_answer_and_several_are_alternatives(tmp_path):
 
 
 def test_listed_answers_are_parts_only_when_the_user_says_so(tmp_path):
-    assert answers(tmp_path, {"answers": ["Cy", "Ann"]}) == [(CY,), (ANN,)]
+    assert answers(tmp_path, {"answers": ["Cy", "Ann"], "answer_parts": "the first"}) == [(CY,), (ANN,)]
     assert answers(tmp_path, {"answers": ["Cy", "Ann", "Cy", ""]}, several_answers=True) == [(ANN, CY)]
     assert answers(tmp_path, {"answer": "Bo"}, {"answer": "Ann"}, several_answers=True) == [(ANN, BO)]
 
@@ -64,6 +65,9 @@ def test_listed_answers_are_parts_only_when_the_user_says_so(tmp_path):
 def test_a_part_is_not_found_inside_another(tmp_path):
     row = {"context": "Chest pain, painful joints and pain.", "answers": [["pain", "Chest pain"]]}
     assert answers(tmp_path, row) == [(("Chest pain", 0), ("pain", 31))]
+    stated = row | {"answers": {"text": ["pain", "Chest pain"], "answer_start": [6, 0]}}
+    for said in ({"answer_parts": [2]}, {}):
+        assert answers(tmp_path, stated | said, several_answers=True) == [(("Chest pain", 0), ("pain", 6))]
 
 
 def test_an_answer_with_a_part_missing_is_not_trained_on(tmp_path):
@@ -109,3 +113,5 @@ def test_carried_labels_stay_the_parts_of_one_answer(tiny, tmp_path, cli):
     cli("align", write_lines(tmp_path / "listed.jsonl", rows), copy, *flags)
     carried = read_files([tmp_path / "carried.json"], Use.TRAIN).examples
     assert [example.answers for example in carried] == [example.answers for example in examples]
+    digests = [input_digests([copy], {"several_answers": said}) for said in (True, None, False)]
+    assert digests[0] != digests[1] == digests[2]  # so a chain does not reuse labels that were carried as alternatives
