@@ -63,7 +63,7 @@ setup(
         "pyarrow",
         "pyyaml",
         "sacremoses",  # for Marian
-        "safetensors",
+        "safetensors>=0.8",
         "scipy>=1.15",
         "sentencex>=1",
         "tabulate",
