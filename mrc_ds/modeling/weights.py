@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -64,16 +65,20 @@ class StoredWeights(_ReadOnDemand):
                 raise UserError(f"{file} is damaged: {first_line(error)}") from None
 
 
+def _open(file: Path) -> Any:
+    """The default would map the whole file, which Linux refuses if it is larger than the host's memory."""
+    return safe_open(file, "pt", backend="pread")
+
+
 def _readers(file: Path) -> dict[str, Callable[[], Tensor]]:
     if file.suffix == ".safetensors":
-        with safe_open(file, "pt") as opened:
+        with _open(file) as opened:
             return {name: partial(_read_one, file, name) for name in opened.keys()}  # noqa: SIM118 (not a mapping)
     tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     return {name: partial(tensors.__getitem__, name) for name in tensors}
 
 
 def _read_one(file: Path, name: str) -> Tensor:
-    """Opens the file anew, so that its pages leave this process with the tensor."""
-    with safe_open(file, "pt") as opened:
+    with _open(file) as opened:
         tensor: Tensor = opened.get_tensor(name)
     return tensor

@@ -15,6 +15,7 @@ from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.writer import named_weights
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, EncoderSettings, HeadSettings, WindowSettings
+from mrc_ds.system.hub import model_folder
 from tests.support.decoders import tiny_decoder
 from tests.support.files import SAMPLE, logged, quick_settings, read_json
 from tests.support.models import random_window
@@ -192,3 +193,12 @@ def test_a_decoder_that_cannot_read_in_both_directions_is_refused(tmp_path, kind
 def test_an_encoder_cannot_be_made_causal(tiny):
     with pytest.raises(UserError, match="bert is not one"):
         started(tiny, "causal")
+
+
+@pytest.mark.full
+@torch.no_grad()
+def test_real_smollm2_equals_transformers_in_both_directions():
+    folder, window = model_folder("HuggingFaceTB/SmolLM2-135M-Instruct"), random_window(np.random.default_rng(0), 24)
+    reference = AutoModel.from_pretrained(folder, dtype=torch.float32)
+    wanted = reference(torch.tensor(window.ids).long()[None], is_causal=False).last_hidden_state[0]
+    torch.testing.assert_close(started(folder).encoder(pack([window])).hidden[1:], wanted[1:], atol=2e-3, rtol=2e-3)

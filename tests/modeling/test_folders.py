@@ -12,6 +12,8 @@ from transformers import AutoModel, AutoModelForQuestionAnswering, AutoTokenizer
 from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.data.examples import Example
 from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.modeling.weights import StoredWeights
+from mrc_ds.runs.spec import MODEL_FORMAT
 from tests.support.files import quick_settings, read_json
 from tests.support.models import model_from
 
@@ -74,7 +76,7 @@ def test_newer_and_damaged_folders_are_refused(trained, tmp_path):
     (model / "model.safetensors").write_bytes((model / "model.safetensors").read_bytes()[:5000])
     with pytest.raises(UserError, match="is damaged"):
         Reader.from_pretrained(model)
-    edit_config(model, format_version=2)
+    edit_config(model, format_version=MODEL_FORMAT + 1)
     with pytest.raises(UserError, match="Upgrade mrc-ds"):
         Reader.from_pretrained(model)
 
@@ -137,3 +139,17 @@ def test_a_tokenizer_without_offsets_is_refused_by_name(tiny, tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "PhobertTokenizer"}')
     with pytest.raises(UserError, match=r"PhobertTokenizer.*no character offsets"):
         tokenizer_of(tmp_path)
+
+
+def test_a_file_of_weights_that_is_larger_than_the_memory_opens(tmp_path):
+    size = 1 << 40
+    tensors = {"small": ([4], [0, 4]), "large": ([size], [4, 4 + size])}
+    header = {name: {"dtype": "U8", "shape": shape, "data_offsets": at} for name, (shape, at) in tensors.items()}
+    text = json.dumps(header).encode()
+    with (tmp_path / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text + bytes([1, 2, 3, 4]))
+        file.truncate(file.tell() + size)  # a hole, which takes no room on the disk
+    try:
+        assert StoredWeights(tmp_path, ["model"], {}, safetensors_only=True)["small"].tolist() == [1, 2, 3, 4]
+    finally:
+        (tmp_path / "model.safetensors").unlink()
