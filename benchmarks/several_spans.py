@@ -54,7 +54,7 @@ def train(examples: Sequence[Example], model: str, output: Path, **changes: Any)
     files = {"train_file": output / "train.jsonl", "test_file": output / "test.jsonl"}
     write_examples(files["train_file"], examples[:-TEST_QUESTIONS][:TRAINING_QUESTIONS])
     write_examples(files["test_file"], examples[-TEST_QUESTIONS:])
-    given = {name: str(path) for name, path in files.items()} | TRAINING | changes
+    given: dict[str, Any] = {name: str(path) for name, path in files.items()} | TRAINING | changes
     fit(Settings(model_name_or_path=model, output_dir=str(output / "run"), **given))
     return StoredResults.open(RunFolder(output / "run").further("test").path)
 
