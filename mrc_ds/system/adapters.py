@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS, HEAD, READER = "adapter_config.json", "adapter_model", "head.safetensors", "reader_config.json"
 _WRAPPED = "base_model.model."  # before every name in PEFT's file
+_BASE = "base_weights"  # in the reader's settings: the digest of those on which the adapter was trained
 _TOKENIZER = re.compile(r"\w*(token|vocab)\w*\.(json|txt|model)|merges\.txt|.*\.(model|spm|codes)")
 # Each makes an adapted layer compute something else than W x + s · B A x.
 _VARIANTS = (
@@ -40,8 +41,8 @@ def add_product(weight: "Tensor", down: "Tensor", up: "Tensor", scale: float, *,
 
 
 class Adapter(NamedTuple):
-    base: str
-    revision: str | None
+    base: str  # its name, and its folder
+    base_folder: Path
     pairs: dict[str, tuple["Tensor", "Tensor"]]  # A and B, by the name of the weight in the bare transformers encoder
     scale: int  # α / r
     transposed: bool
@@ -69,7 +70,7 @@ class Adapter(NamedTuple):
             "peft_type": "LORA",
             "task_type": "QUESTION_ANS" if prefix else "FEATURE_EXTRACTION",
             "base_model_name_or_path": self.base,
-            "revision": self.revision,
+            "revision": None if Path(self.base).is_dir() else self.base_folder.name,  # which is its commit
             "r": rank,
             "lora_alpha": self.scale * rank,
             "target_modules": sorted(modules),
@@ -80,7 +81,7 @@ class Adapter(NamedTuple):
         write_json(folder / CONFIG, config)
         (folder / f"{WEIGHTS}.safetensors").write_bytes(save(tensors, {"format": "pt"}))
         (folder / HEAD).write_bytes(save(self.head, {"format": "pt"}))
-        shutil.copyfile(model / "config.json", folder / READER)
+        write_json(folder / READER, read_stored_json(model / "config.json") | {_BASE: _digest(self.base_folder)})
         for file in _tokenizer_files(model):
             shutil.copyfile(file, folder / file.name)
 
@@ -109,10 +110,16 @@ def base_of(adapter: Path) -> tuple[str, str | None]:
 def merged(adapter: Path, base: Path) -> Path:
     """The folder of the merged model, which is written into the cache when it is first asked for."""
     own = [file for file in sorted(adapter.iterdir()) if _belongs_to_adapter(file.name)]
-    sources = [*own, *_weight_files(base), *_tokenizer_files(base), base / "config.json"]
+    sources = [*own, *_tokenizer_files(base), base / "config.json"]
     if not (_weight_files(base) and (base / "config.json").is_file()):
         raise UserError(f"{base}, the base of the adapter {adapter}, lacks its config.json or its weights.")
-    key = value_digest([[file.name, file_digest(file)] for file in sources])[:16]
+    weights = _digest(base)
+    if (adapter / READER).exists() and read_stored_json(adapter / READER).get(_BASE, weights) != weights:
+        raise UserError(
+            f"The adapter {adapter} was trained on other weights than {base} has now. Name those in {CONFIG}.\n"
+            f"If they are the same but saved anew, remove {_BASE} from {READER}."
+        )
+    key = value_digest([weights, *([file.name, file_digest(file)] for file in sources)])[:16]
     folder = cache_root() / "merged" / key / adapter.resolve().name  # the name of a Hub model's folder is its commit
     with locked(folder.parent / ".lock"):
         if not folder.exists():
@@ -132,6 +139,10 @@ def _weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
 
+def _digest(model: Path) -> str:
+    return value_digest([file_digest(file) for file in _weight_files(model)])
+
+
 def _tokenizer_files(folder: Path) -> list[Path]:
     return [file for file in sorted(folder.iterdir()) if _TOKENIZER.fullmatch(file.name)]
 
@@ -141,6 +152,7 @@ def _write_settings(adapter: Path, base: Path, target: Path) -> None:
 
     config = read_stored_json(adapter / READER if (adapter / READER).exists() else base / "config.json")
     if (adapter / READER).exists():
+        config.pop(_BASE, None)
         if ":" in str(config.get("mrc_ds", {}).get("head", {}).get("head")):
             # The guard against a stranger's code looks into the folder that is opened, which would be the merged one.
             raise UserError(f"{adapter} has a head that is not one of mrc-ds's. Open the model/ of its run instead.")

@@ -134,6 +134,8 @@ def check_run_folder(settings: Settings, config_file: str | None = None, further
     run, guard = RunFolder(Path(settings.output_dir)), Guard(inputs, settings.overwrite)
     check_run(run, further_sets, guard, config_file)
     folders = [run.path / technique.folder for technique in technique_classes(settings) if technique.folder]
+    if taken := [path for path in folders if path in run.own_paths() or folders.count(path) > 1]:
+        raise UserError(f"A technique would write to {taken[0]}, which has another use. Give it another `folder`.")
     guard.check(folders, lambda _: run.has_begun())  # what is in such a folder by the end is moved aside, not lost
 
 

@@ -86,7 +86,7 @@ class FinalModel:
             saved = ModelFolder.open(run.model, start.trust_remote_code)
             for technique in filter(lambda own: own.folder, techniques):
                 with _own_folder(run.path / str(technique.folder)) as folder:
-                    technique.save(folder, weights, saved, stored.get("model_commit"))
+                    technique.save(folder, weights, start, saved)
 
         try:
             self._write(weights, write_all)

@@ -60,7 +60,8 @@ def set_aside(run: RunFolder, starting_model: str) -> None:
     """Moves a run out of its folder's way, so that another can start there and nothing is lost."""
     if not run.has_begun():
         return
-    paths = [*(run.path / name for name in run.stored_choices().get("technique_folders", ())), *run.own_paths()]
+    named = run.stored_choices().get("technique_folders", ())
+    paths = [*(path for path in run.path.iterdir() if path.name in named), *run.own_paths()]
     Guard([starting_model]).spare_inputs(paths)
     with run.lock():
         (run.path / "superseded").mkdir(exist_ok=True)

@@ -97,10 +97,10 @@ class Technique:
         """
         return weights
 
-    def save(self, folder: Path, weights: Tensors, saved: ModelFolder, revision: str | None) -> None:
+    def save(self, folder: Path, weights: Tensors, start: ModelFolder, saved: ModelFolder) -> None:
         """Fills the new, empty `folder`, on rank 0, once the finished `weights` have been written as the model `saved`.
 
-        `revision` is the commit of the starting model, if that came from the Hub.
+        `start` is the model from which the run began.
         """
 
     @classmethod

@@ -103,11 +103,11 @@ class LoRA(Technique):
             add_product(weights[name], down, up, SCALE, transposed=self.transposed)
         return weights
 
-    def save(self, folder: Path, weights: Tensors, saved: ModelFolder, revision: str | None) -> None:
+    def save(self, folder: Path, weights: Tensors, start: ModelFolder, saved: ModelFolder) -> None:
         layout = self.model.layout
         in_encoder = {slot.name for name in layout if name.startswith("encoder.") for slot in layout[name]}
         head = {name: weight for name, weight in weights.items() if name not in in_encoder}
-        adapter = Adapter(self.base, revision, self.pairs, SCALE, self.transposed, head)
+        adapter = Adapter(self.base, start.path, self.pairs, SCALE, self.transposed, head)
         adapter.write(folder, saved.path, _question_answering_prefix(saved, weights))
 
 

@@ -16,9 +16,11 @@ from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.frozen import frozen_base
 from mrc_ds.modeling.writer import named_weights
+from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
 from mrc_ds.system.hub import model_folder
+from mrc_ds.training.checkpoints.resume import set_aside
 from mrc_ds.training.plan import resolve
 from mrc_ds.training.techniques import lookup
 from mrc_ds.training.techniques.contract import Technique
@@ -26,6 +28,7 @@ from mrc_ds.training.techniques.lora import LoRA
 from mrc_ds.training.zero.files import weights_in
 from tests.support.card import Card
 from tests.support.files import SAMPLE, as_flags, logged, quick_settings, read_json, weights_bytes
+from tests.support.hub import mock_hub
 from tests.support.launching import assert_finished, job, run_jobs
 from tests.support.models import random_window
 from tests.support.readers import tiny_model, tiny_tokenizer
@@ -92,7 +95,7 @@ def test_a_pass_and_its_gradients_are_those_of_peft(tmp_path, kind):
     (hidden * direction).sum().backward()
     assert all(model.get_parameter(name).grad is None for name in frozen_base(model))
 
-    lora.save(tmp_path, lora.finish(named_weights(model)), start, None)
+    lora.save(tmp_path, lora.finish(named_weights(model)), start, start)
     theirs = peft.PeftModel.from_pretrained(AutoModel.from_pretrained(start.path), tmp_path, is_trainable=True).eval()
     expected = theirs(input_ids=torch.tensor(window.ids).long()[None]).last_hidden_state[0]
     (expected * direction).sum().backward()
@@ -175,10 +178,14 @@ def test_a_changed_base_is_refused_by_all_that_would_read_it(tiny, tmp_path, mon
     (tmp_path / "run/adapter/notes.txt").write_text("mine")
     cli("train", *flags)
     assert [file.read_text() for file in tmp_path.glob("run/adapter.yours-*/*")] == ["mine"]
-    assert (tmp_path / "run/adapter/adapter_model.safetensors").exists()
+    assert model_folder(str(tmp_path / "run/adapter")).is_dir()
+    change()
+    assert "was trained on other weights" in cli("ask", tmp_path / "run/adapter", *asking[2:], status=2)
+    set_aside(RunFolder(tmp_path / "run"), str(base))
+    assert not (tmp_path / "run/adapter").exists()
 
 
-def test_lora_has_a_rate_of_its_own_and_refuses_before_any_work(tiny, tmp_path, cli):
+def test_lora_has_a_rate_of_its_own_and_refuses_before_any_work(tiny, tmp_path, cli, monkeypatch):
     def rate(**changes):
         return resolve(Settings(**quick_settings(tiny, tmp_path, **{"learning_rate": None} | changes))).learning_rate
 
@@ -188,6 +195,15 @@ def test_lora_has_a_rate_of_its_own_and_refuses_before_any_work(tiny, tmp_path, 
     (tmp_path / "adapter").mkdir()
     (tmp_path / "adapter/notes.txt").write_text("mine")
     assert "adapter would be lost" in cli("train", *flags, "--lora_rank", 4, status=2)
+    monkeypatch.setattr(LoRA, "folder", "model")
+    assert "has another use" in cli("train", *flags, "--lora_rank", 4, status=2)
+
+
+def test_an_adapter_opens_from_the_hub_and_stands_for_its_commit(trained, tmp_path, monkeypatch):
+    run = trained(**LORA, max_segments=8)
+    with mock_hub(monkeypatch, tmp_path, {"main": run / "adapter"}):
+        assert best_of("team/adapter") == best_of(run / "model")
+        assert [model_folder("team/adapter").name] == [path.name for path in tmp_path.glob("*/snapshots/*")]
 
 
 def pefts_folder(base, folder, **options):
