@@ -1,6 +1,7 @@
 """Commands for predictions and finished runs."""
 
 from pathlib import Path
+from typing import Any
 
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.groups import MetricSettings, OnBadRecord
@@ -34,15 +35,8 @@ def evaluate(
     from mrc_ds.scoring import results
 
     metric = take(flags, MetricSettings)
-    examples = read_files(
-        data,
-        Use.SCORE,
-        on_bad_record=on_bad_record,
-        encoding=encoding,
-        columns=columns,
-        can_abstain=can_abstain,
-        several_answers=several_answers,
-    ).examples
+    labels: Any = {"columns": columns, "can_abstain": can_abstain, "several_answers": several_answers}
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, **labels).examples
     show(results.evaluate(examples, Path(predictions), metric))
 
 
@@ -80,15 +74,8 @@ def compare(
     from mrc_ds.analysis import comparison
     from mrc_ds.data.reading.files import Use, read_files
 
-    examples = read_files(
-        data,
-        Use.SCORE,
-        on_bad_record=on_bad_record,
-        encoding=encoding,
-        columns=columns,
-        can_abstain=can_abstain,
-        several_answers=several_answers,
-    ).examples
+    labels: Any = {"columns": columns, "can_abstain": can_abstain, "several_answers": several_answers}
+    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, **labels).examples
     found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
     show(found if json else comparison.as_text(found, examples))
 
