@@ -24,6 +24,7 @@ from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.tables import table
 from mrc_ds.scoring.metrics import MULTISPAN, Prediction, Scorer
 from mrc_ds.scoring.results import StoredResults
+from mrc_ds.system import memory
 from mrc_ds.system.text import read_text
 
 ENGLISH_READER = "distilbert/distilbert-base-cased-distilled-squad"
@@ -64,9 +65,11 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument("set", choices=("multispanqa", "cmqa"))
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
+    parser.add_argument("--reversed", action="store_true", help="Test on the first questions instead.")
     parser.add_argument("--max_steps", type=int, help="Stop so early, to rehearse.")
     given = parser.parse_args(words)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
+    memory.reuse_freed_tensors()
     given.output.mkdir(parents=True, exist_ok=True)
 
     rows: dict[str, dict[str, Prediction]] = {}
@@ -74,7 +77,7 @@ def main(words: Sequence[str] | None = None) -> None:
         examples, model = read_files([given.data], Use.TRAIN).examples, ENGLISH_READER
     else:
         examples, model = read_cmqa(given.data), lowest_layers(given.output / "encoder")
-    saved = train(examples, model, given.output, max_steps=given.max_steps)
+    saved = train(examples[::-1] if given.reversed else examples, model, given.output, max_steps=given.max_steps)
     rows["the tagger"] = saved.judged().predictions
     rows["one best span, by its span layer"] = (
         saved._replace(logits=replace(saved.logits, tags=None)).judged().predictions
