@@ -11,6 +11,7 @@ from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.results import Results, judge
+from mrc_ds.scoring.tags import LEAST_CHANCE
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.cache import sample_folder
 
@@ -72,10 +73,10 @@ def _expected_loss(before: Results, after: Results) -> float:
 
 
 def _lost_parts(old: Sequence[Answer], new: Sequence[Answer]) -> float:
-    """As a share of the answer. A part that only one side gives costs as much as that side was sure of it."""
+    """As a share of the answer. A part that only one side gives costs what it has above the bar for a part."""
     in_both = {part.text for part in old} & {part.text for part in new}
     changed = [part for part in (*old, *new) if part.text not in in_both]
-    return sum(max(2 * part.probability - 1, 0) for part in changed) / (len(old) + len(new))
+    return sum(max(part.probability - LEAST_CHANCE, 0) for part in changed) / max(len(old), len(new))
 
 
 def _hard_samples(reader: Reader) -> list[Example]:
