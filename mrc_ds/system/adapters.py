@@ -8,14 +8,18 @@ import logging
 import pickle
 import re
 import shutil
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import file_digest, locked, read_stored_json, value_digest, write_json, written_aside
+from mrc_ds.system.text import read_text
+from mrc_ds.system.values import json_object
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,6 +29,7 @@ log = logging.getLogger(__name__)
 CONFIG, WEIGHTS, HEAD, READER = "adapter_config.json", "adapter_model", "head.safetensors", "reader_config.json"
 _WRAPPED = "base_model.model."  # before every name in PEFT's file
 _BASE = "base_weights"  # in the reader's settings: the digest of those on which the adapter was trained
+_PIECE_BYTES = 2**30
 _TOKENIZER = re.compile(r"\w*(token|vocab)\w*\.(json|txt|model)|merges\.txt|.*\.(model|spm|codes)")
 # Each makes an adapted layer compute something else than W x + s · B A x.
 _VARIANTS = (
@@ -93,8 +98,8 @@ def is_adapter(folder: Path) -> bool:
 
 def base_of(adapter: Path) -> tuple[str, str | None]:
     """Its name and revision. What cannot be merged is refused here, before a base is downloaded for it."""
-    config = read_stored_json(adapter / CONFIG)
-    if not isinstance(config, dict) or not isinstance(name := config.get("base_model_name_or_path"), str) or not name:
+    config = _object_in(adapter / CONFIG)
+    if not isinstance(name := config.get("base_model_name_or_path"), str) or not name:
         raise UserError(f"{adapter / CONFIG} names no base model. Put its name into base_model_name_or_path.")
     unusual = [key for key in _VARIANTS if config.get(key)]
     unusual += ["peft_type"] * (config.get("peft_type") != "LORA")
@@ -114,7 +119,7 @@ def merged(adapter: Path, base: Path) -> Path:
     if not (_weight_files(base) and (base / "config.json").is_file()):
         raise UserError(f"{base}, the base of the adapter {adapter}, lacks its config.json or its weights.")
     weights = _digest(base)
-    if (adapter / READER).exists() and read_stored_json(adapter / READER).get(_BASE, weights) != weights:
+    if (adapter / READER).exists() and _object_in(adapter / READER).get(_BASE, weights) != weights:
         raise UserError(
             f"The adapter {adapter} was trained on other weights than {base} has now. Name those in {CONFIG}.\n"
             f"If they are the same but saved anew, remove {_BASE} from {READER}."
@@ -150,15 +155,21 @@ def _tokenizer_files(folder: Path) -> list[Path]:
 def _write_settings(adapter: Path, base: Path, target: Path) -> None:
     from transformers.models.auto.modeling_auto import MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES as CLASSES
 
-    config = read_stored_json(adapter / READER if (adapter / READER).exists() else base / "config.json")
+    config = _object_in(base / "config.json")
     if (adapter / READER).exists():
+        # The weights keep the base's names, which follow from its class.
+        config = _object_in(adapter / READER) | {"architectures": config.get("architectures")}
         config.pop(_BASE, None)
-        if ":" in str(config.get("mrc_ds", {}).get("head", {}).get("head")):
-            # The guard against a stranger's code looks into the folder that is opened, which would be the merged one.
-            raise UserError(f"{adapter} has a head that is not one of mrc-ds's. Open the model/ of its run instead.")
-    elif read_stored_json(adapter / CONFIG).get("task_type") == "QUESTION_ANS":
+    elif _object_in(adapter / CONFIG).get("task_type") == "QUESTION_ANS":
         config.pop("mrc_ds", None)  # if the base is a reader of ours, the adapter's span layer replaces its head
         config["architectures"] = [CLASSES.get(config.get("model_type", ""), "ForQuestionAnswering")]
+    try:
+        head = config["mrc_ds"]["head"]["head"]
+    except (KeyError, TypeError):  # it is no reader of ours, or a damaged one, which is refused when it is opened
+        head = None
+    if ":" in str(head):
+        # The guard against a stranger's code looks into the folder that is opened, which would be the merged one.
+        raise UserError(f"The adapter {adapter} would import the head {head}. Open the model/ of its run instead.")
     write_json(target / "config.json", config)
     for file in [
         *(_tokenizer_files(adapter) or _tokenizer_files(base)),
@@ -169,28 +180,25 @@ def _write_settings(adapter: Path, base: Path, target: Path) -> None:
 
 
 def _write_weights(adapter: Path, base: Path, target: Path) -> None:
-    """One of the base's files at a time. The matrices that an adapter changes are merged in fp32, and stay so."""
+    """The matrices that an adapter changes are merged in fp32, and stay so."""
     from safetensors.torch import save_file
 
-    config, files = read_stored_json(adapter / CONFIG), _weight_files(base)
+    config = _object_in(adapter / CONFIG)
     stored = sorted(adapter.glob(f"{WEIGHTS}.*"), key=lambda file: file.suffix != ".safetensors")
     if not stored:
         raise UserError(f"{adapter} has no weights: {WEIGHTS}.safetensors is missing.")
-    left = {name.removeprefix(_WRAPPED).replace(".base_layer.", "."): value for name, value in _load(stored[0]).items()}
+    left = {name.removeprefix(_WRAPPED).replace(".base_layer.", "."): value for name, value in _tensors(stored[0])}
     index = {}
-    for number, file in enumerate(files, 1):
-        weights = _load(file)
+    for number, weights in enumerate(_pieces(base), 1):
         with _fitting(adapter, base):
             _apply(left, weights, config)
-        name = "model.safetensors" if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"
-        save_file(weights, target / name, {"format": "pt"})
-        index |= dict.fromkeys(weights, name)
+        save_file(weights, target / f"model-{number:05}.safetensors", {"format": "pt"})
+        index |= dict.fromkeys(weights, f"model-{number:05}.safetensors")
     if homeless := [name for name in left if ".lora_" in name]:
         raise UserError(f"The adapter {adapter} does not fit its base {base}, which has no place for {min(homeless)}.")
-    if len(files) > 1:
-        write_json(target / "model.safetensors.index.json", {"metadata": {}, "weight_map": index})
+    write_json(target / "model.safetensors.index.json", {"metadata": {}, "weight_map": index})
     # What is left is a head. By its name this file is read last, so it replaces any head that the base has.
-    if head := _load(adapter / HEAD) if (adapter / HEAD).exists() else left:
+    if head := dict(_tensors(adapter / HEAD)) if (adapter / HEAD).exists() else left:
         save_file(head, target / "model_head.safetensors", {"format": "pt"})
 
 
@@ -198,7 +206,7 @@ def _write_weights(adapter: Path, base: Path, target: Path) -> None:
 def _fitting(adapter: Path, base: Path) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, KeyError, TypeError, re.error) as error:
+    except (RuntimeError, KeyError, TypeError, AttributeError, re.error) as error:
         raise UserError(f"The adapter {adapter} does not fit its base {base}: {first_line(error)}") from None
 
 
@@ -230,14 +238,33 @@ def _scale(config: dict[str, Any], module: str, rank: int) -> float:
     return float(next(own, config.get("lora_alpha", 8)) / (rank**0.5 if config.get("use_rslora") else rank))
 
 
-def _load(file: Path) -> dict[str, "Tensor"]:
+def _pieces(model: Path) -> Iterator[dict[str, "Tensor"]]:
+    """A model's weights, a part at a time, as even one of its files may be larger than the host's memory."""
+    piece: dict[str, Tensor] = {}
+    size = 0
+    for name, weight in chain.from_iterable(map(_tensors, _weight_files(model))):
+        if size > _PIECE_BYTES:
+            yield piece
+            piece, size = {}, 0
+        piece[name] = weight
+        size += weight.nbytes
+    yield piece
+
+
+def _tensors(file: Path) -> Iterator[tuple[str, "Tensor"]]:
     import torch
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
+    from safetensors import SafetensorError, safe_open
 
     try:
-        loaded = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-    except (RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
+        if file.suffix == ".safetensors":
+            with safe_open(file, "pt", backend="pread") as opened:
+                yield from ((name, opened.get_tensor(name)) for name in opened.keys())  # noqa: SIM118 (not a mapping)
+        else:  # in a pickle, tied weights share their memory, and merging into one must not change the other
+            loaded = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+            yield from ((name, weight.contiguous().clone()) for name, weight in loaded.items())
+    except (RuntimeError, EOFError, AttributeError, SafetensorError, pickle.UnpicklingError) as error:
         raise UserError(f"{file} is damaged or holds more than tensors: {first_line(error)}") from None
-    # In a pickle, tied weights share their memory, and merging into one must not change the other.
-    return loaded if file.suffix == ".safetensors" else {name: w.contiguous().clone() for name, w in loaded.items()}
+
+
+def _object_in(file: Path) -> dict[str, Any]:
+    return json_object(read_text(file), str(file))

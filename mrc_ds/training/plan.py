@@ -7,12 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from mrc_ds.encoders.choosing import encoder_class, packed_in_first_release
+from mrc_ds.encoders.conventions import T5_TYPES
+from mrc_ds.encoders.decoders import is_decoder
 from mrc_ds.heads.lookup import complete, head_class
 from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import check_run
-from mrc_ds.runs.spec import ModelSpec, read_config
+from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.flags import FIELDS, FORMERLY
 from mrc_ds.settings.groups import DATA_FILES, AnswerSettings, EncoderSettings, Precision, Settings, WindowSettings
 from mrc_ds.settings.head import HeadSettings
@@ -90,20 +94,21 @@ def _usual_precision(run: RunFolder) -> Precision:
 def prefers_bf16(settings: Settings) -> bool:
     """For a run that was given no precision. A model that was made in bf16 may overflow in fp16.
 
-    This may download the model, so only one rank asks.
+    So may any decoder or T5, however it is stored. This may download the model, so only one rank asks.
     """
     if not _is_on_gpu() or _trained_in(RunFolder(Path(settings.output_dir))):
         return False
-    config = read_config(model_folder(settings.model_name_or_path, settings.model_revision))
-    stored_in, trained_in = config.get("dtype") or config.get("torch_dtype"), config.get("mrc_ds", {}).get("precision")
-    if stored_in != "bfloat16" and trained_in != "bf16":
+    path = model_folder(settings.model_name_or_path, settings.model_revision)
+    start = ModelFolder.open(path, settings.trust_remote_code, with_conventions=False)
+    made_in_bf16 = start.config.dtype == torch.bfloat16 or (start.spec and start.spec.precision == "bf16")
+    if not (made_in_bf16 or is_decoder(start.config) or start.config.model_type in T5_TYPES):
         return False
     try:
         load_zero(replace(settings, precision="bf16"), begun=True)
     except UserError:  # the user's DeepSpeed file asks for fp16
         return False
     if not (possible := has_bf16(ranks.device())):
-        log.warning("The model was made in bf16, which this card lacks. If fp16 overflows, pass --precision fp32.")
+        log.warning("This model is safer in bf16, which this card lacks. If fp16 overflows, pass --precision fp32.")
     return possible
 
 

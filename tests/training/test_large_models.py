@@ -39,7 +39,11 @@ def test_a_model_made_in_bf16_trains_so_where_the_card_has_it(qwen, tiny, tmp_pa
     fit(settings(folder="run"))
     fit(settings(folder="run"))  # it finds the run finished, and none of its settings changed
     assert read_json(tmp_path / "run/status.json")["fingerprint"]["precision"] == "bf16"
-    assert [chosen(tiny), chosen(tmp_path / "run/model")] == ["fp16", "bf16"]  # the second is stored in fp32
+    fit(settings(tiny, "bert", precision="bf16"))
+    AutoConfig.for_model("bert", dtype="bfloat16").save_pretrained(tmp_path / "stored")
+    AutoConfig.for_model("mt5", dtype="float32").save_pretrained(tmp_path / "mt5")
+    assert chosen(tiny) == "fp16"
+    assert {chosen(tmp_path / name) for name in ("bert/model", "stored", "mt5")} == {"bf16"}
 
     (tmp_path / "ds.json").write_text(json.dumps({"fp16": {"enabled": True}}))
     assert chosen(deepspeed=tmp_path / "ds.json") == "fp16"

@@ -19,6 +19,7 @@ from mrc_ds.modeling.writer import named_weights
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
+from mrc_ds.system import adapters
 from mrc_ds.system.hub import model_folder
 from mrc_ds.training.checkpoints.resume import set_aside
 from mrc_ds.training.plan import resolve
@@ -41,8 +42,8 @@ def saved(run):
     return load_file(run / "model/model.safetensors")
 
 
-def best_of(folder):
-    answer = Reader.from_pretrained(folder, scoring="raw").answer(QUESTION, PASSAGE)
+def best_of(folder, question=QUESTION, passage=PASSAGE):
+    answer = Reader.from_pretrained(folder, scoring="raw").answer(question, passage)
     return answer.text, pytest.approx(answer.score, abs=1e-4)
 
 
@@ -148,6 +149,15 @@ def test_an_adapter_on_a_trained_reader_has_its_own_head_and_is_merged_last(trai
     assert best_of(tmp_path / "adapter") == best_of(tmp_path / "model") != best_of(earlier / "model")
 
 
+@pytest.mark.parametrize("kind", ["llama", "modernbert"])
+def test_an_adapter_on_a_reader_whose_class_has_names_of_its_own_opens(tmp_path, kind):
+    tiny_model(tmp_path / "base", kind, tiny_tokenizer("roberta"))
+    own = LORA | {"train_file": SAMPLE / "train.en.json", "max_train_samples": 4, "max_steps": 2, "head": "span"}
+    fit(Settings(**quick_settings(tmp_path / "base", tmp_path / "run", **own, validation_file=None)))
+    english = "Where is it?", "It is in Oslo, by the sea."
+    assert best_of(tmp_path / "run/adapter", *english) == best_of(tmp_path / "run/model", *english)
+
+
 def test_adapters_learn_under_the_checkpointing_of_transformers(trained):
     own = LORA | {"head": "span", "packed_encoder": False, "max_steps": 2, "validation_file": None}
     torch.testing.assert_close(saved(trained(**own, gradient_checkpointing=True)), saved(trained(**own)))
@@ -227,7 +237,8 @@ def pefts_folder(base, folder, **options):
         {"target_modules": ["key", "word_embeddings"], "rank_pattern": {"key": 2}, "alpha_pattern": {r"0\..*key": 5}},
     ],
 )
-def test_a_folder_of_pefts_answers_as_the_model_that_peft_merges(tiny, tmp_path, options):
+def test_a_folder_of_pefts_answers_as_the_model_that_peft_merges(tiny, tmp_path, monkeypatch, options):
+    monkeypatch.setattr(adapters, "_PIECE_BYTES", 20_000)
     base = shutil.copytree(tiny, tmp_path / "base", ignore=shutil.ignore_patterns("model*"))
     kind = AutoModel if options else AutoModelForQuestionAnswering  # whose own span layer the adapter's must replace
     kind.from_pretrained(tiny).save_pretrained(base, max_shard_size="40KB" if options else "1GB")
@@ -238,7 +249,10 @@ def test_a_folder_of_pefts_answers_as_the_model_that_peft_merges(tiny, tmp_path,
 def test_an_adapter_that_cannot_be_merged_is_refused_with_the_reason(tiny, encoders, tmp_path):
     adapter, _ = pefts_folder(tiny, tmp_path)
     config = read_json(adapter / "adapter_config.json")
+    own_head = shutil.copytree(tiny, tmp_path / "own-head")
+    (own_head / "config.json").write_text(json.dumps({"mrc_ds": {"head": {"head": "my_head:Head"}}}))
     for change, message in (
+        ({"base_model_name_or_path": str(own_head), "task_type": None}, "would import the head my_head:Head"),
         ({"use_dora": True}, "its use_dora is true"),
         ({"init_lora_weights": "pissa"}, 'its init_lora_weights is "pissa"'),
         ({"peft_type": "IA3"}, "not a plain LoRA adapter"),
