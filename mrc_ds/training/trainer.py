@@ -140,6 +140,7 @@ class Trainer:
             tracker.log_model(run.model)
 
     def _model_to_train(self) -> AbstractContextManager[tuple[Engine, Packer]]:
+        memory.release()  # ZeRO-3 leaves an earlier stage's weights in reference cycles, and a teacher needs their room
         techniques = techniques_for(self.settings)
         read_examples = cache(lambda: read_training_again(self.settings, self.state.fingerprint))
         for technique in techniques:
@@ -149,6 +150,7 @@ class Trainer:
         return self._engine(self.start, techniques, self.state.step)
 
     def _saved_model(self) -> AbstractContextManager[tuple[Engine, Packer]]:
+        memory.release()  # likewise, those of the model that has just been trained
         saved = ModelFolder.open(self.run.model, self.settings.trust_remote_code)
         return self._engine(saved, [], self.total_steps, only_scores=True)
 
