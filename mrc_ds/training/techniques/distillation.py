@@ -12,6 +12,7 @@ The teachers read the data before training, and are gone from memory by then. `t
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from mrc_ds.data.examples import Example, Kind, any_has_parts
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.heads.lookup import head_class
 from mrc_ds.modeling.model import ModelOutput
+from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group, setting
 from mrc_ds.system import ranks
@@ -49,7 +51,13 @@ class DistillationSettings(Group):
 
 
 def teachers_of(settings: Settings) -> list[Teacher]:
-    return [Teacher.find(name) for name in settings.part(DistillationSettings).teacher]
+    """A run keeps to the commits of its Hub teachers, wherever their branches have moved."""
+    commits = _stored_commits(settings)
+    return [Teacher.find(name, commits.get(name)) for name in settings.part(DistillationSettings).teacher]
+
+
+def _stored_commits(settings: Settings) -> dict[str, str]:
+    return dict(RunFolder(Path(settings.output_dir)).stored_choices().get("teacher_commits", {}))
 
 
 class Distillation(Technique):
@@ -65,7 +73,10 @@ class Distillation(Technique):
 
     @classmethod
     def fingerprint(cls, settings: Settings) -> dict[str, Any]:
-        return {"teacher": [f"model {teacher.digest()[:16]}" for teacher in teachers_of(settings)]}
+        teachers = teachers_of(settings)
+        contents = {"teacher": [f"model {teacher.digest()[:16]}" for teacher in teachers]}
+        commits = _stored_commits(settings) | {teacher.name: teacher.commit for teacher in teachers if teacher.commit}
+        return contents | ({"teacher_commits": commits} if commits else {})
 
     @classmethod
     def answer_kinds(cls, settings: Settings) -> set[Kind]:

@@ -1,11 +1,14 @@
+import gc
 import pickle
 import shutil
 import signal
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModelForQuestionAnswering
 
 from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.data.buckets import Ladder
@@ -15,15 +18,18 @@ from mrc_ds.data.windows.store import WindowStore
 from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.modeling.rows import Row, joined
+from mrc_ds.runs.folder import RunFolder, Status
 from mrc_ds.runs.logits import Votes
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
 from mrc_ds.system.errors import Failure
+from mrc_ds.training import trainer
 from mrc_ds.training.data import read_sets
 from mrc_ds.training.fingerprint import differences
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.techniques.distillation import Distillation
 from mrc_ds.training.techniques.teachers import cache
 from mrc_ds.training.techniques.teachers.opinions import Opinions
+from mrc_ds.training.techniques.teachers.teacher import Teacher
 from mrc_ds.training.zero.engine import Engine
 from tests.support.card import Card
 from tests.support.files import (
@@ -37,6 +43,7 @@ from tests.support.files import (
     weights_bytes,
     write_lines,
 )
+from tests.support.hub import mock_hub
 from tests.support.launching import assert_finished, job, run_jobs
 from tests.support.lists import tagger_run
 from tests.support.models import gradients, model_from, randomised
@@ -355,6 +362,51 @@ def test_a_half_done_run_refuses_another_teacher_but_not_a_moved_one(trained, ti
     released = {name: value for name, value in plain.items() if name not in ("teacher", "unlabelled_file")}
     assert differences(released, plain) == []
     assert differences(released, now) == [f"--teacher: was [], is now {now['teacher']}"]
+
+
+def test_a_hub_teacher_stays_at_its_commit_and_a_card_that_stops_it_abstaining_is_a_change(
+    trained, tiny, tmp_path, monkeypatch
+):
+    AutoModelForQuestionAnswering.from_pretrained(tiny).save_pretrained(first := shutil.copytree(tiny, tmp_path / "a"))
+    (first / "README.md").write_text("---\ndatasets: [squad_v2]\n---\n")
+    settings = Settings(teacher="team/reader", output_dir=str(tmp_path / "run"))
+    with mock_hub(monkeypatch, tmp_path / "hub", {"first": first, "main": trained(head="span") / "model"}):
+        began = Teacher.find("team/reader", "first")
+        assert Distillation.fingerprint(settings)["teacher_commits"] != {"team/reader": began.commit}
+        stored = {"teacher": [f"model {began.digest()[:16]}"], "teacher_commits": {"team/reader": began.commit}}
+        RunFolder(tmp_path / "run").write_status(Status("stopped", stored))
+        assert Distillation.fingerprint(settings) == stored
+        assert began.open(None, 1, trust_remote_code=False).spec.foreign
+    local = replace(settings, technique_options={"teacher": str(first)})
+    assert Distillation.fingerprint(local) == stored
+    (first / "README.md").unlink()
+    assert Distillation.fingerprint(local)["teacher"] != stored["teacher"]
+
+
+def test_no_earlier_model_is_in_memory_when_a_teacher_or_the_saved_model_is_loaded(
+    trained, tiny, tmp_path, monkeypatch
+):
+    """Under ZeRO-3, with LoRA so that the first run builds a second model for its scores."""
+    closed, held, teacher = [], [], f"{trained(head='span')}/model"
+
+    def closing(engine, close=Engine.close):
+        closed.extend(map(weakref.ref, engine.model.parameters()))
+        close(engine)
+
+    def watched(load):
+        return lambda *a, **k: held.append(any(ref() is not None for ref in closed)) or load(*a, **k)
+
+    monkeypatch.setattr(Engine, "close", closing)
+    monkeypatch.setattr(trainer, "build_model", watched(trainer.build_model))
+    monkeypatch.setattr(Teacher, "open", watched(Teacher.open))
+    short = {"deepspeed": "zero3", "max_steps": 1, "max_train_samples": 3, "validation_file": None}
+    gc.disable()
+    try:
+        fit(Settings(**quick_settings(tiny, tmp_path / "first", **short, lora_rank=2)))
+        fit(Settings(**quick_settings(tiny, tmp_path / "second", **short, teacher=teacher, cache_dir=str(tmp_path))))
+    finally:
+        gc.enable()
+    assert held == [False] * 4
 
 
 def test_what_cannot_be_taught_is_refused(trained, tiny, tmp_path):

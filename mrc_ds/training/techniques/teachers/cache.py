@@ -60,7 +60,7 @@ def _entry_name(teacher: Teacher, asked: Sequence[Example], precision: Precision
         *source_digests(opinions, data, encoders, heads, modeling, scoring),
         *map(file_digest, code_files(users_heads)),
     ]
-    digest = xxhash.xxh3_128(json.dumps([teacher.digest(), sorted(teacher.kinds()), precision, code]).encode())
+    digest = xxhash.xxh3_128(json.dumps([teacher.digest(), precision, code]).encode())
     digest.update(str(QUESTIONS_IN_A_PART).encode())
     for e in asked:
         digest.update(json.dumps([e.question, e.context, e.translations], sort_keys=True).encode())
@@ -105,7 +105,7 @@ def _read(
         assert logits is not None
         return {numbers[ranks.rank()]: Opinions.of(logits, readers[0].spec.answers)}
 
-    found, waiting = {}, list(parts)
+    found, waiting = dict[int, Opinions](), list(parts)
     with progress("the teacher", sum(map(len, parts.values())), "questions") as advance:
         for first in range(0, len(waiting), ranks.size()):
             numbers = waiting[first : first + ranks.size()]

@@ -25,10 +25,10 @@ class Teacher:
     spec: ModelSpec | None  # if mrc-ds wrote it
 
     @classmethod
-    def find(cls, name: str) -> "Teacher":
+    def find(cls, name: str, commit: str | None = None) -> "Teacher":
         """A Hub model is downloaded. Refuses what cannot teach."""
         try:
-            path = model_folder(name)
+            path = model_folder(name, commit)
             if is_checkpoint(path):
                 raise UserError(f"{name} is a checkpoint, which its run will delete. Name a finished run's model/.")
             spec = ModelSpec.read(path)
@@ -41,12 +41,17 @@ class Teacher:
             raise UserError(f"--teacher: {error}") from None
         return cls(name, path, spec)
 
+    @property
+    def commit(self) -> str | None:
+        """Of a model on the Hub."""
+        return self.path.name if self.path.parent.name == "snapshots" and not Path(self.name).is_dir() else None
+
     def digest(self) -> str:
-        """Of its weights, its tokenizer, and its settings, as `mrc-ds tune` changes when it abstains."""
+        """Of its weights, its tokenizer, and all that decides when it abstains: its settings, or its card or name."""
         files = [
             file for name in ("config.json", "tokenizer*.json", "vocab.*") for file in sorted(self.path.glob(name))
         ]
-        return value_digest([weights_digest(self.path), *map(file_digest, files)])
+        return value_digest([weights_digest(self.path), *map(file_digest, files), sorted(self.kinds())])
 
     def kinds(self) -> set[Kind]:
         """The kinds of answer that it can give."""
@@ -72,7 +77,10 @@ class Teacher:
 
     def open(self, precision: Precision | None, batch_size: int, trust_remote_code: bool) -> Reader:
         precision = None if is_exported(self.path) else precision  # it runs as it was exported
-        commit = self.path.name if self.path.parent.name == "snapshots" else None  # the Hub's branch may have moved
         return Reader.from_pretrained(
-            self.name, revision=commit, precision=precision, batch_size=batch_size, trust_remote_code=trust_remote_code
+            self.name,
+            revision=self.commit,
+            precision=precision,
+            batch_size=batch_size,
+            trust_remote_code=trust_remote_code,
         )
