@@ -13,7 +13,7 @@ import openpyxl
 import pytest
 
 from mrc_ds import Reader
-from mrc_ds.answering.extract import folders
+from mrc_ds.answering.extract import folders, job
 from tests.answering.test_abstention import doubter  # noqa: F401
 from tests.support.answering import PASSAGES, QUESTION, SQUAD_MODEL
 from tests.support.documents import write_pdf
@@ -42,10 +42,10 @@ def table(path):
 
 def test_a_real_reader_fills_a_table_and_finds_the_file_and_line(write, cli, caplog, monkeypatch):
     write({"docs/b.txt": "Notes\r\n\r\nThe iron bridge is 45\r\nmetres long.\r\n", "docs/sub/c.md": PASSAGES[2]})
-    write({"docs/q.yaml": f"length: {QUESTION}\nstuff: What is the bridge made of?", "docs/photo.png": "?"})
+    write({"docs/q.txt": f"length: {QUESTION}\nstuff: What is the bridge made of?", "docs/photo.png": "?"})
     write_pdf(Path("docs/a.pdf"), [["A survey of the town."], [PASSAGES[3]]])
     write_pdf(Path("docs/scan.pdf"), [None])
-    command = "extract", SQUAD_MODEL, "docs", "--questions", "docs/q.yaml", "--output", "docs/t.csv"
+    command = "extract", SQUAD_MODEL, "docs", "--questions", "docs/q.txt", "--output", "docs/t.csv"
     summary = json.loads(cli(*command))
     assert (summary["documents"], summary["problems"], summary["abstains"]) == (5, 2, False)
     assert "This model cannot abstain" in caplog.text
@@ -128,7 +128,7 @@ def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, tra
     read, answer_all = [], Reader.answer_all
 
     def watched(reader, questions, texts):
-        if texts == [stop_at]:
+        if stop_at in texts:
             raise KeyboardInterrupt
         read.extend(text[1] for text in texts)
         return answer_all(reader, questions, texts)
@@ -155,6 +155,16 @@ def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, tra
     assert sorted(path.name for path in Path().iterdir()) == ["docs", "q.yaml", "t.csv"]
 
 
+def test_a_long_document_is_asked_one_question_at_a_time(write, trained, cli, monkeypatch):
+    write({"docs/a.txt": "这座桥全长120米。", "q.yaml": "a: 多长？  # a comment\nb: 什么？\nc: 哪里？"})
+    command, asked, answer_all = ("extract", trained() / "model", *ASKED), [], Reader.answer_all
+    monkeypatch.setattr(Reader, "answer_all", lambda *given: asked.append(len(given[1])) or answer_all(*given))
+    cli(*command, "--output=together.csv")
+    monkeypatch.setattr(job, "CHARACTERS_IN_A_GROUP", 5)
+    cli(*command, "--output=apart.csv")
+    assert (asked, table("apart.csv")) == ([3, 1, 1, 1], table("together.csv"))
+
+
 def test_bad_input_is_refused_before_the_work(write, trained, cli):
     write({"docs/a.txt": "桥", "pictures/a.png": "", "mine.csv": "mine", "blank/a.txt": ""})
     Path("link.csv").symlink_to("docs/a.txt")
@@ -165,6 +175,7 @@ def test_bad_input_is_refused_before_the_work(write, trained, cli):
         ("a: b\nc:", [], "the column 'c' needs"),
         ("a: b\na: c", [], "stands twice"),
         ("a: b\na_line: c", [], "two columns called a_line"),
+        ("a: Which invoice #?", [], "in quotes"),
         ("file: b", [], "two columns called file"),
         ("a: b", ["--docs=nowhere"], "does not exist"),
         ("a: b", ["--docs=pictures"], "holds no text, Markdown"),

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mrc_ds.data.documents import Document, Unreadable, files_below, is_document, read_document
+from mrc_ds.data.documents.faults import Unreadable
+from mrc_ds.data.documents.files import Document, files_below, is_document, read_document
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.system.errors import UserError
 
 log = logging.getLogger(__name__)
 
 # A group ends at either limit. It fills a few batches, and is all the work that a stop can lose.
-_CHARACTERS_IN_A_GROUP, _QUESTIONS_IN_A_GROUP = 100_000, 128
+CHARACTERS_IN_A_GROUP, _QUESTIONS_IN_A_GROUP = 100_000, 128
 
 
 class Source(NamedTuple):
@@ -26,17 +27,22 @@ def sources_in(given: Sequence[Path], own_files: Iterable[Path] = ()) -> list[So
 
     `own_files` are the command's questions and table, which may well lie among the documents.
     """
-    own, sources = set(map(os.path.realpath, own_files)), []
+    own, sources = set(map(_place_of, own_files)), []
     for top in given:
         if not top.exists():
             raise UserError(f"{top} does not exist. Name a folder of documents.")
         for path in files_below(top) if top.is_dir() else [top]:
-            if is_document(path) or os.path.realpath(path) not in own:
+            if _place_of(path) not in own:
                 name = path.relative_to(top) if len(given) == 1 and path != top else path
                 sources.append(Source(str(path), whole_characters(str(name))))
     if not any(is_document(Path(source.path)) for source in sources):
         raise UserError(f"{', '.join(map(str, given))} holds no text, Markdown, PDF or Word (.docx) file.")
     return sources
+
+
+def _place_of(path: Path) -> str:
+    """A link keeps its own name here, so a document is not passed over because the table is a link to it."""
+    return os.path.join(os.path.realpath(path.parent), path.name)
 
 
 def groups_of(
@@ -53,7 +59,7 @@ def groups_of(
             log.warning("%s: %s", source.name, document.caveat)
         group.append((source, document))
         characters += len(document.text)
-        if characters * questions >= _CHARACTERS_IN_A_GROUP or len(group) * questions >= _QUESTIONS_IN_A_GROUP:
+        if characters * questions >= CHARACTERS_IN_A_GROUP or len(group) * questions >= _QUESTIONS_IN_A_GROUP:
             yield group
             group, characters = [], 0
     if group:

@@ -4,16 +4,16 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mrc_ds import __version__
-from mrc_ds.answering.extract.folders import Source, groups_of, sources_in
+from mrc_ds.answering.extract.folders import CHARACTERS_IN_A_GROUP, Source, groups_of, sources_in
 from mrc_ds.answering.extract.journal import Journal, journal_for
 from mrc_ds.answering.extract.table import FILE, PROBLEM, Row, cells_of, header_of, read_questions, writer_for
 from mrc_ds.answering.long_questions import part_read
 from mrc_ds.answering.reader import Reader
-from mrc_ds.data.documents import Document
+from mrc_ds.data.documents.files import Document
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.logs import progress
@@ -52,7 +52,7 @@ class Extraction:
                 "This model cannot abstain: it fills every cell, even where a document has no answer. Use one that "
                 "was trained on unanswerable questions, or leave its weak answers blank with --min_confidence 0.5."
             )
-        job = value_digest([__version__, reader.digest, asdict(reader.spec), self.questions, self.encoding])
+        job = value_digest([reader.digest, asdict(reader.spec), self.questions, self.encoding])
         keys = {source: value_digest([job, source.name, *_stamp(source.path)]) for source in self.sources}
         with journal_for(self.table) as journal:
             problems = self._fill(journal, keys, reader)
@@ -82,15 +82,16 @@ class Extraction:
         return problems
 
     def _rows(self, group: Sequence[tuple[Source, Document]], reader: Reader) -> list[Row]:
-        texts = [document.text for _, document in group if document.text]
-        asked = list(self.questions.values())
-        found = iter(reader.answer_all(asked * len(texts), [text for text in texts for _ in asked]))
-        rows = []
-        for source, document in group:
-            row: Row = {FILE: source.name, PROBLEM: document.caveat or None}
-            for name in self.questions:
+        rows: list[Row] = [{FILE: source.name, PROBLEM: document.caveat or None} for source, document in group]
+        names, documents = list(self.questions), [document for _, document in group]
+        characters = sum(len(document.text) for document in documents)
+        at_once = max(2 * CHARACTERS_IN_A_GROUP // max(characters, 1), 1)  # all of them, unless a document is long
+        for first in range(0, len(names), at_once):
+            cells = list(product(zip(rows, documents, strict=True), names[first : first + at_once]))
+            asked = [(self.questions[name], document.text) for (_, document), name in cells if document.text]
+            found = iter(reader.answer_all(*zip(*asked, strict=True)) if asked else [])
+            for (row, document), name in cells:
                 row |= cells_of(name, document, next(found) if document.text else [], reader.spec.tagger)
-            rows.append(row)
         return rows
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mrc_ds.answering.extract.folders import Source, groups_of
 from mrc_ds.answering.reader import Reader
-from mrc_ds.data.documents import Document
+from mrc_ds.data.documents.files import Document
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.ranking import rank_across

@@ -9,13 +9,14 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from mrc_ds.data.documents import Document
+from mrc_ds.data.documents.files import Document
 from mrc_ds.data.formats.sheets import CELL_LENGTH, SHEET_ROWS, fits_a_cell, is_formula, write_workbook
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.data.words import UNSPACED
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import json_line
+from mrc_ds.system.text import read_text
 from mrc_ds.system.values import read_yaml
 
 FILE, PROBLEM = "file", "problem"
@@ -28,13 +29,15 @@ Writer = Callable[[IO[bytes], Sequence[str], Iterable[Row]], None]
 
 def read_questions(path: Path) -> dict[str, str]:
     """Each column's name with its question."""
-    questions = read_yaml(path)
+    questions, written = read_yaml(path), read_text(path)
     example = "Write a line for each column, such as `rent: How much is the rent?`."
     if not questions:
         raise UserError(f"{path} holds no questions. {example}")
     for name, question in questions.items():
         if not name.strip() or not isinstance(question, str) or not question.strip():
             raise UserError(f"{path}: the column {name!r} needs a name and one question, as text. {example}")
+        if re.search(rf"{re.escape(question)}(?<![?？؟.。])[ \t]+#", written):
+            raise UserError(f"{path}: YAML ends the question for {name} at its #. Put the question in quotes.")
     questions = {whole_characters(name): " ".join(whole_characters(text).split()) for name, text in questions.items()}
     names = header_of(questions)
     if twice := [name for name in names if names.count(name) > 1]:

@@ -167,7 +167,7 @@ def ask(
 def _passages(given: str) -> tuple[list[str], list["Source"]]:
     """The texts themselves, or else the documents that are to be read once the model is there."""
     from mrc_ds.answering.extract.folders import sources_in
-    from mrc_ds.data.documents import needs_library
+    from mrc_ds.data.documents.files import needs_library
 
     if given.lstrip().startswith("[") and not os.path.exists(given):
         try:
@@ -211,7 +211,7 @@ def extract(
         precision: fp16, bf16 or fp32. The default is half precision on a GPU.
         model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
-        encoding: The encoding of the text files. The default is to detect each one's.
+        encoding: The encoding of the text files that are not Unicode. The default is to detect each one's.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     checked_layer(flags)

@@ -1,14 +1,14 @@
-"""People's documents as passages: finding them in folders, reading their text, and saying where an answer stands."""
+"""Finding documents in folders, reading their text, and saying where an answer stands."""
 
+import codecs
 import os
 import re
-import zipfile
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from mrc_ds.data.documents.faults import SCANNED, Unreadable
 from mrc_ds.data.offsets import is_blank
 from mrc_ds.data.reading.repairs import MAX_PASSAGE_CHARACTERS, whole_characters
 from mrc_ds.system.errors import UserError, first_line
@@ -19,16 +19,7 @@ _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown", ".rst")
 # Hidden files, Office's locks, editors' backups, and what Windows and macOS leave in folders and archives.
 _CLUTTER = re.compile(r"\..*|~\$.*|.*~|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE | re.DOTALL)
 _MOST_TEXT_BYTES = 4 * MAX_PASSAGE_CHARACTERS
-_MOST_WORD_BYTES = 256 << 20  # unpacked, as all the parts of a Word file are held in memory
 _PAGES_NAMED = 10
-_WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-# Word stores a text box twice, once for older programs, and a moved text also at its former place.
-_WORD_COPIES = ("{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback", f"{_WORD}moveFrom")
-_WORD_MARGINS = ("header", "footer", "footnotes", "endnotes")
-
-
-class Unreadable(Exception):
-    """The message says why, in a sentence that a table can show beside the file's name."""
 
 
 class Document(NamedTuple):
@@ -49,7 +40,8 @@ class Document(NamedTuple):
 
 def files_below(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
     """In path order. Links are followed, except back up. A folder that cannot be listed stands for its files."""
-    if (own := os.path.realpath(folder)) in above:
+    own = os.path.realpath(folder)
+    if any(Path(passed).is_relative_to(own) for passed in above):
         return
     try:
         names = sorted(os.listdir(folder))
@@ -101,14 +93,21 @@ def _tidy(text: str) -> str:
 def _plain(path: Path, encoding: str | None) -> Document:
     if path.stat().st_size > _MOST_TEXT_BYTES:
         raise Unreadable(f"It is over the limit of {_MOST_TEXT_BYTES:,} bytes. Split it.")
+    data = path.read_bytes()
     try:
-        text = _tidy(decode(path.read_bytes(), path, encoding))
+        text = _tidy(decode(data, path, None if encoding and _is_unicode(data) else encoding))
     except UserError:
         raise Unreadable(
             f"It is not {encoding} text." if encoding else "It is not text, or needs its encoding named in --encoding."
         ) from None
     _check_length(len(text))
     return Document(text)
+
+
+def _is_unicode(data: bytes) -> bool:
+    """A folder mixes encodings, so the one that is named for its old files must not garble these."""
+    has_mark = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return has_mark or (b"\0" not in data and not data.isascii() and data.decode(errors="ignore").encode() == data)
 
 
 def _joined(pieces: Iterable[tuple[str, str]]) -> Document:
@@ -124,67 +123,28 @@ def _joined(pieces: Iterable[tuple[str, str]]) -> Document:
 
 def _pdf(path: Path) -> Document:
     require_extra("documents", "pypdfium2")
-    import pypdfium2 as pdfium
+    from mrc_ds.data.documents import pdf
 
-    pictures: list[int] = []  # the pages that show something but have no text
-
-    def pages(pdf: Any) -> Iterator[tuple[str, str]]:
-        for number in range(1, len(pdf) + 1):
-            with closing(pdf[number - 1]) as page, closing(page.get_textpage()) as layer:
-                # PDFium joins a word that a hyphen has split over two lines, and leaves a mark of its own there.
-                text = re.sub("[\x02\ufffe]", "-", layer.get_text_range())
-                if is_blank(text) and next(page.get_objects(), None) is not None:
-                    pictures.append(number)
-            yield f"page {number}", text
-
-    try:
-        with path.open("rb") as file, closing(pdfium.PdfDocument(file)) as pdf:
-            document = _joined(pages(pdf))
-    except pdfium.PdfiumError as error:
-        is_locked = error.err_code == pdfium.raw.FPDF_ERR_PASSWORD
-        raise Unreadable("It needs a password." if is_locked else "It is damaged, or not a PDF.") from None
+    texts, length = [], 0
+    for text in pdf.pages(path):
+        _check_length(length := length + len(text or ""))
+        texts.append(text)
+    pages = pdf.rejoin_words([text or "" for text in texts])
+    document = _joined((f"page {number}", text) for number, text in enumerate(pages, 1))
+    pictures = [number for number, text in enumerate(texts, 1) if text is None]
     if not pictures:
         return document
     if is_blank(document.text):
-        raise Unreadable("It holds no text, so it is probably scanned. Run OCR on it first.")
+        raise Unreadable(SCANNED)
     listed = ", ".join(map(str, pictures[:_PAGES_NAMED])) + (", …" if len(pictures) > _PAGES_NAMED else "")
-    return document._replace(caveat=f"These pages hold no text, so they may be scanned, and were not read: {listed}.")
+    return document._replace(caveat=f"These pages are pictures, so they may be scanned, and were not read: {listed}.")
 
 
 def _word(path: Path) -> Document:
     require_extra("documents", "docx")
-    import docx
-    from docx.oxml import parse_xml
+    from mrc_ds.data.documents import word
 
-    with path.open("rb") as file:
-        try:
-            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > _MOST_WORD_BYTES:
-                raise Unreadable(f"It unpacks to more than the limit of {_MOST_WORD_BYTES >> 20} MiB. Split it.")
-            word = docx.Document(file)
-            margins = [
-                (name, parse_xml(link.target_part.blob))
-                for name in _WORD_MARGINS
-                for link in word.part.rels.values()
-                if link.reltype.endswith(f"/{name}")
-            ]
-        except Unreadable:
-            raise
-        except Exception:  # the library raises many kinds, all for a file that is no whole Word document
-            raise Unreadable("It is damaged, needs a password, or is not a Word document.") from None
-    pieces = [(f"paragraph {number}", text) for number, text in enumerate(_paragraphs(word.element), 1)]
-    pieces += [(name, text) for name, part in margins for text in _paragraphs(part)]
-    if not pieces and any(link.reltype.endswith("/image") for link in word.part.rels.values()):
-        raise Unreadable("It holds pictures but no text, so it is probably scanned. Run OCR on it first.")
-    return _joined(pieces)
-
-
-def _paragraphs(part: Any) -> Iterator[str]:
-    """Those that hold text. python-docx's own list leaves out tables, form fields, text boxes and tracked additions."""
-    for paragraph in part.iter(f"{_WORD}p"):
-        own = (run for run in paragraph.iter(f"{_WORD}r") if next(run.iterancestors(f"{_WORD}p")) is paragraph)
-        text = "".join(run.text for run in own if not list(run.iterancestors(*_WORD_COPIES)))
-        if not is_blank(text):
-            yield text
+    return _joined(word.paragraphs(path))
 
 
 _READERS: dict[str, Callable[[Path], Document]] = {".pdf": _pdf, ".docx": _word}
