@@ -32,6 +32,7 @@ from mrc_ds.system.memory import release, reuse_freed_tensors
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.plan import spec_for
 from mrc_ds.training.techniques.lookup import techniques_for
+from mrc_ds.training.techniques.lora import LoRASettings
 from mrc_ds.training.zero.config import load_zero
 from mrc_ds.training.zero.engine import Engine, sharding
 
@@ -52,12 +53,13 @@ def ours(start: ModelFolder, settings: Settings) -> Step:
 def theirs(start: ModelFolder, settings: Settings) -> Step:
     """The question-answering model of transformers in a bare loop, padded to each batch's longest window."""
     device, half = ranks.device(), DTYPES[settings.precision or "fp32"]
-    stored = half if settings.lora_rank else torch.float32  # only weights that train need fp32
+    rank = settings.part(LoRASettings).lora_rank
+    stored = half if rank else torch.float32  # only weights that train need fp32
     reader = MODEL_FOR_QUESTION_ANSWERING_MAPPING[type(start.config)]
     renames = {r"^model\.": f"{reader.base_model_prefix}."}  # without this, Llama's class finds none of its weights
     model = reader.from_pretrained(start.path, config=start.config, dtype=stored, key_mapping=renames)
     model.config.use_cache = False
-    if rank := settings.lora_rank:
+    if rank:
         import peft
 
         layers = [name for name, module in model.base_model.named_modules() if isinstance(module, torch.nn.Linear)]

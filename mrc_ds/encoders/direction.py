@@ -29,7 +29,7 @@ def why_only_causal(config: Any, trust_remote_code: bool) -> str | None:
     except Exception as error:  # each model has errors of its own
         return f"a trial of one layer failed with: {first_line(error)}"
     # A mask with no padding in it often takes another path, so both must let the first token see the last.
-    if any(torch.allclose(*firsts, rtol=0, atol=1e-7) for firsts in (padded, whole)):
+    if any(torch.allclose(firsts[0], firsts[1], rtol=0, atol=1e-7) for firsts in (padded, whole)):
         return "its code in transformers lets no token see a later one, whatever it is told"
     return None
 

@@ -46,8 +46,8 @@ def renumbered(names: Iterable[str], kept: Sequence[int], layers: int) -> dict[s
     """From the names of the shallower model's weights to those of the deeper one's, which has so many `layers`."""
     parts = {name: _NUMBERED.fullmatch(name) for name in names}
     numbers: dict[str, set[int]] = {}
-    for found in filter(None, parts.values()):
-        numbers.setdefault(found[1], set()).add(int(found[2]))
+    for numbered in filter(None, parts.values()):
+        numbers.setdefault(numbered[1], set()).add(int(numbered[2]))
     stacks = {stack for stack, own in numbers.items() if own == set(range(layers)) and not _NO_LAYERS.match(stack)}
     sources = {}
     for name, found in parts.items():

@@ -31,7 +31,7 @@ def _refusing(config: Any) -> Iterator[None]:
         raise UserError(f"transformers cannot run this {config.model_type} on text: {first_line(error)}") from error
 
 
-def _longest_input(model: nn.Module) -> int | None:
+def _longest_input(model: Any) -> int | None:
     """Relative and rotary positions have no limit."""
     limits = []
     for name, table in model.named_modules():
@@ -43,7 +43,7 @@ def _longest_input(model: nn.Module) -> int | None:
     return min(limits, default=None)
 
 
-def _share_one_embedding(model: nn.Module) -> None:
+def _share_one_embedding(model: Any) -> None:
     """An encoder-decoder has three modules with one weight. As one module, they are loaded and sharded once."""
     words = model.get_input_embeddings()
     for name, module in list(model.named_modules()):

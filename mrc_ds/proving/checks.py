@@ -140,7 +140,7 @@ def trial_rows(shape: str, head: str, options: Options, **changes: Any) -> list[
     results: dict[str, Any] = {"passed": "pass", "slow": "pass", "too large": "skip"}
     return [
         Row(
-            f"{NAMES[found.path]}, {shape} {head}{' with LoRA' * bool(settings.lora_rank)}",
+            f"{NAMES[found.path]}, {shape} {head}{' with LoRA' * ('lora_rank' in changes)}",
             results.get(found.outcome, "fail"),
             found.gain,
             f"{1e3 * found.after:.1f} ms a pass, {found.setup:.0f} s to set up"

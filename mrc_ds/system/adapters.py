@@ -188,7 +188,7 @@ def _write_weights(adapter: Path, base: Path, target: Path) -> None:
     if not stored:
         raise UserError(f"{adapter} has no weights: {WEIGHTS}.safetensors is missing.")
     left = {name.removeprefix(_WRAPPED).replace(".base_layer.", "."): value for name, value in _tensors(stored[0])}
-    index = {}
+    index: dict[str, str] = {}
     for number, weights in enumerate(_pieces(base), 1):
         with _fitting(adapter, base):
             _apply(left, weights, config)
