@@ -11,10 +11,8 @@ log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 2 << 30
 # Fewer candidates make the detector right more often on short files. `--encoding` takes any other.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("gb18030", "big5", "cp932", "cp949", "cp1252", "cp1251"),
-)
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_OLDER = ("gb18030", "big5", "cp932", "cp949", "cp1252", "cp1251")
 
 
 def require_file(path: Path) -> None:
@@ -44,10 +42,21 @@ def read_bytes(path: Path) -> bytes:
         raise UserError(f"{path} cannot be read: {error}.") from None
 
 
-def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
+def encoding_of(data: bytes, older: str | None = None) -> str | None:
+    """None if it is no text. `older` is the encoding that it has if it is not Unicode, where that is known."""
     import chardet
 
-    name = encoding or chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=_ENCODINGS)["encoding"]
+    candidates = (*_UNICODE, older) if older else (*_UNICODE, *_OLDER)
+    try:
+        return chardet.detect(
+            data, max_bytes=max(len(data), 1), include_encodings=candidates, no_match_encoding=older or "cp1252"
+        )["encoding"]
+    except ValueError:
+        raise UserError(f"--encoding: we know no text encoding called {older!r}.") from None
+
+
+def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
+    name = encoding or encoding_of(data)
     if name is None:
         raise UserError(f"{path} is not a text file. Save it as JSON, JSON Lines, CSV, TSV, .xlsx or Parquet.")
     try:

@@ -27,6 +27,10 @@ def test_a_text_reads_the_same_however_it_was_saved(tmp_path):
         assert read_document(tmp_path / "a.TXT", "cp1252").text == text
     (tmp_path / "a.TXT").write_text(text)
     assert read_document(tmp_path / "a.TXT", "cp1252").text == text
+    for encoding, short in (("koi8-r", "да"), ("cp874", "ค่าเช่า"), ("big5", "租金")):  # too short to be detected
+        for saved in (encoding, "utf-8"):
+            (tmp_path / "a.TXT").write_bytes(short.encode(saved))
+            assert read_document(tmp_path / "a.TXT", encoding).text == short
 
 
 def test_a_pdf_has_pages_and_names_those_that_may_be_scanned(tmp_path):

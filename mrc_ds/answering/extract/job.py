@@ -18,6 +18,7 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.logs import progress
 from mrc_ds.system.outputs import Guard, has_receipt
+from mrc_ds.system.text import encoding_of
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,7 @@ class Extraction:
     ) -> None:
         """Refuses all that can be refused without the model, which takes a while to load."""
         self.questions, self.table, self.encoding = read_questions(questions), table, encoding
-        try:
-            "a".encode(encoding or "utf-8")
-        except LookupError:
-            raise UserError(f"--encoding: Python knows no text encoding called {encoding!r}.") from None
+        encoding_of(b"", encoding)  # refuses an unknown one
         self.sources = sources_in([documents], own_files=(questions, table))
         linked = [source.path for source in self.sources if os.path.realpath(source.path) == os.path.realpath(table)]
         self.guard = Guard([model, questions, documents, *linked], overwrite)

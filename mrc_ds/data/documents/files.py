@@ -1,6 +1,5 @@
 """Finding documents in folders, reading their text, and saying where an answer stands."""
 
-import codecs
 import os
 import re
 from bisect import bisect_right
@@ -13,7 +12,7 @@ from mrc_ds.data.offsets import is_blank
 from mrc_ds.data.reading.repairs import MAX_PASSAGE_CHARACTERS, whole_characters
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.extras import require_extra
-from mrc_ds.system.text import decode
+from mrc_ds.system.text import decode, encoding_of
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown", ".rst")
 # Hidden files, Office's locks, editors' backups, and what Windows and macOS leave in folders and archives.
@@ -94,20 +93,14 @@ def _plain(path: Path, encoding: str | None) -> Document:
     if path.stat().st_size > _MOST_TEXT_BYTES:
         raise Unreadable(f"It is over the limit of {_MOST_TEXT_BYTES:,} bytes. Split it.")
     data = path.read_bytes()
-    try:
-        text = _tidy(decode(data, path, None if encoding and _is_unicode(data) else encoding))
+    try:  # A folder mixes encodings, so the one that is named for its old files must not garble the others.
+        text = _tidy(decode(data, path, encoding and encoding_of(data, encoding)))
     except UserError:
         raise Unreadable(
             f"It is not {encoding} text." if encoding else "It is not text, or needs its encoding named in --encoding."
         ) from None
     _check_length(len(text))
     return Document(text)
-
-
-def _is_unicode(data: bytes) -> bool:
-    """A folder mixes encodings, so the one that is named for its old files must not garble these."""
-    has_mark = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return has_mark or (b"\0" not in data and not data.isascii() and data.decode(errors="ignore").encode() == data)
 
 
 def _joined(pieces: Iterable[tuple[str, str]]) -> Document:
