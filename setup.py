@@ -20,20 +20,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["mrc_ds*"]), "mrc_ds.sample", *(f"mrc_ds.shipped.{name}" for name in SHIPPED)],
     package_dir={"mrc_ds": "mrc_ds", **{f"mrc_ds.shipped.{name}": name for name in SHIPPED}},
-    package_data={
-        "": [
-            "*.cu",
-            "*.html",
-            "*.json",
-            "*.md",
-            "*.sh",
-            "*.yaml",
-            "*/*.yaml",
-            "documents/*.*",
-            "documents/*/*",
-            "py.typed",
-        ]
-    },
+    package_data={"": ["*.cu", "*.html", "*.json", "*.md", "*.sh", "**/*.yaml", "documents/**/*", "py.typed"]},
     include_package_data=False,
     entry_points={"console_scripts": ["mrc-ds = mrc_ds.cli:main"]},
     install_requires=[

@@ -91,9 +91,9 @@ def combine_runs(
     if len(paths) < 2:
         raise UserError("Name at least two runs to combine, with spaces between them.")
     guard = Guard([file for path in paths for file in ResultFolder(path).result_files()], overwrite)
+    check_output(output, [""], guard)
     members = [Member.open(path) for path in paths]
     examples = _shared_questions(members)
-    check_output(output, [""], guard)
     results = _combined(examples, members, _scorer(examples, members, metric))
     answered = Answered(results.save, results.metrics, len(examples), calibrated=False)
     write_sets({output: answered}, guard)

@@ -36,6 +36,7 @@ WRITERS = {
     "predict": (["predict", "run/model", DEV, "--output_dir=out"], RESULTS),
     "predict, named": (["predict", "run/model", f"a={DEV}", "--output_dir=out"], [f"eval/a/{n}" for n in RESULTS]),
     "predict, pooled": (["predict", "run/model", DEV, "--several_passages", "--output_dir=out"], RESULTS),
+    "combine": (["combine", "run", "run", "--output_dir=out"], RESULTS),
     "extract": (["extract", "run/model", DOCS, f"--questions={DOCS}/questions.yaml", "--output=out/a.csv"], ["a.csv"]),
     "convert": (["convert", DEV, "--output=out/a.csv"], ["a.csv", "a.csv.skipped.jsonl"]),
     "translate, export": (["translate", DEV, "--export_texts=out/a.txt"], ["a.txt"]),

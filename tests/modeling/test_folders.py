@@ -123,7 +123,7 @@ def test_lower_casing_follows_the_vocabulary_and_is_saved(encoders, trained, tmp
         return tokenizer.backend.encode(text, add_special_tokens=False).tokens
 
     for tokenizer in (encoders.tokenizer("bert"), TextTokenizer.saved_in(trained() / "model")):
-        assert tokens(tokenizer, "NBA") == ["nba"]
+        assert tokens(tokenizer, "NBA") == tokens(tokenizer, "nba") != ["[UNK]"]
         assert tokenizer.backend.normalizer.normalize_str("パン") == "パン"
     cased = trained(do_lower_case=False) / "model"
     assert tokens(TextTokenizer.of(tokenizer_of(cased)), "NBA") == ["[UNK]"]  # the next stage keeps the choice

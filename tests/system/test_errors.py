@@ -24,7 +24,7 @@ def test_a_misspelling_is_offered_its_name(typed, meant):
 @pytest.mark.parametrize(
     "typed",
     [
-        *("min_answer_length", "max_train_steps", "eval_batch_size", "adam_beta3", "lora_rank", "num_workers"),
+        *("min_answer_length", "max_train_steps", "eval_batch_size", "adam_beta3", "lora_alpha", "num_workers"),
         *("logging_dir", "label_smoothing", "predict_file", "model", "max_length", "save", "warmup_epochs"),
     ],
 )
