@@ -36,6 +36,7 @@ LOADED_LATE = (
     "mrc_ds.chain.runner",
     "transformers.models.bert.modeling_bert",
     "transformers.models.bert.tokenization_bert",
+    "transformers.optimization",
 )
 
 

@@ -36,7 +36,8 @@ def assert_ends_without_a_step(cli, words, run, reference, monkeypatch):
 
 def test_a_final_model_that_cannot_be_written_loses_no_step(flags, trained, tmp_path, cli, monkeypatch):
     reference, limits = trained(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, limits[1]))  # as `ulimit -f` does
+    size = (reference / "model/model.safetensors").stat().st_size
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size * 3 // 4, limits[1]))  # as `ulimit -f` does
     try:
         assert "Its weights are safe in" in cli("train", *flags(), status=1)
         assert "could not be written" in cli("train", *flags(), status=1)

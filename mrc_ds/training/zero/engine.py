@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import get_scheduler
 
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.buckets import Ladder
@@ -144,6 +143,8 @@ class Engine:
             warmup = (
                 math.ceil(settings.warmup_ratio * steps) if settings.warmup_steps is None else settings.warmup_steps
             )
+            from transformers import get_scheduler  # late, as it loads peft and torch's compiler, which sets variables
+
             self._schedule = get_scheduler(settings.lr_scheduler_type, optimizer, warmup, steps)
             try:
                 self._engine, *_ = deepspeed.initialize(
