@@ -183,6 +183,7 @@ def _run(spec, stem, env):
         os.dup2(os.open(f"{stem}.{kind}", os.O_WRONLY | os.O_CREAT), stream)
     for name, value in env.items():
         os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(":"))  # as a new process would
     os.environ.update(WORLD_SIZE=str(spec["ranks"]), MASTER_PORT=str(spec["port"]))
     status = 0
     try:

@@ -64,7 +64,7 @@ def test_votes_count_before_the_candidates_are_cut(tmp_path):
         )
 
 
-def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(tiny, tmp_path, cli):
+def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(encoders, tmp_path, cli):
     """The model knows one answer, 红苹果. The target says 绿西瓜 in its place, somewhere among several windows."""
 
     def file(name, answer, places):
@@ -74,7 +74,7 @@ def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(
 
     training = {"max_steps": 30, "max_seq_length": 32, "validation_file": None, "logging_steps": 50}
     known, model = file("train.jsonl", "红苹果", range(0, 60, 3))[0], tmp_path / "run/model"
-    fit(Settings(**quick_settings(tiny, tmp_path / "run", head="span", train_file=known, **training)))
+    fit(Settings(**quick_settings(encoders("bert"), tmp_path / "run", head="span", train_file=known, **training)))
     (target, contexts), (source, translated) = (
         file("t.jsonl", "绿西瓜", (7, 55, 31)),
         file("s.jsonl", "红苹果", (7, 55)),
@@ -100,13 +100,13 @@ def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(
 
 
 @pytest.mark.parametrize("head", ["span", "xlrc", "esp+xlrc"])
-def test_a_labelled_translation_adds_the_loss_that_it_would_have_alone(encoders, tiny, head):
+def test_a_labelled_translation_adds_the_loss_that_it_would_have_alone(encoders, head):
     english = Example("e", "where?", "it is by the river, in town.", (Reference("river", 13),))
     example = Example("q", "哪里？", "它在河边，镇上。", (Reference("河边", 2),))
     example.translations.update(en=Translation(english.question, english.context), ja=Translation("どこ？", "川だ。"))
     example.translation_references["en"] = english.references
     languages = ("en", "ja") * ("xlrc" in head)
-    model = model_from(tiny, head, languages=languages, yes_no=True).double()
+    model = model_from(encoders("bert"), head, languages=languages, yes_no=True).double()
     target, alone = Windower(encoders.tokenizer("bert"), WindowSettings()).cut([example, english])
     wanted = [Objective(model).losses(model.pack([window]))["loss"] for window in (target, alone)]
 
