@@ -118,8 +118,12 @@ def _meet(here: "torch.device", wait: timedelta) -> Any:
     store.set(keys[rank()], json.dumps([address, card]))
     addresses, cards = zip(*map(json.loads, store.multi_get(keys)), strict=True)
     if card and cards.count(card) > 1:
-        sharing = ", ".join(str(other) for other in range(size()) if cards[other] == card)
-        raise _refusal(f"The ranks {sharing} see only one GPU between them. Start one rank per GPU.")
+        sharing = [other for other in range(size()) if cards[other] == card]
+        store.set(f"{keys[rank()]}/knows", "")
+        if is_main():  # the store ends with this rank, and a slower one would only learn that it had lost contact
+            store.wait([f"{keys[other]}/knows" for other in sharing])
+        listed = ", ".join(map(str, sharing))
+        raise _refusal(f"The ranks {listed} see only one GPU between them. Start one rank per GPU.")
     # Left alone, gloo listens at the address of the host's name, which is often 127.0.1.1. On rank 0's own node the
     # name of rank 0 may lead there too, so that node goes by the address at which the other nodes have found it.
     reachable = next((found for found in (address, *addresses) if not network.is_loopback(found)), address)

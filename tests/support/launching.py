@@ -3,13 +3,15 @@
 import atexit
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +19,28 @@ import psutil
 
 from tests.support.files import ROOT, as_flags
 
+_SET_BY_LAUNCHER = re.compile(r"(LOCAL_|CROSS_)?(RANK|SIZE)|(LOCAL_)?WORLD_SIZE|MASTER_\w+")
+
+
+def _ports():
+    """Each of pytest's workers has a thousand of its own, below those that the kernel hands to any socket that asks.
+
+    One of the kernel's might be taken by another test's ranks before our job has come to listen on it.
+    """
+    first = 10000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 20)
+    for port in cycle(range(first, first + 1000)):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield port
+
+
+_PORTS = _ports()
+
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return list(islice(_PORTS, count))
 
 
 def _launcher(ranks, words, port=None, env=None):
@@ -54,8 +74,9 @@ class _Ranks:
         atexit.register(self.close)
 
     def run(self, folder, jobs, seconds):
-        """The jobs see the environment as it is now."""
-        env = {name: os.environ.get(name) for name, _ in self.env.items() ^ os.environ.items()}
+        """The jobs see the environment as it is now, but each keeps its own rank."""
+        changed = {name for name, _ in self.env.items() ^ os.environ.items()}
+        env = {name: os.environ.get(name) for name in changed if not _SET_BY_LAUNCHER.fullmatch(name)}
         (folder / "jobs.json").write_text(json.dumps({"env": env, "jobs": jobs}, default=str))
         for pipe in self.orders:
             os.write(pipe, f"{folder}\n".encode())
