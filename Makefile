@@ -18,11 +18,12 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/mrc-ds demo
 
+# Three workers keep two cores busy, as a test often waits for its jobs.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 
 test-full: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not gpu"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile -m "not gpu"
 
 test-gpu: setup
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('These checks need a GPU.')"

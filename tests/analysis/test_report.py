@@ -226,6 +226,7 @@ def test_search_and_filters(opened, tmp_path, cli):
     assert card.locator(".passage").text_content() == mill
 
 
+@pytest.mark.full
 def test_ten_thousand_questions_are_all_found_and_few_are_drawn(opened, tmp_path, cli):
     examples = [example(f"q{n}", f"问题{n}？", f"北门{n // 5}", "北门") for n in range(10_000)]
     run = write_results(

@@ -58,6 +58,7 @@ def test_an_answer_is_always_a_slice_of_its_passage(reader):
         assert all(answer.text == context[answer.start : answer.end] == answer.text.strip() != "" for answer in answers)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("sentence", ["这座桥很长，", "这座桥没有标点"])
 def test_a_passage_of_a_million_characters(trained, sentence):
     context = (sentence * 200_000)[: 10**6]

@@ -77,6 +77,7 @@ def test_spe_starts_at_zero_and_enters_before_the_norm(encoders, kind):
     torch.testing.assert_close(model.encoder(batch, model.added_embeddings(batch)).hidden, wanted, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.full
 def test_real_modernbert_equals_transformers_in_outputs_and_gradients():
     rng, folder = np.random.default_rng(0), model_folder(MODERNBERT)
     windows = [
