@@ -89,16 +89,10 @@ def theirs(start: ModelFolder, settings: Settings) -> Step:
 
 
 _SPAN, _LORA = {"head": "span"}, {"lora_rank": 16}
-_SHORT_RUN = {"head": "esp", "deepspeed": "zero2"}
 # The first of each race is the one to which the others are held.
 RACES: dict[str, dict[str, tuple[Callable[[ModelFolder, Settings], Step], dict[str, Any]]]] = {
     "packed": {"transformers": (theirs, _SPAN), "ours": (ours, _SPAN)},
     "lora": {"peft": (theirs, _SPAN | _LORA), "ours": (ours, _SPAN | _LORA)},
-    "forms": {
-        "both directions": (ours, _SHORT_RUN),
-        "causal": (ours, _SHORT_RUN | {"decoder_attention": "causal"}),
-        "LoRA": (ours, _SHORT_RUN | _LORA),
-    },
 }
 _in_this_process: list[Step] = []
 
