@@ -18,6 +18,7 @@ from mrc_ds.settings.groups import AnswerSettings, EncoderSettings, HeadSettings
 from mrc_ds.system.hub import model_folder
 from tests.support.decoders import tiny_decoder
 from tests.support.files import SAMPLE, logged, quick_settings, read_json
+from tests.support.launching import assert_finished, job, run_jobs
 from tests.support.models import random_window
 from tests.support.readers import tiny_model, tiny_tokenizer
 
@@ -157,6 +158,22 @@ def test_a_packed_decoder_trains_as_the_padded_one_with_both_heads(tmp_path):
     for name, changes in (("padded", {"packed_encoder": False}), ("packed", {"deepspeed": "zero3"})):
         fit(Settings(**quick_settings(folder, tmp_path / name, max_train_samples=8, **common, **changes)))
     assert logged(tmp_path / "packed") == pytest.approx(logged(tmp_path / "padded"), abs=1e-4)
+
+
+def test_two_ranks_train_a_decoder_as_one_does(tmp_path):
+    folder = tiny_decoder(tmp_path / "qwen", "qwen2")
+
+    def settings(name, **changes):
+        common = {"train_file": SAMPLE / "train.en.json", "validation_file": None, "max_steps": 3, "dropout": 0}
+        return quick_settings(folder, tmp_path / name, **common, **changes)
+
+    fit(Settings(**settings("one")))
+    stages = {"zero2": {}, "zero3": {"gradient_checkpointing": True}}
+    outcomes = run_jobs(tmp_path, {zero: job(settings(zero, deepspeed=zero, **own)) for zero, own in stages.items()})
+    for zero, outcome in outcomes.items():
+        assert_finished(outcome)
+        for key in ("loss", "grad_norm"):
+            assert logged(tmp_path / zero, key) == pytest.approx(logged(tmp_path / "one", key), rel=1e-3)
 
 
 def test_the_fillers_of_a_graphs_bucket_change_no_loss(tmp_path):
