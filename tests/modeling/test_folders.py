@@ -122,8 +122,9 @@ def test_lower_casing_follows_the_vocabulary_and_is_saved(encoders, trained, tmp
     def tokens(tokenizer, text):
         return tokenizer.backend.encode(text, add_special_tokens=False).tokens
 
-    for tokenizer in (encoders.tokenizer("bert"), TextTokenizer.saved_in(trained() / "model")):
-        assert tokens(tokenizer, "NBA") == tokens(tokenizer, "nba") != ["[UNK]"]
+    run = trained(model_name_or_path=str(encoders("bert")))  # the small vocabulary lacks "nba"
+    for tokenizer in (encoders.tokenizer("bert"), TextTokenizer.saved_in(run / "model")):
+        assert tokens(tokenizer, "NBA") == ["nba"]
         assert tokenizer.backend.normalizer.normalize_str("パン") == "パン"
     cased = trained(do_lower_case=False) / "model"
     assert tokens(TextTokenizer.of(tokenizer_of(cased)), "NBA") == ["[UNK]"]  # the next stage keeps the choice
