@@ -99,6 +99,13 @@ class Reader:
         other.spec, other.windower = spec, Windower(self.windower.tokenizer, spec.windows)
         return other
 
+    def for_choosing_passages(self) -> "Reader":
+        """To find the passage from which `answer_all` will then take the parts of an answer.
+
+        The span layer is torn between the parts, so its confidence is low. Only the parts are held to the least one.
+        """
+        return self.with_spec(replace(self.spec, answers=replace(self.spec.answers, min_confidence=0.0)))
+
     def for_data(self, examples: Sequence[Example]) -> "Reader":
         """Where nothing says how a checkpoint was trained, labelled data with unanswerable questions lets it abstain.
 

@@ -99,9 +99,7 @@ def answer_retrieved(
     reader = reader.for_data(examples) if labelled else reader
     tagger, rows, predictions = reader.spec.tagger, [], {}
     least = reader.spec.answers.min_confidence
-    # The span layer is torn between an answer's parts, so a passage is chosen however low its confidence is.
-    unfiltered = replace(reader.spec, answers=replace(reader.spec.answers, min_confidence=0))
-    ranker = reader.with_spec(unfiltered) if tagger else reader
+    ranker = reader.for_choosing_passages() if tagger else reader
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
             batch = questions[first : first + _QUESTIONS_AT_ONCE]

@@ -72,7 +72,7 @@ def make_app(reader: Reader, limits: Limits, access: Access, model_name: str = "
                 "waiting": service.batcher.waiting,
                 "needs_token": bool(access.token),
                 "model": model_name if is_admitted else None,  # a name may tell what its owner works on
-                "abstains": reader.spec.abstains or reader.spec.answers.min_confidence > 0,
+                "abstains": reader.spec.may_give_no_answer,
                 "calibrated": reader.spec.calibration is not None,
                 "limits": asdict(limits) | {"max_question_characters": LONGEST_QUESTION},
             }

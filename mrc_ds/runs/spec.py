@@ -59,6 +59,11 @@ class ModelSpec:
     foreign: bool = False  # someone else's checkpoint, or an export of one, whose settings are only our defaults
     tagger: bool = False  # it gives answers of several spans
 
+    @property
+    def may_give_no_answer(self) -> bool:
+        """Because it was trained to, or because it holds its answers to a least confidence."""
+        return self.abstains or self.answers.min_confidence > 0
+
     @classmethod
     def read(cls, folder: Path) -> "ModelSpec | None":
         """None for a model that mrc-ds did not write."""

@@ -13,7 +13,7 @@ import openpyxl
 import pytest
 
 from mrc_ds import Reader
-from mrc_ds.answering.extract import folders, job
+from mrc_ds.answering.extract import folders
 from tests.answering.test_abstention import doubter  # noqa: F401
 from tests.support.answering import PASSAGES, QUESTION, SQUAD_MODEL
 from tests.support.documents import write_pdf
@@ -160,7 +160,7 @@ def test_a_long_document_is_asked_one_question_at_a_time(write, trained, cli, mo
     command, asked, answer_all = ("extract", trained() / "model", *ASKED), [], Reader.answer_all
     monkeypatch.setattr(Reader, "answer_all", lambda *given: asked.append(len(given[1])) or answer_all(*given))
     cli(*command, "--output=together.csv")
-    monkeypatch.setattr(job, "CHARACTERS_IN_A_GROUP", 5)
+    monkeypatch.setattr(folders, "_CHARACTERS_IN_A_GROUP", 5)
     cli(*command, "--output=apart.csv")
     assert (asked, table("apart.csv")) == ([3, 1, 1, 1], table("together.csv"))
 

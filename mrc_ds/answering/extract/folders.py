@@ -14,12 +14,15 @@ from mrc_ds.system.errors import UserError
 log = logging.getLogger(__name__)
 
 # A group ends at either limit. It fills a few batches, and is all the work that a stop can lose.
-CHARACTERS_IN_A_GROUP, _QUESTIONS_IN_A_GROUP = 100_000, 128
+_CHARACTERS_IN_A_GROUP, _QUESTIONS_IN_A_GROUP = 100_000, 128
 
 
 class Source(NamedTuple):
     path: str
     name: str  # what the results call it
+
+
+Group = list[tuple[Source, Document]]
 
 
 def sources_in(given: Sequence[Path], own_files: Iterable[Path] = ()) -> list[Source]:
@@ -45,9 +48,7 @@ def _place_of(path: Path) -> str:
     return os.path.join(os.path.realpath(path.parent), path.name)
 
 
-def groups_of(
-    sources: Iterable[Source], questions: int, encoding: str | None
-) -> Iterator[list[tuple[Source, Document]]]:
+def groups_of(sources: Iterable[Source], questions: int, encoding: str | None) -> Iterator[Group]:
     """A file that cannot be read comes as a document with no text, whose caveat says why."""
     group, characters = [], 0
     for source in sources:
@@ -59,8 +60,15 @@ def groups_of(
             log.warning("%s: %s", source.name, document.caveat)
         group.append((source, document))
         characters += len(document.text)
-        if characters * questions >= CHARACTERS_IN_A_GROUP or len(group) * questions >= _QUESTIONS_IN_A_GROUP:
+        if characters * questions >= _CHARACTERS_IN_A_GROUP or len(group) * questions >= _QUESTIONS_IN_A_GROUP:
             yield group
             group, characters = [], 0
     if group:
         yield group
+
+
+def turns_of(group: Group, questions: list[str]) -> list[list[str]]:
+    """All the questions in one turn, unless the group's last document has taken it far past its limit."""
+    characters = sum(len(document.text) for _, document in group)
+    at_once = max(2 * _CHARACTERS_IN_A_GROUP // max(characters, 1), 1)
+    return [questions[first : first + at_once] for first in range(0, len(questions), at_once)]

@@ -2,18 +2,16 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.answering.extract.folders import CHARACTERS_IN_A_GROUP, Source, groups_of, sources_in
+from mrc_ds.answering.extract.folders import Group, Source, groups_of, sources_in, turns_of
 from mrc_ds.answering.extract.journal import Journal, journal_for
 from mrc_ds.answering.extract.table import FILE, PROBLEM, Row, cells_of, header_of, read_questions, writer_for
 from mrc_ds.answering.long_questions import part_read
 from mrc_ds.answering.reader import Reader
-from mrc_ds.data.documents.files import Document
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.logs import progress
@@ -44,8 +42,7 @@ class Extraction:
                     f'The question for {name} is too long. The model would read only "{start}". '
                     "Shorten it, or raise --max_question_length."
                 )
-        abstains = reader.spec.abstains or reader.spec.answers.min_confidence > 0
-        if not abstains:
+        if not reader.spec.may_give_no_answer:
             log.warning(
                 "This model cannot abstain: it fills every cell, even where a document has no answer. Use one that "
                 "was trained on unanswerable questions, or leave its weak answers blank with --min_confidence 0.5."
@@ -62,7 +59,7 @@ class Extraction:
             "output": str(self.table),
             "documents": len(keys),
             "problems": problems,
-            "abstains": abstains,
+            "abstains": reader.spec.may_give_no_answer,
             "calibrated": reader.spec.calibration is not None,
         }
 
@@ -79,13 +76,11 @@ class Extraction:
                 advance(len(group))
         return problems
 
-    def _rows(self, group: Sequence[tuple[Source, Document]], reader: Reader) -> list[Row]:
+    def _rows(self, group: Group, reader: Reader) -> list[Row]:
         rows: list[Row] = [{FILE: source.name, PROBLEM: document.caveat or None} for source, document in group]
-        names, documents = list(self.questions), [document for _, document in group]
-        characters = sum(len(document.text) for document in documents)
-        at_once = max(2 * CHARACTERS_IN_A_GROUP // max(characters, 1), 1)  # all of them, unless a document is long
-        for first in range(0, len(names), at_once):
-            cells = list(product(zip(rows, documents, strict=True), names[first : first + at_once]))
+        documents = [document for _, document in group]
+        for names in turns_of(group, list(self.questions)):
+            cells = list(product(zip(rows, documents, strict=True), names))
             asked = [(self.questions[name], document.text) for (_, document), name in cells if document.text]
             found = iter(reader.answer_all(*zip(*asked, strict=True)) if asked else [])
             for (row, document), name in cells:

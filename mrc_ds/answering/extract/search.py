@@ -27,9 +27,7 @@ def answers_in(
 
     With `in_parts`, it gives the parts of the answer in the best passage, in place of the ranking.
     """
-    ranker = reader
-    if in_parts:  # The span layer is torn between the parts, so only they are held to --min_confidence.
-        ranker = reader.with_spec(replace(reader.spec, answers=replace(reader.spec.answers, min_confidence=0.0)))
+    ranker = reader.for_choosing_passages() if in_parts else reader
     if sources:
         answers, documents = _best_answers(ranker, question, sources, top_k, translating)
     else:
