@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -85,12 +85,27 @@ def join(timeout: int = DEFAULT_TIMEOUT) -> None:
     with _in_contact():
         if not dist.is_initialized():
             backend = "nccl" if here.type == "cuda" else "gloo"
-            dist.init_process_group(backend, store=_meet(here, wait), rank=rank(), world_size=size(), timeout=wait)
+            store = _open_to_signals(lambda: _meet(here, wait))
+            dist.init_process_group(backend, store=store, rank=rank(), world_size=size(), timeout=wait)
             atexit.register(_leave)
             # DeepSpeed makes groups of its own, and gives them no timeout.
             dist.distributed_c10d.default_pg_timeout = dist.distributed_c10d.default_pg_nccl_timeout = wait
         _groups.update({name: dist.new_group(backend="gloo", timeout=wait) for name in ("values", "pulse")})
     _variables.update({name: os.environ[name] for name in ("LOCAL_RANK", "GLOO_SOCKET_IFNAME") if name in os.environ})
+
+
+def _open_to_signals(wait: Callable[[], T]) -> T:
+    """Python handles signals only on its main thread, and only between calls. So a long call waits on another."""
+    outcome = Future[T]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(wait())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # a pool's thread would hold up the exit after Ctrl-C
+    return outcome.result()
 
 
 def _leave() -> None:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from mrc_ds import Settings, fit
@@ -160,7 +161,7 @@ def test_the_cache_stores_each_set_once_and_can_be_listed_and_pruned(tiny, tmp_p
     assert [path.name for path in cache.iterdir() if path.is_dir()] == ["mine"]
 
 
-def test_sigterm_ends_a_job_that_waits_for_the_hub_or_cuts_windows(tiny, tmp_path):
+def test_sigterm_ends_a_job_that_waits_for_the_hub_or_another_rank_or_cuts_windows(tiny, tmp_path):
     def terminated(words, is_waiting, **env):
         command = [sys.executable, "-m", "mrc_ds", "train", *as_flags(words)]
         with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.PIPE, text=True) as process:
@@ -176,6 +177,16 @@ def test_sigterm_ends_a_job_that_waits_for_the_hub_or_cuts_windows(tiny, tmp_pat
         silent.settimeout(300)
         hub, held = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_ETAG_TIMEOUT": "9999"}, []
         terminated(quick_settings("team/encoder", tmp_path / "a"), lambda _: held.append(silent.accept()), **hub)
+
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+
+    def meeting(process):
+        while process.poll() is None and not psutil.Process(process.pid).net_connections("tcp")[1:]:
+            time.sleep(0.02)  # until it listens and has reached its own store
+
+    alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    terminated(quick_settings(tiny, tmp_path / "c"), meeting, **alone)
 
     def cutting(process):
         while process.poll() is None and not list(tmp_path.glob("cache/.*.partial")):
