@@ -105,3 +105,16 @@ def test_the_benchmark_makes_its_table_without_a_leak_and_resumes(trained, tmp_p
         True,
         False,
     )
+
+
+@pytest.mark.full
+def test_the_benchmark_takes_labels_away_and_trains_variants(trained, tmp_path):
+    hidden = "--variant=hidden=--techniques benchmarks.hidden_states:HiddenStates"
+    words = f"{trained(head='span')}/model", f"{SAMPLE}/train.zh.json", str(tmp_path), "--tokens=2000", "--labels=5"
+    students.main([*words, "--without=int8", hidden, "--logging_steps=1"])
+    unlabelled = read_files([tmp_path / "unlabelled.jsonl"], Use.PREDICT).examples
+    assert {example.references for example in unlabelled} == {None}
+    assert min(logged(tmp_path / "hidden", "loss_hidden")) > 0
+    report = (tmp_path / "table.md").read_text()
+    assert f"5 questions with labels, {len(unlabelled)} without" in report
+    assert re.findall(r"- (\w+) gives", report) == ["Teaching", "hidden"]
