@@ -20,6 +20,7 @@ from mrc_ds.training import trainer
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.zero.engine import Engine
 from tests.support.files import SAMPLE, as_flags, logged, quick_settings, read_json, weights_bytes, write_lines
+from tests.support.launching import free_ports
 
 
 @pytest.fixture
@@ -178,8 +179,7 @@ def test_sigterm_ends_a_job_that_waits_for_the_hub_or_another_rank_or_cuts_windo
         hub, held = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_ETAG_TIMEOUT": "9999"}, []
         terminated(quick_settings("team/encoder", tmp_path / "a"), lambda _: held.append(silent.accept()), **hub)
 
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    (port,) = free_ports(1)
 
     def meeting(process):
         while process.poll() is None and not psutil.Process(process.pid).net_connections("tcp")[1:]:
