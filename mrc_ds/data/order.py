@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
@@ -74,7 +74,7 @@ def evaluation_rounds(examples: np.ndarray, tokens: np.ndarray, size: int) -> li
     return rounds
 
 
-def prefetched(make: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
+def prefetched(make: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Generator[R, None, None]:
     """`map`, kept ahead by a thread. Unlike a worker process, it needs no care over signals and cannot be orphaned."""
     with ThreadPoolExecutor(1, "prefetch") as pool:
         waiting: list[Future[R]] = []

@@ -1,7 +1,7 @@
 """A run's data: its questions as cached windows, which rank 0 builds and every rank maps, and each step's batches."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -163,6 +163,9 @@ class Step(NamedTuple):
     tokens: int  # this rank's
 
 
+Steps = Generator[Step, None, None]
+
+
 @dataclass(frozen=True)
 class Feed:
     """The training windows, step by step."""
@@ -176,7 +179,7 @@ class Feed:
         epoch, shares = self.order.epoch(step), map(self.store.take, self.order.shares(step, rank))
         return [[hide_sources(window, self.source_dropout, self.seed, epoch) for window in share] for share in shares]
 
-    def steps(self, numbers: range, pack: Callable[[list[Window]], Pass]) -> Iterator[Step]:
+    def steps(self, numbers: range, pack: Callable[[list[Window]], Pass]) -> Steps:
         """This rank's batches, which a thread packs ahead of time."""
 
         def load(step: int) -> Step:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -112,6 +113,14 @@ class Loop:
             return False
         log.info("Stopping early: %d validations have not beaten that of step %d.", since, state.best_step)
         return True
+
+    @contextmanager
+    def saving_if_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except Interrupted:
+            self.save()
+            raise
 
     def save(self) -> None:
         self.checkpoints.save(self.engine, self.state, self.settings.save_total_limit)

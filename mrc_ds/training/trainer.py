@@ -3,11 +3,12 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -31,7 +32,7 @@ from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.final_model import FinalModel
 from mrc_ds.training.checkpoints.store import Checkpoint, Checkpoints, TrainingState
-from mrc_ds.training.data import Feed, advise_on_few_labels, load_sets, read_training_again
+from mrc_ds.training.data import Feed, Steps, advise_on_few_labels, load_sets, read_training_again
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.loop import Loop, seed_torch
 from mrc_ds.training.meter import Meter
@@ -52,7 +53,6 @@ log = logging.getLogger(__name__)
 
 SAMPLED_PASSES = 64
 _NO_SHAPE = ("_name_or_path", "architectures", "dtype", "transformers_version", "format_version", "mrc_ds")
-Packer = Callable[[list[Window]], Pass]
 
 
 class Trainer:
@@ -103,16 +103,15 @@ class Trainer:
         final = FinalModel(run, state)
         if trained:
             ranks.on_main(lambda: final.restore(self._write_model))
-        with ExitStack() as stack:
-            in_training = stack.enter_context(ExitStack())
-            engine, pack = in_training.enter_context(self._saved_model() if trained else self._model_to_train())
+        with ExitStack() as in_memory, ExitStack() as tracking:
+            engine, steps = in_memory.enter_context(self._saved_model() if trained else self._model_to_train())
             if checkpoint:
                 checkpoints.load(engine, checkpoint)
             if checkpoint or trained:
                 log.info("Resuming after step %d of %d.", state.step, self.total_steps)
             ranks.on_main(self._write_start, may_take_long=False)
             tracker = Tracker(settings, state.wandb_id, chain)
-            stack.push(lambda kind, *_: tracker.finish(failed=kind not in (None, Interrupted)))
+            tracking.push(lambda kind, *_: tracker.finish(failed=kind not in (None, Interrupted)))
             evaluator = Evaluator(engine, self.sets, self.windower, settings, run, tracker)
             job.enter_context(signals.deferred())
             if trained:
@@ -120,26 +119,26 @@ class Trainer:
             else:
                 meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
                 loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
-                differs = any(technique.changes_saved_model() for technique in engine.objective.techniques)
-                try:
-                    loop.run(self.feed.steps(range(state.step + 1, self.total_steps + 1), pack))
-                    if differs:
-                        loop.save()  # so that a fault in a technique's `finish` costs no step
-                    self._save_model(loop, final)
-                    if differs:  # the scores must be those of model/
-                        del pack  # which holds the model
-                        in_training.close()
-                        evaluator.engine, _ = stack.enter_context(self._saved_model())
-                    scores = evaluator.finish(state.step)
-                except Interrupted:
-                    if evaluator.engine is engine:
-                        loop.save()
-                    raise
+                scores = self._train_and_score(loop, steps, final, in_memory)
             spec = replace(self.spec, calibration=evaluator.calibration)
             ranks.on_main(lambda: write_model_card(run.model, spec, settings, scores), may_take_long=False)
             tracker.log_model(run.model)
 
-    def _model_to_train(self) -> AbstractContextManager[tuple[Engine, Packer]]:
+    def _train_and_score(self, loop: Loop, steps: Steps, final: FinalModel, in_memory: ExitStack) -> dict[str, Any]:
+        """The scores are those of model/. If a technique makes that differ, it takes the trained one's place."""
+        differs = any(technique.changes_saved_model() for technique in loop.engine.objective.techniques)
+        with loop.saving_if_interrupted():
+            loop.run(steps)
+            if differs:
+                loop.save()  # so that a fault in a technique's `finish` costs no step
+            self._save_model(loop, final)
+            if not differs:
+                return loop.evaluator.finish(self.state.step)
+        in_memory.close()
+        loop.evaluator.engine, _ = in_memory.enter_context(self._saved_model())
+        return loop.evaluator.finish(self.state.step)
+
+    def _model_to_train(self) -> AbstractContextManager[tuple[Engine, Steps]]:
         memory.release()  # ZeRO-3 leaves an earlier stage's weights in reference cycles, and a teacher needs their room
         techniques = techniques_for(self.settings)
         read_examples = cache(lambda: read_training_again(self.settings, self.state.fingerprint))
@@ -149,7 +148,7 @@ class Trainer:
             self.state.fingerprint["technique_folders"] = folders
         return self._engine(self.start, techniques, self.state.step)
 
-    def _saved_model(self) -> AbstractContextManager[tuple[Engine, Packer]]:
+    def _saved_model(self) -> AbstractContextManager[tuple[Engine, Steps]]:
         memory.release()  # likewise, those of the model that has just been trained
         saved = ModelFolder.open(self.run.model, self.settings.trust_remote_code)
         return self._engine(saved, [], self.total_steps, only_scores=True)
@@ -157,8 +156,8 @@ class Trainer:
     @contextmanager
     def _engine(
         self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int, only_scores: bool = False
-    ) -> Iterator[tuple[Engine, Packer]]:
-        """Builds the model, gives it its fast paths, and puts it under DeepSpeed. With it comes what packs a pass."""
+    ) -> Iterator[tuple[Engine, Steps]]:
+        """Builds the model, gives it its fast paths, and puts it under DeepSpeed. With it come the steps to do."""
         settings, device, filler = self.settings, ranks.device(), self.windower.filler()
         job = self._job(start, techniques, steps_done)
         seed_torch(settings.seed)  # every rank draws the same new weights
@@ -193,12 +192,13 @@ class Trainer:
                 return [piece._replace(batch=piece.batch.pinned(device)) for piece in ladder.pieces(windows)]
             return objective.pack(windows or [filler]).pinned(device)
 
-        with closing(engine):
+        steps = self.feed.steps(range(steps_done + 1, self.total_steps + 1), pack)
+        with closing(engine), closing(steps):  # the steps hold the model, and a thread
             if "graphs" in paths and steps_done < self.total_steps:
                 planned = fast_paths.ladder_for(objective, self._sample(techniques), int(self.sets.train.tokens.max()))
                 ladder = planned if engine.capture(planned) else None
             memory.release()
-            yield engine, pack
+            yield engine, steps
 
     @property
     def _is_sharded(self) -> bool:
