@@ -10,11 +10,15 @@ _NUMBERED = re.compile(r"(.*?\.)(\d+)(\..+)")  # such as encoder.layer. + 3 + .o
 _NO_LAYERS = re.compile(r"(head|embeddings)\.")  # whose lists may have as many members by chance
 
 
-def evenly_spaced(config: Any, count: int) -> tuple[int, ...]:
-    """From 0, and each the first of the layers that it stands for. Only layer 0 is used to reading the embeddings."""
+def evenly_spaced(config: Any, count: int, within: float) -> tuple[int, ...]:
+    """Over the lowest share of the layers, or as many more as are needed. Only layer 0 is used to the embeddings.
+
+    A student makes up for missing top layers sooner than for gaps further down, on which all the layers above depend.
+    """
     if count > config.num_hidden_layers:
         raise UserError(f"--keep_layers is {count}, but this model has only {config.num_hidden_layers} layers.")
-    return tuple(number * config.num_hidden_layers // count for number in range(count))
+    depth = max(within * config.num_hidden_layers, count)
+    return tuple(int(number * depth / count) for number in range(count))
 
 
 def keep_layers(config: Any, kept: Sequence[int]) -> None:

@@ -78,7 +78,7 @@ class ModelFolder:
         self._set_direction(config, settings.decoder_attention or ("bidirectional" if is_new else None))
         if settings.keep_layers is None or settings.keep_layers == config.num_hidden_layers:
             return replace(self, config=config)
-        kept = evenly_spaced(config, settings.keep_layers)
+        kept = evenly_spaced(config, settings.keep_layers, settings.keep_layers_within)
         keep_layers_or_refuse(config, kept)
         return replace(self, config=config, kept_layers=kept, stored_layers=self.config.num_hidden_layers)
 

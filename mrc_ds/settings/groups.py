@@ -43,6 +43,9 @@ class EncoderSettings(Group):
         formerly=1,
     )
     keep_layers: int | None = setting(None, "Start from so many evenly spaced layers of the model.", at_least=1)
+    keep_layers_within: float = setting(
+        0.75, "Space them over this share of the model's depth, from the bottom.", above=0, at_most=1, formerly=1.0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ from transformers import AutoModel
 
 from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.data.batches import pack
+from mrc_ds.encoders.layers import evenly_spaced
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.writer import named_weights, save_model
 from mrc_ds.runs.spec import ModelSpec
@@ -33,7 +37,8 @@ FAMILIES = {
 def test_the_student_is_its_model_with_the_other_layers_skipped(tmp_path, kind):
     path, changes = FAMILIES[kind]
     deep = tiny_model(tmp_path / "deep", kind, tiny_tokenizer("roberta"), AutoModel, **changes)
-    start = ModelFolder.open(tmp_path / "deep").to_train(EncoderSettings(keep_layers=3, input_rules=1))
+    every_other = {"keep_layers": 3, "keep_layers_within": 1}
+    start = ModelFolder.open(tmp_path / "deep").to_train(EncoderSettings(**every_other, input_rules=1))
     assert start.kept_layers == (0, 2, 4)
     for skipped in deep.get_submodule(path)[1::2]:
         skipped.register_forward_hook(
@@ -47,6 +52,20 @@ def test_the_student_is_its_model_with_the_other_layers_skipped(tmp_path, kind):
     save_model(tmp_path / "student", named_weights(model), SPEC, start, start.tokenizer(), "deep")
     for found in (model.encoder(pack([window])).hidden, AutoModel.from_pretrained(tmp_path / "student")(ids)[0][0]):
         torch.testing.assert_close(found, deep(ids)[0][0], atol=1e-4, rtol=1e-4)
+
+
+def test_the_layers_are_spaced_over_the_lowest_three_quarters_unless_more_are_needed():
+    def kept(layers, count, within=EncoderSettings.keep_layers_within):
+        return evenly_spaced(SimpleNamespace(num_hidden_layers=layers), count, within)
+
+    assert kept(12, 6) == (0, 1, 3, 4, 6, 7)
+    assert kept(12, 6, 1) == (0, 2, 4, 6, 8, 10)
+    assert kept(12, 6, 0.1) == (0, 1, 2, 3, 4, 5)
+    assert kept(12, 11) == tuple(range(11))
+    for layers in range(1, 65):
+        for count in range(1, layers + 1):
+            assert len({*kept(layers, count)} & {*range(layers)}) == count
+            assert kept(layers, count, 1) == tuple(n * layers // count for n in range(count))  # as stored runs have
 
 
 @pytest.mark.parametrize(
@@ -64,23 +83,46 @@ def test_what_cannot_be_shortened_is_refused(tmp_path, kind, count, reason):
         ModelFolder.open(tmp_path).to_train(EncoderSettings(keep_layers=count))
 
 
-def test_a_shortened_reader_keeps_its_span_layer_resumes_and_opens(tmp_path, monkeypatch):
-    deep = tiny_model(tmp_path / "deep", "bert", tiny_tokenizer("bert"), num_hidden_layers=4)
-    own = {"train_file": SAMPLE / "train.en.json", "validation_file": None, "max_train_samples": 4, "head": "span"}
-    own |= {"keep_layers": 2, "max_steps": 3, "save_steps": 1, "head_learning_rate": 0}
-    fit(Settings(**quick_settings(tmp_path / "deep", tmp_path / "whole", **own)))
-    settings, save = Settings(**quick_settings(tmp_path / "deep", tmp_path / "run", **own)), Loop.save
-
-    def save_and_stop(loop):
+def stop_at_the_first_checkpoint(settings, monkeypatch):
+    def save_and_stop(loop, save=Loop.save):
         save(loop)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Loop, "save", save_and_stop)
         fit(settings)
+
+
+def shortened(folder, name, **changes):
+    own = {"train_file": SAMPLE / "train.en.json", "validation_file": None, "max_train_samples": 4, "head": "span"}
+    own |= {"keep_layers": 2, "max_steps": 3, "save_steps": 1}
+    return Settings(**quick_settings(folder / "deep", folder / name, **own | changes))
+
+
+def test_a_shortened_reader_keeps_its_span_layer_resumes_and_opens(tmp_path, monkeypatch):
+    deep = tiny_model(tmp_path / "deep", "bert", tiny_tokenizer("bert"), num_hidden_layers=4)
+    fit(shortened(tmp_path, "whole", head_learning_rate=0))
+    stop_at_the_first_checkpoint(settings := shortened(tmp_path, "run", head_learning_rate=0), monkeypatch)
     with pytest.raises(UserError, match="--keep_layers: was 2, is now 3"):
-        fit(Settings(**quick_settings(tmp_path / "deep", tmp_path / "run", **own | {"keep_layers": 3})))
+        fit(replace(settings, keep_layers=3))
     fit(settings)
     assert weights_bytes(tmp_path / "run") == weights_bytes(tmp_path / "whole")
     assert torch.equal(load_file(tmp_path / "run/model/model.safetensors")["head.span.weight"], deep.qa_outputs.weight)
     assert len(Reader.from_pretrained(tmp_path / "run/model").model.encoder.layers) == 2
+
+
+def test_a_stored_run_that_names_no_depth_keeps_the_layers_of_the_whole_depth(tmp_path, monkeypatch):
+    """With LoRA, whose checkpoints lack the layers, so that they are taken from the starting model again."""
+    tiny_model(tmp_path / "deep", "bert", tiny_tokenizer("bert"), num_hidden_layers=4)
+    fit(shortened(tmp_path, "whole", lora_rank=2, keep_layers_within=1))
+
+    def without_the_depth(self, values=Settings.values):
+        return {name: value for name, value in values(self).items() if name != "keep_layers_within"}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Settings, "values", without_the_depth)
+        stop_at_the_first_checkpoint(shortened(tmp_path, "run", lora_rank=2, keep_layers_within=1), monkeypatch)
+    assert "keep_layers_within" not in (tmp_path / "run/run.yaml").read_text()
+    fit(shortened(tmp_path, "run", lora_rank=2))
+    fit(shortened(tmp_path, "new", lora_rank=2))
+    assert weights_bytes(tmp_path / "run") == weights_bytes(tmp_path / "whole") != weights_bytes(tmp_path / "new")
