@@ -1,6 +1,8 @@
 """Turns a finished run into a record that can be committed and scored again: offsets, and no text of the data set.
 
-python -m benchmarks.record RUN RECORD.json --command "deepspeed …" --hardware "…" --hours 7.5
+python -m benchmarks.record RUN… RECORD.json --command "deepspeed …" --hardware "…" --hours 7.5
+
+For a chain, name its stages in order. The last is scored, and the loss curve runs through them all.
 """
 
 import argparse
@@ -20,9 +22,17 @@ from mrc_ds.system.files import read_journal, write_text
 SCORINGS: tuple[Scoring, ...] = ("raw", "ilf", "linear")
 
 
-def record_of(run: Path) -> dict[str, Any]:
+def loss_curve(runs: Sequence[Path]) -> list[tuple[int, float]]:
+    curve: list[tuple[int, float]] = []
+    for run in runs:
+        steps_before = curve[-1][0] if curve else 0
+        curve += [(steps_before + row["step"], round(row["loss"], 4)) for row in read_journal(RunFolder(run).log)]
+    return curve
+
+
+def record_of(runs: Sequence[Path]) -> dict[str, Any]:
     """`answers` are those of the run's own scoring. `other_answers` has those in which another scoring differs."""
-    stored = StoredResults.open(run)
+    stored = StoredResults.open(runs[-1])
     scores, spans = {}, {}
     for scoring in dict.fromkeys([*SCORINGS, stored.answers.scoring]):
         results = stored.judged(replace(stored.answers, scoring=scoring))
@@ -34,7 +44,7 @@ def record_of(run: Path) -> dict[str, Any]:
         "metric": stored.scorer.metric,
         "scoring": stored.answers.scoring,
         "scores": scores,
-        "loss": [[row["step"], round(row["loss"], 4)] for row in read_journal(RunFolder(run).log)],
+        "loss": loss_curve(runs),
         "answers": own,
         "other_answers": {
             scoring: {id: span for id, span in found.items() if span != own[id]} for scoring, found in spans.items()
@@ -55,13 +65,13 @@ def score_again(record: dict[str, Any], examples: Sequence[Example]) -> dict[str
 
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
+    parser.add_argument("runs", nargs="+", type=Path)
     parser.add_argument("record", type=Path)
     parser.add_argument("--command", required=True)
     parser.add_argument("--hardware", required=True)
     parser.add_argument("--hours", type=float, required=True)
     given = parser.parse_args(words)
-    record = {"command": given.command, "hardware": given.hardware, "hours": given.hours, **record_of(given.run)}
+    record = {"command": given.command, "hardware": given.hardware, "hours": given.hours, **record_of(given.runs)}
     lines = [f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in record.items()]
     write_text(given.record, "{\n" + ",\n".join(lines) + "\n}\n")
 
