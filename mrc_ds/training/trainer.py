@@ -250,9 +250,9 @@ class Trainer:
     def _log_plan(self) -> None:
         settings, zero = self.settings, self.zero
         log.info(
-            "%d × %s, %s, ZeRO-%d%s; %d steps of %d windows, each in %d passes of at most %d a rank.",
+            "%d × %s, %s, ZeRO-%d%s; %d steps of %d windows, in passes of at most %d a rank (%d to a step).",
             *(ranks.size(), ranks.device().type, settings.precision, zero.stage, " with offload" * zero.offloads),
-            *(self.total_steps, settings.batch_size, self.order.passes, self.order.per_pass),
+            *(self.total_steps, settings.batch_size, self.order.per_pass, self.order.passes),
         )
         if not self.packed:
             why = "the run began so" if settings.packed_encoder else "--packed_encoder is false"
