@@ -26,7 +26,7 @@ setup(
     install_requires=[
         # We use a few private names of the first four, so each has an upper bound.
         "torch>=2.11,<2.15",
-        "deepspeed>=0.20.3,<0.21",
+        "deepspeed>=0.20.4,<0.21",
         "wandb>=0.32,<0.33",
         "datasets>=4,<6",
         "transformers>=5.17,<6",
@@ -67,8 +67,17 @@ setup(
             *DOCUMENTS,
             *ONNX,
             *SERVE,
-            *("accelerate", "build", "import-linter", "markdown-it-py", "mypy", "pandas", "peft>=0.18"),
-            *("playwright", "pytest", "pytest-xdist", "ruff", "sacrebleu", "types-PyYAML", "types-tabulate"),
+            *("accelerate", "build", "covertable>=3.2,<4", "import-linter", "markdown-it-py", "mypy", "pandas"),
+            *(
+                "peft>=0.18",
+                "playwright",
+                "pytest",
+                "pytest-xdist",
+                "ruff",
+                "sacrebleu",
+                "types-PyYAML",
+                "types-tabulate",
+            ),
         ],
     },
 )

@@ -76,14 +76,15 @@ def check_precision(precision: str) -> None:
 
 
 def cpu_adam() -> Any:
-    """The class `DeepSpeedCPUAdam`, with its op built for this processor."""
+    """The class `DeepSpeedCPUAdam`, with its op built for this processor. Beside a GPU it is built in another way."""
     deepspeed()
     from deepspeed.ops.adam import DeepSpeedCPUAdam
     from deepspeed.ops.op_builder import CPUAdamBuilder
 
     cpuinfo = Path("/proc/cpuinfo")
     features = re.findall(r"(?m)^(?:flags|Features).*", cpuinfo.read_text())[:1] if cpuinfo.exists() else []
-    key = value_digest([platform.machine(), features, sys.version, torch.__version__, deepspeed().__version__])[:16]
+    versions = sys.version, torch.__version__, deepspeed().__version__
+    key = value_digest([platform.machine(), features, ranks.device().type, *versions])[:16]
     before = dict(os.environ)
     folder = Path(before.get("TORCH_EXTENSIONS_DIR") or cache_root() / "builds") / key
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)

@@ -79,6 +79,16 @@ def parameter_groups(model: Model, settings: TrainingSettings) -> list[dict[str,
     ]
 
 
+def _with_an_input_to_wait_for(leaf: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """ZeRO-3 takes a leaf's gradients, and frees its weights, once the gradients of its inputs are ready.
+
+    If no input needs one, as above frozen embeddings, that is before the leaf's backward pass has even begun.
+    """
+    rows, *rest = inputs
+    trains = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in leaf.parameters())
+    return (rows.detach().requires_grad_(), *rest) if trains and not rows.requires_grad else inputs
+
+
 class _StandIn(nn.Module):
     """Stands for the model under DeepSpeed, which must see a whole pass as one call of its module.
 
@@ -126,7 +136,8 @@ class Engine:
         self._grad_norm: Any = None
         deepspeed = backend.deepspeed()
         if zero.stage == 3 and any(isinstance(module, Fused) for module in model.modules()):
-            deepspeed.utils.set_z3_leaf_modules(model, [Fused])
+            for leaf in deepspeed.utils.set_z3_leaf_modules(model, [Fused]):
+                leaf.register_forward_pre_hook(_with_an_input_to_wait_for)
         if zero.stage < 3:
             model.to(self.device, DTYPES[settings.precision or "fp32"])
         for module in model.modules():  # DeepSpeed moves nothing of a model that is already sharded

@@ -80,8 +80,11 @@ def _only_looks_up_enums(file: Path) -> bool:
 
 def to_universal(source: Path, target: Path) -> None:
     """Into the format that loads on any number of ranks."""
-    from deepspeed.checkpoint import ds_to_universal
+    from deepspeed.checkpoint import aio_io, ds_to_universal
 
+    # Else it would look for libaio by running the linker, which complains in the log where there is none, and where
+    # there is one would build an op in the middle of a job.
+    aio_io.available = lambda: False
     remove(target.parent)
     target.mkdir(parents=True)
     options = Namespace(

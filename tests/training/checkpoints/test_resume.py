@@ -93,6 +93,7 @@ def test_a_killed_run_ends_with_the_same_bits(runs, zero):
 def test_a_run_moves_from_two_ranks_to_one_and_back(runs, zero):
     root, outcomes = runs
     assert "from 2 ranks to 1" in outcomes[f"{zero}_one"].log
+    assert "-laio" not in outcomes[f"{zero}_one"].log + outcomes[f"{zero}_one"].output
     assert "from 1 ranks to 2" in outcomes[f"{zero}_moved"].log
     assert_finished(outcomes[f"{zero}_moved"])
     assert logged(root / f"{zero}_moved") == pytest.approx(logged(root / "still"), abs=1e-4)
