@@ -38,7 +38,7 @@ class HiddenStates(Technique):
 
     def change_model(self, model: Model) -> None:
         with torch.random.fork_rng():
-            self.teacher = load_encoder(self.whole).eval()
+            self.teacher = load_encoder(self.whole, torch.device("cpu"), torch.float32).eval()
         last_of_each = [number - 1 for number in self.kept[1:]] + [-1]
         theirs = list(self.teacher.get_submodule("layers").children())
         own = model.encoder.get_submodule("layers").children()

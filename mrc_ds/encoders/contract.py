@@ -82,10 +82,14 @@ class PackedEncoder(Encoder):
     embeddings: nn.Module  # (word rows, batch) to [T, h]
     layers: nn.ModuleList  # each (hidden, batch.windows, *layer_inputs) to [T, h]
     final: nn.Module
+    heads: int  # of attention
+    head_width: int
 
     def __init__(self, config: Any, trust_remote_code: bool = False) -> None:
         super().__init__()
         self.width, self.middle_layer = config.hidden_size, middle_layer(config)
+        self.heads = config.num_attention_heads
+        self.head_width = self.width // self.heads
 
     def layer_inputs(self, batch: Batch) -> list[tuple[Tensor, ...]]:
         """What else each layer is given."""

@@ -118,12 +118,13 @@ class LlamaEncoder(PackedEncoder):
     def __init__(self, config: Any, trust_remote_code: bool = False) -> None:
         super().__init__(config)
         self.embedding_width, self.reads_end_token = config.hidden_size, reads_end_token(config)
+        self.head_width = _head_width(config)  # Qwen3's heads together are wider than the model
         # A model that is read as transformers reads it has no limit there, and so has none here.
         self.max_length = config.max_position_embeddings if self.reads_end_token else None
         # The frequencies are no buffer, which casting the model would round to half precision.
         if (kind := config.rope_parameters["rope_type"]) == "default":
             theta = config.rope_parameters["rope_theta"]
-            self.frequencies, self.rotary_scale = rotary_frequencies(_head_width(config), theta), 1.0
+            self.frequencies, self.rotary_scale = rotary_frequencies(self.head_width, theta), 1.0
         else:
             self.frequencies, self.rotary_scale = ROPE_INIT_FUNCTIONS[kind](config)
         self.words = nn.Embedding(config.vocab_size, config.hidden_size)

@@ -103,7 +103,6 @@ class ModernBertEncoder(PackedEncoder):
     def __init__(self, config: Any, trust_remote_code: bool = False) -> None:
         super().__init__(config)
         self.embedding_width, self.max_length = config.hidden_size, config.max_position_embeddings
-        self.head_width = config.hidden_size // config.num_attention_heads
         self.thetas = [config.rope_parameters[kind]["rope_theta"] for kind in config.layer_types]
         self.words = nn.Embedding(config.vocab_size, config.hidden_size)
         self.embeddings = Embeddings(config)

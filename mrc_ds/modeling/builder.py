@@ -17,7 +17,7 @@ from mrc_ds.data.windows.tokens import give_decoder_template, give_passage_first
 from mrc_ds.encoders.answer_layers import renames_for
 from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.encoders.contract import Encoder
-from mrc_ds.encoders.conventions import is_transformers_reader, note_conventions, noted, why_unusable
+from mrc_ds.encoders.conventions import T5_TYPES, is_transformers_reader, note_conventions, noted, why_unusable
 from mrc_ds.encoders.decoders import is_causal, is_decoder, make_reader, reads_end_token
 from mrc_ds.encoders.direction import why_only_causal
 from mrc_ds.encoders.layers import evenly_spaced, keep_layers_or_refuse, renumbered
@@ -67,6 +67,12 @@ class ModelFolder:
     @property
     def is_transformers_reader(self) -> bool:
         return is_transformers_reader(self.config)
+
+    @property
+    def may_overflow_fp16(self) -> bool:
+        """A model that was made in bf16 may, and so may any decoder or T5, however it is stored."""
+        made_in_bf16 = self.config.dtype == torch.bfloat16 or (self.spec and self.spec.precision == "bf16")
+        return bool(made_in_bf16 or is_decoder(self.config) or self.config.model_type in T5_TYPES)
 
     def to_train(self, settings: EncoderSettings) -> "ModelFolder":
         """With the configuration that a run gives the model. The folder's own stays as it is."""
@@ -212,6 +218,16 @@ def build_model(
     return model, transfer
 
 
+def moving_to(device: torch.device, dtype: torch.dtype) -> Callable[[nn.Module], None]:
+    """A `place` for `build_model`. Each part moves as soon as it is read, so the host never holds the whole model."""
+
+    def place(module: nn.Module) -> None:
+        for weight in module.parameters(recurse=False):
+            weight.data = weight.data.to(device, dtype)
+
+    return place
+
+
 def pretrained_weights(folder: ModelFolder, encoder: Encoder, needed: Collection[str]) -> Mapping[str, Tensor]:
     """The folder's weights under the names that the model stores them by, which should include all those `needed`."""
 
@@ -225,10 +241,10 @@ def pretrained_weights(folder: ModelFolder, encoder: Encoder, needed: Collection
     return weights if all(name in weights for name in needed) else of_kept_layers(_converted(folder, stored))
 
 
-def load_encoder(folder: ModelFolder) -> Encoder:
+def load_encoder(folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> Encoder:
     """With its weights, and no head."""
     spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=16), AnswerSettings())
-    return build_model(folder, spec)[0].encoder
+    return build_model(folder, spec, place=moving_to(device, dtype))[0].encoder.to(device, dtype)
 
 
 def persistent_buffers(model: Model) -> dict[str, Tensor]:

@@ -27,7 +27,8 @@ class Row(NamedTuple):
         return cls(window.example, window.passage_rows, *passage, spans[0].sum(), kinds, tags)
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(values).all() for values in (self.null, self.spans, self.tags) if values is not None)
+        outputs = self.null, self.spans, self.kinds, self.tags
+        return all(np.isfinite(values).all() for values in outputs if values is not None)
 
 
 def joined(rows: Sequence[Row], ids: list[str], abstains: bool) -> Logits:

@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from mrc_ds.data.windows.tokens import TextTokenizer
-from mrc_ds.encoders.conventions import T5_TYPES, noted
-from mrc_ds.encoders.decoders import is_decoder
+from mrc_ds.encoders.conventions import noted
 from mrc_ds.modeling.abstention import trained_to_abstain
-from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
+from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder, moving_to
 from mrc_ds.modeling.model import Model
 from mrc_ds.modeling.trust import check_head_code
 from mrc_ds.runs.spec import ModelSpec
@@ -40,14 +38,8 @@ def open_trained(
     if not trust_remote_code:
         check_head_code(spec.head.head, path, from_hub=not Path(name).is_dir())
     where = torch.device(device or ranks.device())
-    dtype = DTYPES[convert(precision or _default_precision(folder, spec, where), Precision, "precision")]
-
-    def place(module: nn.Module) -> None:
-        """Each part moves as soon as it is read, so the host never holds a large model in fp32."""
-        for weight in module.parameters(recurse=False):
-            weight.data = weight.data.to(where, dtype)
-
-    model, transfer = build_model(folder, spec, packed=packed, place=place)
+    dtype = answering_dtype(folder, where, precision)
+    model, transfer = build_model(folder, spec, packed=packed, place=moving_to(where, dtype))
     if transfer.added and folder.is_transformers_reader:
         raise UserError(
             f"{name} is a {folder.config.architectures[0]}, which scores spans with layers of its own that mrc-ds "
@@ -62,13 +54,18 @@ def open_trained(
     return model.to(where, dtype), tokenizer
 
 
-def _default_precision(folder: ModelFolder, spec: ModelSpec, device: torch.device) -> Precision:
+def answering_dtype(folder: ModelFolder, device: torch.device, precision: Precision | None) -> torch.dtype:
+    """In which a model runs outside training, given the precision that the user has asked for, if any."""
+    return DTYPES[convert(precision or _default_precision(folder, device), Precision, "precision")]
+
+
+def _default_precision(folder: ModelFolder, device: torch.device) -> Precision:
     if device.type != "cuda":
         return "fp32"
-    overflows_fp16 = is_decoder(folder.config) or folder.config.model_type in T5_TYPES
-    if overflows_fp16 and spec.precision != "fp16":
+    trained_in = folder.spec.precision if folder.spec else None
+    if folder.may_overflow_fp16 and trained_in != "fp16":
         return "bf16" if has_bf16(device) else "fp32"
-    return "bf16" if spec.precision == "bf16" and has_bf16(device) else "fp16"
+    return "fp16"
 
 
 def _spec_of_transformers_model(name: str, folder: ModelFolder) -> ModelSpec:

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from mrc_ds.system.errors import first_line
+from mrc_ds.system.errors import Failure, first_line
 
 if TYPE_CHECKING:
     import torch
@@ -68,3 +68,11 @@ def other_precisions(device: "torch.device", current: str) -> list[str]:
     if current == "fp32":
         return []
     return ["bf16", "fp32"] if current == "fp16" and has_bf16(device) else ["fp32"]
+
+
+def not_finite(what: str, device: "torch.device", dtype: "torch.dtype") -> Failure:
+    """For numbers that must not become a label or an answer. `what` is plural, as in "The model's logits"."""
+    used = {"torch.float16": "fp16", "torch.bfloat16": "bf16"}.get(str(dtype), "fp32")
+    wider = " or ".join(other_precisions(device, used))
+    diverged = "Its weights are damaged, or its training has diverged: train again with a lower --learning_rate."
+    return Failure(f"{what} are not finite. {f'Try --precision {wider}.' if wider else diverged}")

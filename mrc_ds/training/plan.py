@@ -7,11 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mrc_ds.encoders.choosing import encoder_class, packed_in_first_release
-from mrc_ds.encoders.conventions import T5_TYPES
-from mrc_ds.encoders.decoders import is_decoder
 from mrc_ds.heads.lookup import complete, head_class
 from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.runs.folder import RunFolder
@@ -92,16 +88,11 @@ def _usual_precision(run: RunFolder) -> Precision:
 
 
 def prefers_bf16(settings: Settings) -> bool:
-    """For a run that was given no precision. A model that was made in bf16 may overflow in fp16.
-
-    So may any decoder or T5, however it is stored. This may download the model, so only one rank asks.
-    """
+    """For a run that was given no precision. This may download the model, so only one rank asks."""
     if not _is_on_gpu() or _trained_in(RunFolder(Path(settings.output_dir))):
         return False
     path = model_folder(settings.model_name_or_path, settings.model_revision)
-    start = ModelFolder.open(path, settings.trust_remote_code, with_conventions=False)
-    made_in_bf16 = start.config.dtype == torch.bfloat16 or (start.spec and start.spec.precision == "bf16")
-    if not (made_in_bf16 or is_decoder(start.config) or start.config.model_type in T5_TYPES):
+    if not ModelFolder.open(path, settings.trust_remote_code, with_conventions=False).may_overflow_fp16:
         return False
     try:
         load_zero(replace(settings, precision="bf16"), begun=True)

@@ -182,7 +182,7 @@ class Trainer:
         paths = verdicts.choose(settings, obstacles, job)
         del job  # with its copies of the techniques
         self._log_plan()
-        fast_paths.log_operators(model, start.config, device, paths)
+        fast_paths.log_operators(model, device, paths)
         engine = Engine(objective, self.zero, settings, steps=self.total_steps, passes=self.order.passes, paths=paths)
         ladder = None
 

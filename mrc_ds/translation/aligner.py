@@ -9,6 +9,7 @@ from mrc_ds.data.entries import texts_digest
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.reading.translations import join_translations
+from mrc_ds.settings.groups import Precision
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
@@ -32,6 +33,7 @@ def align_files(
     revision: str | None = None,
     min_confidence: float = MIN_CONFIDENCE,
     batch_size: int = 32,
+    precision: Precision | None = None,
     max_samples: int | None = None,
     trust_remote_code: bool = False,
     overwrite: bool = False,
@@ -53,7 +55,8 @@ def align_files(
             return dict(stored.get("counts", {}))
         from mrc_ds.translation.carried_labels import Labeller
 
-        labeller = Labeller(shared_model_folder(model, revision), ranks.device(), batch_size, trust_remote_code)
+        folder = shared_model_folder(model, revision)
+        labeller = Labeller(folder, ranks.device(), batch_size, trust_remote_code, precision)
 
         def work(ids: list[str]) -> dict[str, Any]:
             pairs = [(translated[id], translated[id].translations[_NAME].context) for id in ids]
@@ -98,7 +101,7 @@ def _write(corpus: Output, examples: Sequence[Example], labels: dict[str, Any]) 
     counts = {"kept": 0, "unsure": 0, "untranslated": len(examples) - len(labels)}
     for example in (example for example in examples if example.id in labels):
         references, confidence = labels[example.id]
-        if not confidence or confidence < record["min_confidence"]:
+        if not (confidence > 0 and confidence >= record["min_confidence"]):  # which NaN fails too
             counts["unsure"] += 1
             continue
         counts["kept"] += 1

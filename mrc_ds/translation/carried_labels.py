@@ -15,9 +15,11 @@ from mrc_ds.data.windows.windower import Windower
 from mrc_ds.data.words import is_word_boundary
 from mrc_ds.modeling.builder import ModelFolder, load_encoder
 from mrc_ds.modeling.carried_answers import Passage
+from mrc_ds.modeling.trained_model import answering_dtype
 from mrc_ds.ops.alignment import Alignment
 from mrc_ds.ops.attention import without_cudnn_attention
-from mrc_ds.settings.groups import AnswerSettings, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
+from mrc_ds.system.devices import not_finite
 
 _LONGEST_WINDOW = 512
 _SHARE_OF_PEAK = 0.2  # a token with less than this share of the highest r counts against a span
@@ -29,10 +31,17 @@ class Label(NamedTuple):
 
 
 class Labeller:
-    def __init__(self, model: Path, device: torch.device, batch_size: int, trust_remote_code: bool = False) -> None:
+    def __init__(
+        self,
+        model: Path,
+        device: torch.device,
+        batch_size: int,
+        trust_remote_code: bool = False,
+        precision: Precision | None = None,
+    ) -> None:
         folder = ModelFolder.open(model, trust_remote_code)
         self.device, self.batch_size = device, batch_size
-        self.encoder = load_encoder(folder).to(device, torch.float16 if device.type == "cuda" else torch.float32).eval()
+        self.encoder = load_encoder(folder, device, answering_dtype(folder, device, precision)).eval()
         length = min(self.encoder.max_length or _LONGEST_WINDOW, _LONGEST_WINDOW)
         self.windower = Windower(TextTokenizer.of(folder.tokenizer()), WindowSettings(max_seq_length=length))
 
@@ -45,7 +54,10 @@ class Labeller:
         for start in range(0, len(windows), self.batch_size):
             taken = windows[start : start + self.batch_size]
             with without_cudnn_attention(self.device):
-                states += self.encoder.middle(pack(taken).to(self.device)).split([len(window.ids) for window in taken])
+                middle = self.encoder.middle(pack(taken).to(self.device))
+            if not middle.isfinite().all():
+                raise not_finite("The aligning model's states", self.device, middle.dtype)
+            states += middle.split([len(window.ids) for window in taken])
         by_text = groupby(zip(windows, states, strict=True), lambda pair: pair[0].example)
         return {distinct[number]: Passage.of(*zip(*pairs, strict=True)) for number, pairs in by_text}
 

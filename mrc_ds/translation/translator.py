@@ -1,14 +1,15 @@
 """Translates texts with a transformers model, sentence by sentence, so that nothing is cut off at its limit."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.system.devices import has_bf16
-from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.system.hub import model_folder
 from mrc_ds.translation.languages import set_direction, word_separator
 from mrc_ds.translation.sentences import halves, sentences
@@ -79,7 +80,7 @@ class Translator:
     def translate_batch(self, pieces: Sequence[str], retries: int = 2) -> dict[str, str]:
         inputs = self.tokenizer([self.direction.prefix + piece for piece in pieces], padding=True, return_tensors="pt")
         longest = min(3 * inputs.input_ids.shape[1] + 16, self.limit)
-        with without_cudnn_attention(self.device):
+        with without_cudnn_attention(self.device), self._requiring_finite_logits():
             outputs = self.model.generate(**inputs.to(self.device), max_length=longest, **self.options)
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True)
         done = {piece: self.direction.without_tags(text) for piece, text in zip(pieces, texts, strict=True)}
@@ -93,6 +94,16 @@ class Translator:
         elif unfinished:
             log.warning("The translation of %r does not come to an end, and is cut.", next(iter(unfinished))[:60])
         return done
+
+    @contextmanager
+    def _requiring_finite_logits(self) -> Iterator[None]:
+        """Decoding would choose some token even from NaN. The checks are read afterwards, so the GPU need not wait."""
+        checks: list[torch.Tensor] = []
+        layer = self.model.get_output_embeddings()
+        with layer.register_forward_hook(lambda _, __, logits: checks.append(logits.isfinite().all())):
+            yield
+        if not torch.stack(checks).all():
+            raise Failure("The translation model's logits are not finite. If its files are damaged, download it again.")
 
     def joined(self, pieces: Iterable[str], done: Mapping[str, str]) -> str:
         """A piece that the model drops altogether stays as it was. An earlier release's journal may hold tags."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from mrc_ds.cli.registry import command, show
 from mrc_ds.runs.ownership import is_corpus
-from mrc_ds.settings.groups import OnBadRecord
+from mrc_ds.settings.groups import OnBadRecord, Precision
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import Guard
 from mrc_ds.translation import aligner
@@ -117,6 +117,7 @@ def align(
     model_revision: str | None = None,
     min_confidence: float = aligner.MIN_CONFIDENCE,
     batch_size: int = 32,
+    precision: Precision | None = None,
     can_abstain: bool = False,
     several_answers: bool | None = None,
     trust_remote_code: bool = False,
@@ -135,6 +136,7 @@ def align(
         model_revision: The branch, tag or commit of a Hub model.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         batch_size: Windows in one pass.
+        precision: fp16, bf16 or fp32. The default is the one in which the model would answer.
         can_abstain: Read a blank answer as no answer.
         several_answers: Read the listed answers of a question as the parts of one answer.
         trust_remote_code: Let the model's own Python code run.
@@ -152,6 +154,7 @@ def align(
         revision=model_revision,
         min_confidence=min_confidence,
         batch_size=batch_size,
+        precision=precision,
         trust_remote_code=trust_remote_code,
         overwrite=overwrite,
         on_bad_record=on_bad_record,

@@ -13,15 +13,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter as clock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.encoders.contract import PackedEncoder
 from mrc_ds.encoders.layers import keep_layers
-from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder
+from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder, moving_to
 from mrc_ds.modeling.model import Model
 from mrc_ds.ops import attention, checks, pooling, switches
 from mrc_ds.runs.folder import append_row
@@ -41,6 +42,7 @@ LEAST_GAIN = 1.03  # of a path that takes time to set up
 MOST_LOSS = 0.9  # of the others, whose gain may show only once graphs have taken the host's time away
 _WINDOWS_AT_ONCE = 4  # for the twins, which need more memory
 _FIRST_LAYERS = 3
+_MOST_WEIGHTS = 2e9  # of a model that is tried whole. Reading a larger one would use up the trial's time
 _ROUNDS = 3
 
 Pass = Callable[[], Tensor]  # gives the summed loss, ready for backward
@@ -67,10 +69,11 @@ def peak_bytes(device: torch.device) -> float:
 
 
 def _folder(trial: Trial) -> ModelFolder:
-    """The twins run in fp32. Where the card could not hold the whole model so, its first layers stand for it."""
+    """The twins run in fp32. Where the whole model is too large for that, its first layers stand for it."""
     folder = ModelFolder.open(trial.model_folder, trial.trust_remote_code).to_train(trial.encoder)
     weights = sum(weight.numel() for weight in empty_encoder(folder, trial.spec, packed=trial.packed)[0].parameters())
-    too_large = trial.sharded or 4 * weights > free_bytes(trial.device) / 2  # the other half is for the activations
+    room = free_bytes(trial.device) / 2  # the other half is for the activations
+    too_large = trial.sharded or weights > min(room / 4, _MOST_WEIGHTS)
     if too_large and folder.config.num_hidden_layers > _FIRST_LAYERS:
         keep_layers(folder.config, range(_FIRST_LAYERS))
     return folder
@@ -80,7 +83,15 @@ def _model(folder: ModelFolder, trial: Trial) -> Model:
     """In fp32, with weights that the run's precision holds exactly."""
     torch.manual_seed(0)
     changes = [technique.change_model for technique in trial.techniques]
-    model, _ = build_model(folder, trial.spec, fused=True, packed=trial.packed, dropout=trial.dropout, changes=changes)
+    model, _ = build_model(
+        folder,
+        trial.spec,
+        fused=True,
+        packed=trial.packed,
+        dropout=trial.dropout,
+        changes=changes,
+        place=moving_to(trial.device, torch.float32),  # the rank that waits for us has a copy on the host already
+    )
     model.to(trial.device)
     for name, parameter in model.named_parameters():
         for weight in (slot.of(parameter.data) for slot in model.layout[name] if len(slot.shape) > 1):
@@ -90,6 +101,18 @@ def _model(folder: ModelFolder, trial: Trial) -> Model:
     if trial.checkpointing:
         fast_paths.checkpoint_layers(model)
     return model
+
+
+def _attention_cases(model: Model, config: Any) -> list[tuple[int, int, int | None]]:
+    """The number of heads, their width and the reach of each kind of attention that the model may call."""
+    encoder, cases = model.encoder, list[tuple[int, int, int | None]]()
+    if isinstance(encoder, PackedEncoder):
+        cases += [(encoder.heads, encoder.head_width, reach) for reach in (None, 64)]
+    if model.head_class.reads_segments:  # ESP divides the model's width among as many heads as the encoder has
+        cases.append((config.num_attention_heads, encoder.width // config.num_attention_heads, None))
+    if model.head_class.reads_translations:
+        cases.append((1, encoder.width, None))
+    return list(dict.fromkeys(cases))
 
 
 def _telling_passes(sample: Sequence[list[Window]], ladder: Ladder) -> tuple[list[list[Window]], Ladder]:
@@ -108,9 +131,7 @@ class Bench:
         free, folder = free_bytes(self.device), _folder(trial)
         self.model = model = _model(folder, trial)
         self.objective = Objective(model, trial.techniques)
-        width, heads = folder.config.hidden_size, folder.config.num_attention_heads
-        self.attention_cases = [(heads, width // heads, reach) for reach in (None, 64)]
-        self.attention_cases += [(1, width, None)] * model.head_class.reads_translations
+        self.attention_cases = _attention_cases(model, folder.config)
         whole = fast_paths.ladder_for(self.objective, trial.sample, trial.most_tokens)
         self.passes, self.ladder = _telling_passes(trial.sample, whole)
         self.share_captured = len(self.ladder.buckets) / len(whole.buckets)

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.encoders.contract import PackedEncoder
 from mrc_ds.modeling.builder import DTYPES, persistent_buffers
 from mrc_ds.modeling.fused import Fused
 from mrc_ds.modeling.model import Model
@@ -78,11 +79,11 @@ def ladder_for(objective: Objective, sample: Sequence[Sequence[Window]], most_to
     return Ladder.plan(sample, objective.pack, languages=languages, longest=longest, max_segments=windows.max_segments)
 
 
-def log_operators(model: Model, config: Any, device: torch.device, paths: Collection[FastPath]) -> None:
-    """Says which attention and which pooling will run. `config` is the encoder's."""
-    if model.encoder.packed:
+def log_operators(model: Model, device: torch.device, paths: Collection[FastPath]) -> None:
+    """Says which attention and which pooling will run."""
+    if isinstance(model.encoder, PackedEncoder):
         with switches.using(switches_for(paths)):
-            kernel = backend_for(device, DTYPES[model.spec.precision], config.hidden_size // config.num_attention_heads)
+            kernel = backend_for(device, DTYPES[model.spec.precision], model.encoder.head_width)
         plain = {"twin": "the PyTorch twin, as no fused kernel suits this device", "padded": "padded"}
         how = plain.get(kernel, f"fused ({kernel})")
         log.info("Encoder: packed, in %d parameter tensors. Attention: %s.", len(model.layout), how)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 SPEEDUPS_FORMAT = 1
 SHORT_JOB = 500  # passes a rank. A job with fewer left starts no trial
-ATTEMPTS = 2  # a path that crashed or did not fit is tried once more, by the next job. One that lacked time always is
+ATTEMPTS = 2  # a path that crashed, did not fit or lacked time is tried once more, by the next job
 _FLAGS: dict[FastPath, str] = {"graphs": "cuda_graphs", "compile": "torch_compile"}
 _OUTCOMES = {
     "slow": "no faster",
@@ -67,6 +67,7 @@ class Job:
 class Verdict(NamedTuple):
     source: str
     findings: list[Finding]
+    wants_more_time: bool = False  # its trial ran out of time, and the next long job will go on with it
 
 
 class Choice(NamedTuple):
@@ -124,7 +125,7 @@ def _by_trial(paths: tuple[FastPath, ...], job: Job) -> Choice:
     unused = {path: reason for choice in choices for path, reason in choice.unused.items()}
     used = {path: remark for path, remark in choices[0].used.items() if path not in unused}
     record = {"format_version": SPEEDUPS_FORMAT, "keys": kinds, "used": used, "unused": unused}
-    record["ran_out_of_time"] = any(found.ran_out_of_time for verdict in verdicts for found in verdict.findings)
+    record["ran_out_of_time"] = any(verdict.wants_more_time for verdict in verdicts)
     ranks.on_main(lambda: write_json(job.record, record))
     return Choice(choices[0].source, used, unused)
 
@@ -161,23 +162,26 @@ def _verdict(key: str, paths: tuple[FastPath, ...], job: Job, passes: float) -> 
     with suppress(UserError, KeyError, TypeError):  # a cache that is absent or damaged is made anew
         stored = read_stored_json(file)
         attempts, findings = int(stored["attempts"]), [Finding(**row) for row in stored["findings"]]
-    # Each path was tried on top of those before it, so the trial goes on from the first that is still in doubt.
-    settled = list(takewhile(lambda finding: _is_settled(finding, attempts), findings))
-    if passes < SHORT_JOB or len(settled) == len(paths):
-        return Verdict(f"by the trial in {file}" if attempts else "with no trial, as the job is short", findings)
+    source, settled = (
+        f"by the trial in {file}" if attempts else "with no trial, as the job is short",
+        _settled(findings),
+    )
+    if passes >= SHORT_JOB and attempts < ATTEMPTS and len(settled) < len(paths):
+        log.info("Trying the fast paths on this card, for under a minute. --speedups on or off skips that.")
+        passed = tuple(finding.path for finding in settled if finding.outcome == "passed")
+        start, findings = time.monotonic(), settled + run_trial(job.trial(paths[len(settled) :], passed))
+        source = f"by a trial of {time.monotonic() - start:.0f} s"
+        attempts = 1 if len(_settled(findings)) > len(settled) else attempts + 1  # at the first path still in doubt
+        if not signals.received():
+            rows = [finding._asdict() for finding in findings]
+            with suppress(OSError):  # a cache that cannot be written costs only another trial
+                write_json(file, {"machine": machine(ranks.device()), "attempts": attempts, "findings": rows})
+    return Verdict(source, findings, attempts < ATTEMPTS and any(finding.ran_out_of_time for finding in findings))
 
-    log.info("Trying the fast paths on this card, for under a minute. --speedups on or off skips that.")
-    passed = tuple(finding.path for finding in settled if finding.outcome == "passed")
-    start, findings = time.monotonic(), settled + run_trial(job.trial(paths[len(settled) :], passed))
-    if not signals.received():
-        rows = [finding._asdict() for finding in findings]
-        with suppress(OSError):  # a cache that cannot be written costs only another trial
-            write_json(file, {"machine": machine(ranks.device()), "attempts": attempts + 1, "findings": rows})
-    return Verdict(f"by a trial of {time.monotonic() - start:.0f} s", findings)
 
-
-def _is_settled(finding: Finding, attempts: int) -> bool:
-    return finding.outcome in ("passed", "slow", "wrong") or (attempts >= ATTEMPTS and not finding.ran_out_of_time)
+def _settled(findings: Sequence[Finding]) -> list[Finding]:
+    """Each path was tried on top of those before it, so a trial goes on from the first that is still in doubt."""
+    return list(takewhile(lambda finding: finding.outcome in ("passed", "slow", "wrong"), findings))
 
 
 def machine(device: torch.device) -> dict[str, Any]:
