@@ -1,5 +1,6 @@
 description: "XLRC in three stages: SQuAD 1.1 → DRCD → CMRC 2018"
 extends: common/xlrc_sets.yaml
+paper: xlrc/7_three_stages
 
 # The stages, batches and learning rate are the paper's. Its other settings, which put many answers out of reach, are
 # those of `mrc-ds reproduce xlrc`.

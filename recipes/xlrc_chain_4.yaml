@@ -1,5 +1,6 @@
 description: "XLRC in four stages, the order that did best in the paper: SQuAD 1.1 → SQuAD 2.0 → DRCD → CMRC 2018"
 extends: xlrc_chain.yaml
+paper: xlrc/8_four_stages
 
 stages:
   - name: squad

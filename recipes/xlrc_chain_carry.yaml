@@ -1,5 +1,6 @@
 description: "All that translations give: SQuAD in English, then in Chinese by carried labels → DRCD → CMRC 2018. Not tuned"
 extends: common/xlrc_sets.yaml
+paper: xlrc/7_three_stages
 
 settings:
   xlrc_carry: true

@@ -20,7 +20,7 @@ from mrc_ds.scoring.results import nbest_row, prediction_of, results_version
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import write_json, write_json_lines
-from mrc_ds.system.logs import progress
+from mrc_ds.system.progress import progress
 
 _LIST_NAMES = ("passages", "ctxs", "documents")
 _QUESTIONS_AT_ONCE = 64

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mrc_ds.chain.preparation import Preparation, data_files
+from mrc_ds.chain.preparation import Preparation, data_files, plan_preparation
 from mrc_ds.chain.recipe import SUPERSEDED, Recipe, Stage
 from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.data.windows.windower import Windower
@@ -26,6 +26,8 @@ from mrc_ds.training.techniques.teachers.teacher import Teacher
 from mrc_ds.training.zero.config import load_zero
 
 log = logging.getLogger(__name__)
+
+SKIP, TRAIN, CHANGED = "skip", "train", "changed: needs --rerun"  # the fates of a stage
 
 
 @contextmanager
@@ -123,6 +125,14 @@ def first_changed(recipe: Recipe, *, on_job_node: bool = True) -> tuple[int, lis
                     return number, changed
         earlier_finished = is_finished(stage)
     return None
+
+
+def fates(recipe: Recipe) -> tuple[list[str], list[str]]:
+    """What a run would do with each stage, and how the first changed one differs from its stored work."""
+    can_tell = not plan_preparation(recipe, recipe.stages).lines()
+    first, differences = (can_tell and first_changed(recipe, on_job_node=False)) or (len(recipe.stages), [])
+    unchanged = [SKIP if is_finished(stage) else TRAIN for stage in recipe.stages[:first]]
+    return unchanged + [CHANGED] * (len(recipe.stages) - first), differences
 
 
 def settle_changes(recipe: Recipe, rerun: bool, *, on_job_node: bool = True) -> None:

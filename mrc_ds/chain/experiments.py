@@ -8,10 +8,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from mrc_ds.chain import runner
-from mrc_ds.chain.checks import check_settings, first_changed, is_finished
+from mrc_ds.chain.checks import check_settings, fates, first_changed, is_finished
 from mrc_ds.chain.preparation import plan_preparation
 from mrc_ds.chain.recipe import Recipe, find_recipe, load_recipe
-from mrc_ds.chain.slurm import after, sbatch, settle_before_submitting
+from mrc_ds.chain.slurm import Sbatch, after, settle_before_submitting
 from mrc_ds.runs.tables import table
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.settings.flags import is_free
@@ -100,6 +100,9 @@ class Experiment:
         self.check()
         for recipe in self.tasks:
             settle_before_submitting(recipe, rerun)
+        return self.jobs(options, rerun, Sbatch(dry_run=False))
+
+    def jobs(self, options: str, rerun: bool, sbatch: Sbatch) -> str:
         pending = {number: task for number, task in enumerate(self.tasks) if not _counts(task)}
         if not pending:
             return self.table()
@@ -133,8 +136,7 @@ class Experiment:
 
 
 def _fates(recipe: Recipe) -> list[str]:
-    fates, _ = runner.fates(recipe)
-    return [f"{stage.name}: {fate}" for stage, fate in zip(recipe.stages, fates, strict=True)]
+    return [f"{stage.name}: {fate}" for stage, fate in zip(recipe.stages, fates(recipe)[0], strict=True)]
 
 
 def _counts(recipe: Recipe) -> bool:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from mrc_ds.chain.recipe import Recipe, Stage, expand_path
 from mrc_ds.data.download import download, files_of
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.settings.groups import DataSettings, Settings
+from mrc_ds.runs.chains import ChainFolder
+from mrc_ds.settings.groups import DataSettings, Precision, Settings
 from mrc_ds.system import memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
@@ -25,7 +26,7 @@ from mrc_ds.translation.provenance import standing
 log = logging.getLogger(__name__)
 
 # For each step that makes a file: its keys that name inputs, its other required keys, and its optional ones.
-_STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, type]]] = {
+_STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, Any]]] = {
     "translate": (
         ("translate",),
         ("model", "source", "target"),
@@ -34,7 +35,7 @@ _STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, type]]] 
     "align": (
         ("align", "translation"),
         (),
-        {"model": str, "min_confidence": float, "batch_size": int, "model_revision": str},
+        {"model": str, "min_confidence": float, "batch_size": int, "precision": Precision, "model_revision": str},
     ),
 }
 
@@ -82,10 +83,13 @@ class Preparation:
                     raise UserError(f"{path} is missing, and HF_HUB_OFFLINE is set.")
                 download(path, url)
 
-    def translate(self) -> None:
-        """On all ranks together."""
-        for output, (step, settings) in self.translations.items():
-            step.run(output, settings)
+    def translate(self, folder: ChainFolder) -> None:
+        """On all ranks together. `folder` is that of the chain whose status shows the progress."""
+        for number, (output, (step, settings)) in enumerate(self.translations.items(), 1):
+            part = f"Making {output.name}, file {number} of {len(self.translations)}"
+            log.info("%s.", part)
+            with folder.noting_progress(part):
+                step.run(output, settings)
             memory.release()
 
 

@@ -29,6 +29,7 @@ _KEYS = (
     "settings",
     "stages",
     "prepare",
+    "paper",
     "published",
     "scorings",
 )
@@ -59,6 +60,7 @@ class Recipe:
     needs_gpu: bool
     stages: list[Stage]
     prepare: list[dict[str, Any]]
+    paper: Path | None  # the recipe that has the settings of the paper which this one follows
     published: dict[str, tuple[float, ...]]  # EM and F1 of the last stage, by scoring
     scorings: tuple[Scoring, ...]  # the rows that it gives in a table
     edition: int  # of the shipped recipes that it was read from
@@ -125,6 +127,10 @@ def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = (
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, dict) for item in value)):
             raise UserError(f"{path}: {key} must be {'a list of mappings' if kind is list else 'a mapping'}.")
     users_code = users_code or names_users_code(document["settings"], *document["stages"])
+    if "paper" in document:
+        document["paper"] = find_recipe(convert(document["paper"], str, f"{path}: paper"), path.parent)
+    elif document["published"]:
+        document["paper"] = path
     base = None
     if "extends" in document:
         if path.resolve() in seen:
@@ -149,7 +155,7 @@ def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = (
             *(path, ", ".join(dropped), dropped[0]),
         )
     return {
-        **{key: base[key] for key in ("needs_gpu", "scorings") if key in base},
+        **{key: base[key] for key in ("needs_gpu", "scorings", "paper") if key in base},
         **document,
         "settings": base["settings"] | document["settings"],
         "prepare": base["prepare"] + document["prepare"],
@@ -219,6 +225,7 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
         convert(document.get("needs_gpu", False), bool, f"{path}: needs_gpu"),
         stages,
         document["prepare"],
+        document.get("paper"),
         {key: convert(pair, tuple[float, ...], f"{path}: published") for key, pair in document["published"].items()},
         convert(document.get("scorings"), tuple[Scoring, ...], f"{path}: scorings"),
         edition,

@@ -9,7 +9,6 @@ from mrc_ds.chain.checks import (
     check_inputs,
     check_outputs,
     check_settings,
-    first_changed,
     is_finished,
     naming,
     refuse_outdated,
@@ -19,7 +18,6 @@ from mrc_ds.chain.preparation import plan_preparation
 from mrc_ds.chain.recipe import Recipe, Stage
 from mrc_ds.data.reading.files import open_dataset
 from mrc_ds.runs.chains import ChainFolder
-from mrc_ds.runs.tables import table
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
@@ -52,28 +50,7 @@ def prepare_files(recipe: Recipe, fetch_command: str) -> None:
     ranks.join(max(stage.settings.ddp_timeout for stage in recipe.stages))
     plan = ranks.on_main(lambda: plan_preparation(recipe, recipe.stages))
     ranks.on_main(lambda: plan.fetch(fetch_command))
-    plan.translate()
-
-
-def fates(recipe: Recipe) -> tuple[list[str], list[str]]:
-    """What a run would do with each stage, and how the first changed one differs from its stored work."""
-    can_tell = not plan_preparation(recipe, recipe.stages).lines()
-    first, differences = (can_tell and first_changed(recipe, on_job_node=False)) or (len(recipe.stages), [])
-    unchanged = ["skip" if is_finished(stage) else "train" for stage in recipe.stages[:first]]
-    return unchanged + ["changed: needs --rerun"] * (len(recipe.stages) - first), differences
-
-
-def dry_run(recipe: Recipe) -> str:
-    """What a run would do. It writes nothing and downloads nothing."""
-    check_settings(recipe)
-    planned, differences = fates(recipe)
-    rows = []
-    for stage, fate in zip(recipe.stages, planned, strict=True):
-        settings = stage.settings
-        data = ", ".join(filter(None, [settings.dataset_name, *settings.train_file, *settings.unlabelled_file]))
-        rows.append([stage.name, fate, settings.head, settings.batch_size, settings.max_seq_length, data])
-    stages = table(["stage", "plan", "head", "batch", "length", "data"], rows)
-    return "\n".join([recipe.description, *plan_preparation(recipe, recipe.stages).lines(), stages, *differences])
+    plan.translate(ChainFolder(recipe.folder))
 
 
 def run_chain(recipe: Recipe, fetch_command: str, *, only: str | None = None, rerun: bool = False) -> str:
@@ -93,9 +70,9 @@ def run_chain(recipe: Recipe, fetch_command: str, *, only: str | None = None, re
     ranks.on_main(lambda: check_outputs(recipe))
     with ranks.held_by_main(folder.lock):
         _prepare(recipe, chosen, fetch_command, rerun)
-        ranks.on_main(recipe.write_index)
         for stage in chosen:
-            _run_stage(recipe, stage)
+            with folder.noting_progress(f"Stage {stage.name}"):
+                _run_stage(recipe, stage)
     return folder.status_table()
 
 
@@ -119,8 +96,9 @@ def _prepare(recipe: Recipe, chosen: Sequence[Stage], fetch_command: str, rerun:
     if pending or plan.lines():
         ranks.on_main(lambda: plan.fetch(fetch_command))
         ranks.on_main(lambda: check_inputs(recipe, pending, set(plan.translations)))
+    ranks.on_main(recipe.write_index)  # so that `status` knows the chain while it translates
     if plan.lines():
-        plan.translate()
+        plan.translate(ChainFolder(recipe.folder))
         ranks.on_main(lambda: settle_changes(recipe, rerun))
         ranks.on_main(lambda: check_inputs(recipe, [stage for stage in onward if not is_finished(stage)]))
 

@@ -1,5 +1,6 @@
 """Submits the shipped Slurm scripts: a job per stage, or an array."""
 
+import logging
 import shlex
 import shutil
 import subprocess
@@ -9,10 +10,11 @@ from os import environ
 from pathlib import Path
 
 from mrc_ds.chain.checks import (
+    SKIP,
     check_outputs,
     check_settings,
+    fates,
     first_changed,
-    is_finished,
     refuse_outdated,
     settle_changes,
 )
@@ -24,19 +26,30 @@ from mrc_ds.runs.tables import table
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.errors import UserError
 
+log = logging.getLogger(__name__)
 
-def sbatch(script: str, options: Sequence[str], arguments: Sequence[str]) -> str:
-    """Submits `slurm/SCRIPT` of the current folder if it is there, else the shipped one. Returns the job's id."""
-    if not shutil.which("sbatch"):
-        raise UserError("--submit needs Slurm's sbatch, which is not on the PATH.")
-    path = Path("slurm", script) if Path("slurm", script).exists() else shipped("slurm") / script
-    env = {"MRC_PYTHON": sys.executable, **environ}
-    done = subprocess.run(
-        ["sbatch", "--parsable", *options, str(path), *arguments], capture_output=True, text=True, env=env, check=False
-    )
-    if done.returncode:
-        raise UserError(f"sbatch refused the job: {done.stderr.strip()}")
-    return done.stdout.strip().split(";")[0]
+
+class Sbatch:
+    """Submits jobs, and keeps the command line of each. In a dry run it only keeps the lines."""
+
+    def __init__(self, dry_run: bool) -> None:
+        self.dry_run, self.lines = dry_run, list[str]()
+
+    def __call__(self, script: str, options: Sequence[str], arguments: Sequence[str]) -> str:
+        """Takes `slurm/SCRIPT` of the current folder if it is there, else the shipped one. Returns the job's id."""
+        path = Path("slurm", script) if Path("slurm", script).exists() else shipped("slurm") / script
+        command = ["sbatch", "--parsable", *options, str(path), *arguments]
+        self.lines.append(shlex.join(command))
+        if self.dry_run:
+            return f"JOB{len(self.lines)}"
+        if not shutil.which("sbatch"):
+            raise UserError("--submit needs Slurm's sbatch, which is not on the PATH.")
+        log.info("%s", self.lines[-1])
+        env = {"MRC_PYTHON": sys.executable, **environ}
+        done = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
+        if done.returncode:
+            raise UserError(f"sbatch refused the job: {done.stderr.strip()}")
+        return done.stdout.strip().split(";")[0]
 
 
 def after(job: str) -> list[str]:
@@ -62,10 +75,18 @@ def submit_stages(recipe: Recipe, flags: Mapping[str, object], options: str, rer
     folder = ChainFolder(recipe.folder)
     with folder.lock():
         recipe.write_index()
+    jobs = stage_jobs(recipe, flags, options, rerun, Sbatch(dry_run=False))
+    return table(["stage", "job"], list(jobs.items())) if jobs else folder.status_table()
+
+
+def stage_jobs(
+    recipe: Recipe, flags: Mapping[str, object], options: str, rerun: bool, sbatch: Sbatch
+) -> dict[str, str]:
+    """The id of each stage's job."""
     jobs: dict[str, str] = {}
     outdated = set(plan_preparation(recipe, recipe.stages).outdated)
-    for stage in recipe.stages:
-        if is_finished(stage) and not jobs and outdated.isdisjoint(data_files(stage.settings)):
+    for stage, fate in zip(recipe.stages, fates(recipe)[0], strict=True):
+        if fate == SKIP and not jobs and outdated.isdisjoint(data_files(stage.settings)):
             continue
         waits = after(list(jobs.values())[-1]) if jobs else []
         resources = [f"--job-name={recipe.path.stem}-{stage.name}", *shlex.split(options), *shlex.split(stage.sbatch)]
@@ -75,4 +96,4 @@ def submit_stages(recipe: Recipe, flags: Mapping[str, object], options: str, rer
         except UserError as error:
             queued = f" Already submitted: {', '.join(jobs.values())}." if jobs else ""
             raise UserError(f"stage {stage.name}: {error}{queued}") from None
-    return table(["stage", "job"], list(jobs.items())) if jobs else folder.status_table()
+    return jobs

@@ -14,7 +14,7 @@ from mrc_ds.cli import commands  # noqa: F401 (importing them lists them)
 from mrc_ds.cli.arguments import bind
 from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
 from mrc_ds.settings.flags import help_text
-from mrc_ds.system import memory, ranks
+from mrc_ds.system import memory, ranks, threads
 from mrc_ds.system.cache import place_caches
 from mrc_ds.system.errors import Failure, Interrupted, UserError, first_line, suggest
 from mrc_ds.system.files import lack_of_room
@@ -31,6 +31,7 @@ def run_program(program: Callable[[list[str]], None], argv: list[str] | None) ->
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     memory.collect_less_often()
+    threads.spin_briefly()
     place_caches()
     show_logs()
     try:

@@ -14,7 +14,6 @@ from torch import Tensor
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.order import evaluation_rounds, prefetched
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.modeling.builder import DTYPES
 from mrc_ds.modeling.carried_answers import Passage, Vote, gather_votes, vote
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.rows import Row, joined
@@ -23,12 +22,10 @@ from mrc_ds.runs.logits import SPANS_THAT_VOTE, Logits
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.decoder import decode
 from mrc_ds.system import ranks, signals
-from mrc_ds.system.devices import other_precisions
-from mrc_ds.system.errors import Failure
-from mrc_ds.system.logs import progress
+from mrc_ds.system.devices import not_finite
+from mrc_ds.system.progress import progress
 
 log = logging.getLogger(__name__)
-_DIVERGED = "Its training has diverged: train again with a lower --learning_rate."
 
 
 class Windows(Protocol):
@@ -97,10 +94,9 @@ def read_logits(
         rows |= more_rows
         votes |= more_votes
     ordered = [rows[index] for index in sorted(rows)]
-    if not all(row.is_finite() for row in ordered):
-        used = next(name for name, dtype in DTYPES.items() if dtype == next(model.parameters()).dtype)
-        wider = " or ".join(other_precisions(device, used))
-        raise Failure(f"The model's logits are not finite. {f'Try --precision {wider}.' if wider else _DIVERGED}")
+    votes_are_finite = all(np.isfinite(part).all() for own in votes.values() for vote in own for part in vote)
+    if not (votes_are_finite and all(row.is_finite() for row in ordered)):
+        raise not_finite("The model's logits", device, next(model.parameters()).dtype)
     if rank:
         return None
     logits = joined(ordered, ids, spec.abstains)

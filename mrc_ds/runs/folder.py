@@ -125,8 +125,8 @@ class RunFolder(ResultFolder):
         }  # leave to replace is not handed on
         write_text(self.settings, yaml.safe_dump(values, allow_unicode=True, sort_keys=False))
 
-    def last_logged_step(self) -> int:
-        return max((row["step"] for row in read_journal(self.log)), default=0)
+    def last_logged(self) -> dict[str, Any]:
+        return max(read_journal(self.log), key=lambda row: row["step"], default={"step": 0})
 
     def cut_logs(self, step: int, evaluated_step: int) -> None:
         """Forgets what came after a checkpoint, so that no step stands twice once the run goes on from there."""

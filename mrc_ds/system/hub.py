@@ -1,10 +1,14 @@
 """A model's name as a local folder, downloaded from the Hugging Face Hub if need be."""
 
+import fnmatch
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mrc_ds.system import adapters, ranks
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import read_stored_json
+from mrc_ds.system.logs import bars_shown
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.py"]
 _CARD = "README.md"  # it says what the model was trained on
@@ -27,10 +31,14 @@ def model_folder(name: str, revision: str | None = None, *, within: tuple[Path, 
     return adapters.merged(folder, base_folder)
 
 
+def _is_hub_name(name: str) -> bool:
+    return not (name.startswith(("/", ".")) or name.count("/") > 1 or Path(name).exists())
+
+
 def _own_folder(name: str, revision: str | None) -> Path:
     if Path(name).is_dir():
         return Path(name)
-    if name.startswith(("/", ".")) or name.count("/") > 1 or Path(name).exists():
+    if not _is_hub_name(name):
         raise UserError(f"The model {name} is not a folder, nor a Hub name such as google-bert/bert-base-chinese.")
     for weights in _WEIGHTS:
         folder = _download(name, revision, weights)
@@ -49,9 +57,17 @@ def _own_folder(name: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None, *weights: str) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.utils import tqdm
+
+    class Bar(tqdm):
+        """Only on a terminal, and only once there proves to be something to wait for."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 1, "disable": options.get("disable") or not bars_shown()})
 
     def snapshot(*patterns: str) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
+        chosen: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*"]}
+        return Path(snapshot_download(name, revision=revision, tqdm_class=Bar, **chosen))
 
     try:
         try:
@@ -60,6 +76,43 @@ def _download(name: str, revision: str | None, *weights: str) -> Path:
             return snapshot(*_SMALL_FILES, *weights)
     except Exception as error:  # the Hub client passes on its HTTP library's errors, which share no base
         raise UserError(f"The model {name} is not a folder, and the Hub did not give it: {first_line(error)}") from None
+
+
+def folder_if_here(name: str, revision: str | None = None) -> Path | None:
+    """The model's folder, if nothing of its weights is left to download. It never asks the Hub."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not _is_hub_name(name):
+        return Path(name) if Path(name).is_dir() else None
+    with suppress(ValueError):  # a name that the Hub would not take
+        if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
+            return Path(config).parent if weight_files(Path(config).parent) else None
+    return None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(weights)) for weights in _WEIGHTS)), [])
+
+
+def size_on_hub(name: str, revision: str | None = None) -> tuple[int, int | None] | None:
+    """The bytes that `model_folder` would download, and the number of weights if the Hub has counted them.
+
+    This reads only the model's listing. None if the Hub does not give that.
+    """
+    from huggingface_hub import HfApi
+
+    if not _is_hub_name(name):
+        return None
+    try:
+        listing = HfApi().model_info(name, revision=revision, files_metadata=True, timeout=10)
+    except Exception:  # the Hub client passes on its HTTP library's errors, which share no base
+        return None
+    sizes = {file.rfilename: file.size or 0 for file in listing.siblings or () if "/" not in file.rfilename}
+    for weights in _WEIGHTS:
+        if fnmatch.filter(sizes, weights):
+            wanted = {file for pattern in (*_SMALL_FILES, weights) for file in fnmatch.filter(sizes, pattern)}
+            return sum(sizes[file] for file in wanted), listing.safetensors.total if listing.safetensors else None
+    return None
 
 
 def shared_model_folder(name: str, revision: str | None = None) -> Path:

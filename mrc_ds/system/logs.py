@@ -1,17 +1,14 @@
-"""Logs and progress: to standard error, from rank 0."""
+"""Logs: to standard error, from rank 0."""
 
 import logging
 import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mrc_ds.system import ranks
-
-log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_LINES = 30
 
 
 def printable(text: str) -> str:
@@ -56,22 +53,3 @@ def quietly() -> Iterator[None]:
 
 def bars_shown() -> bool:
     return ranks.is_main() and sys.stderr.isatty()
-
-
-@contextmanager
-def progress(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(n)`: a bar on a terminal, a plain line now and then in a file."""
-    from tqdm import tqdm
-
-    last_line = time.monotonic()
-
-    def advance(amount: int) -> None:
-        nonlocal done, last_line
-        done += amount
-        bar.update(amount)
-        if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            log.info("%s: %d of %s %s", label, done, total or "?", unit)
-
-    with tqdm(desc=label, total=total, initial=done, unit=f" {unit}", leave=False, disable=not bars_shown()) as bar:
-        yield advance

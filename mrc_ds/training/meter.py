@@ -13,6 +13,7 @@ import torch
 from mrc_ds.runs import keys
 from mrc_ds.runs.folder import RunFolder, append_row
 from mrc_ds.system import ranks
+from mrc_ds.system.progress import Pace, as_clock
 from mrc_ds.training.data import Step
 from mrc_ds.training.objective import Losses
 from mrc_ds.training.tracking import Tracker
@@ -36,8 +37,10 @@ class Meter:
         self.total_steps, self.steps_per_epoch = total_steps, steps_per_epoch
         self._tokens = self._windows = 0
         self._since = time.perf_counter()
+        self._pace: Pace | None = None
 
     def count(self, step: Step) -> None:
+        self._pace = self._pace or Pace(self.total_steps, step.number)  # a job's first step is far slower than the rest
         self._tokens += step.tokens
         self._windows += step.windows
 
@@ -67,10 +70,12 @@ class Meter:
         }
         self._tokens = self._windows = 0
         if ranks.is_main():
-            append_row(self.run.log, {"step": step, **row})
+            left = self._pace.seconds_left(step) if self._pace else None
+            append_row(self.run.log, {"step": step, **row, "seconds_left": left})
             self.tracker.log(step, {keys.train(name): value for name, value in row.items()})
             log.info(
-                "Step %d of %d: loss %.4f, learning rate %.2e, %.0f tokens/s%s.",
+                "Step %d of %d: loss %.4f, learning rate %.2e, %.0f tokens/s%s%s.",
                 *(step, self.total_steps, means["loss"], learning_rate, row["tokens_per_second"]),
                 f", {engine.skipped_steps} steps skipped" if engine.skipped_steps else "",
+                f", about {as_clock(left)} left" if left else "",
             )

@@ -58,7 +58,8 @@ def translate_examples(
         )
         split = {text: translator.pieces(text) for text in distinct_texts(examples) if text not in known}
         batches = translator.batches((piece for pieces in split.values() for piece in pieces), batch_size)
-        work_through(batches, translator.translate_batch, journals, f"Translating {source} to {target}", "sentences")
+        doing = f"Translating {source} to {target}"
+        work_through(batches, translator.translate_batch, journals, doing, "sentences", by_characters=True)
 
         def finish() -> None:
             done = read_journals(journals)

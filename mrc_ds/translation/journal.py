@@ -10,7 +10,7 @@ from typing import Any
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure
 from mrc_ds.system.files import json_line, read_journal, remove, writing_to
-from mrc_ds.system.logs import progress
+from mrc_ds.system.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -28,21 +28,34 @@ def discard(folder: Path) -> None:
 
 
 def work_through(
-    batches: Sequence[list[str]], work: Callable[[list[str]], dict[str, Any]], folder: Path, doing: str, unit: str
+    batches: Sequence[list[str]],
+    work: Callable[[list[str]], dict[str, Any]],
+    folder: Path,
+    doing: str,
+    unit: str,
+    *,
+    by_characters: bool = False,
 ) -> None:
-    """`work` gives a result for each key of a batch. Keys that the journals in `folder` hold are passed over."""
+    """`work` gives a result for each key of a batch. Keys that the journals in `folder` hold are passed over.
+
+    With `by_characters`, the keys are texts whose work grows with their length, and the time left is reckoned so.
+    """
     import torch
 
     done = ranks.on_main(lambda: set(read_journals(folder)))
     missing = [left for batch in batches if (left := [key for key in batch if key not in done])]
-    total, left_over = sum(map(len, batches)), sum(map(len, missing))
-    log.info("%s: %d of %d %s are left.", doing, left_over, total, unit)
+    log.info("%s: %d of %d %s are left.", doing, sum(map(len, missing)), sum(map(len, batches)), unit)
+
+    def amount(some: Sequence[list[str]]) -> int:
+        return sum(len(key) if by_characters else 1 for batch in some for key in batch)
+
+    total = amount(batches)
     folder.mkdir(parents=True, exist_ok=True)
     with (
         signals.deferred(),
         writing_to(folder),
         (folder / f"rank-{ranks.rank()}.jsonl").open("a", encoding="utf-8") as journal,
-        progress(doing, total, unit, total - left_over) as advance,
+        progress(doing, total, "characters" if by_characters else unit, total - amount(missing)) as advance,
     ):
         journal.write("\n")  # ends a line that a kill has torn
         for start in range(0, len(missing), ranks.size()):
@@ -55,4 +68,4 @@ def work_through(
                 journal.flush()
                 os.fsync(journal.fileno())
             signals.stop_if_asked()  # also the point at which all ranks have written this turn
-            advance(sum(map(len, turn)))
+            advance(amount(turn))

@@ -24,7 +24,9 @@ def mock_hub(monkeypatch, cache, revisions):
             return 200, json.dumps(listing).encode()
         if "api" in parts:
             about = {"id": "/".join(parts[3:5]), "sha": commits[revision]}
-            return 200, json.dumps(about | {"siblings": [{"rfilename": name} for name in files]}).encode()
+            return 200, json.dumps(
+                about | {"siblings": [{"rfilename": name, "size": len(files[name])} for name in files]}
+            ).encode()
         asked.append(name := parts[-1])
         if name not in files:
             return 404, b""

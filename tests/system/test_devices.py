@@ -172,3 +172,14 @@ def test_a_cpu_run_keeps_no_kernel_for_each_shape():
     if "create:" not in told:
         pytest.skip("this build of torch does not use oneDNN")
     assert (told.count("create:cache_miss"), told.count("cache_hit")) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "spins"), [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "0")]
+)
+def test_our_commands_spin_only_briefly_unless_the_user_has_chosen(chosen, spins):
+    code = "from mrc_ds.cli.dispatch import run_program; run_program(lambda _: __import__('torch'), [])"
+    env = {name: value for name, value in os.environ.items() if name not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
+    env |= chosen | {"OMP_DISPLAY_ENV": "verbose"}
+    told = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True).stderr
+    assert f"GOMP_SPINCOUNT = '{spins}'" in told

@@ -1,4 +1,7 @@
+import sys
+
 import pytest
+from huggingface_hub.utils import are_progress_bars_disabled
 
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
@@ -39,3 +42,13 @@ def test_the_card_comes_along_but_a_cache_without_it_opens_offline(tmp_path, mon
         (folder / "config.json").unlink()
         with pytest.raises(UserError, match="incomplete"):
             model_folder("team/reader")
+
+
+def test_no_progress_bar_reaches_a_log_file(tmp_path, monkeypatch, capfd):
+    """Even where the Hub's client was loaded before we could tell it so, as in a user's own script."""
+    monkeypatch.setattr(sys.modules[are_progress_bars_disabled.__module__], "HF_HUB_DISABLE_PROGRESS_BARS", None)
+    monkeypatch.setattr(sys.modules[are_progress_bars_disabled.__module__], "progress_bar_states", {})
+    assert not are_progress_bars_disabled()
+    with mock_hub(monkeypatch, tmp_path / "cache", {"main": repository(tmp_path / "m", "{}", "model.safetensors")}):
+        assert model_folder("team/reader") == model_folder("team/reader")
+    assert capfd.readouterr().err == ""

@@ -17,7 +17,7 @@ from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system.errors import Failure, UserError, check_format, first_line
 from mrc_ds.system.extras import require_extra
-from mrc_ds.system.logs import progress
+from mrc_ds.system.progress import progress
 
 GRAPH = "model.onnx"
 GRAPH_FORMAT = 2  # of its inputs and outputs. Version 2 adds the tags, and a graph without them is still version 1

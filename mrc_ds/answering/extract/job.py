@@ -14,8 +14,8 @@ from mrc_ds.answering.long_questions import part_read
 from mrc_ds.answering.reader import Reader
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
-from mrc_ds.system.logs import progress
 from mrc_ds.system.outputs import Guard, has_receipt
+from mrc_ds.system.progress import progress
 from mrc_ds.system.text import encoding_of
 
 log = logging.getLogger(__name__)

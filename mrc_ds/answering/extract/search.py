@@ -11,7 +11,7 @@ from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.ranking import rank_across
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.logs import progress
+from mrc_ds.system.progress import progress
 
 
 def answers_in(

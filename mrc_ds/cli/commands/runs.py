@@ -46,7 +46,7 @@ def chain(
     Args:
         recipe: A YAML file, or the name of a recipe that ships.
         output_dir: The chain's folder. The default is runs/RECIPE.
-        dry_run: Check the recipe and show the plan.
+        dry_run: Check the recipe, and show the plan and its cost. With --submit, also show the sbatch lines.
         fetch: Only download the sets and models, as on a login node.
         rerun: Train changed stages again, with those after them, and keep the old results.
         stage: Run only this stage.
@@ -61,9 +61,13 @@ def chain(
     )
     with signals.ending_at_once():
         from mrc_ds.chain import runner, slurm
+        from mrc_ds.chain.plan import describe_plan
 
         if dry_run:
-            show(runner.dry_run(loaded))
+            plan, jobs = describe_plan(loaded), slurm.Sbatch(dry_run=True)
+            if submit:
+                slurm.stage_jobs(loaded, flags, sbatch, rerun, jobs)
+            show("\n\n".join([plan, *jobs.lines]))
         elif fetch:
             runner.fetch(loaded)
         elif submit:
@@ -113,7 +117,7 @@ def reproduce(
         only: Only the recipes whose names match this pattern, such as "cmrc_bert_*".
         output_dir: Each run goes to RECIPE/seed-N in this folder.
         table: Only print the table of what has finished.
-        dry_run: Check the recipes and show the plan.
+        dry_run: Check the recipes and show the plan. With --submit, also show the sbatch lines.
         fetch: Only download the sets and models, as on a login node.
         prepare: Only download and translate, as the job does for which a submitted array waits.
         rerun: Train again the runs that have other data or settings, and keep the old results.
@@ -123,10 +127,14 @@ def reproduce(
     """
     with signals.ending_at_once():
         from mrc_ds.chain.experiments import Experiment
+        from mrc_ds.chain.slurm import Sbatch
 
         experiment = Experiment.load(recipes, only, seeds, Path(output_dir), flags)
         if dry_run:
-            show(experiment.dry_run())
+            plan, jobs = experiment.dry_run(), Sbatch(dry_run=True)
+            if submit:
+                experiment.jobs(sbatch, rerun, jobs)
+            show("\n\n".join([plan, *jobs.lines]))
         elif submit:
             show(experiment.submit(sbatch, rerun))
         elif fetch:

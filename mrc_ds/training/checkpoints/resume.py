@@ -24,7 +24,7 @@ def repair_status(run: RunFolder) -> Status | None:
     if status is None and run.has_begun():
         log.warning("%s is damaged, and is written again.", run.status)
         if (run.model / "README.md").exists():  # the model card comes last
-            step = run.last_logged_step()
+            step = run.last_logged()["step"]
             run.write_status(status := Status("finished", fingerprint(Settings(**run.read_settings())), step, step))
     return status
 

@@ -24,7 +24,8 @@ from mrc_ds.settings.head import is_users_head
 from mrc_ds.system import memory, ranks
 from mrc_ds.system.code import code_files, source_digests
 from mrc_ds.system.files import file_digest, locked, remove_leftovers, written_aside
-from mrc_ds.system.logs import progress, quietly
+from mrc_ds.system.logs import quietly
+from mrc_ds.system.progress import progress
 from mrc_ds.training.techniques.teachers import opinions
 from mrc_ds.training.techniques.teachers.opinions import Opinions
 from mrc_ds.training.techniques.teachers.teacher import Teacher
