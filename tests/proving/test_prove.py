@@ -6,15 +6,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from mrc_ds.ops import attention
-from mrc_ds.proving import checks, large, memory_limits, runner, workloads
+from mrc_ds.proving import large, memory_limits, runner, workloads
 from mrc_ds.proving.pieces import Piece, all_pieces
 from mrc_ds.proving.report import Row, comparisons
 from mrc_ds.proving.workloads import Options
 from mrc_ds.system import memory
 from mrc_ds.training.zero.engine import Engine
 from tests.support import scripted_pieces
-from tests.support.card import Card
 from tests.support.files import SAMPLE, read_json
 
 DATA = ["--train_file", SAMPLE / "train.zh.json", "--validation_file", SAMPLE / "dev.zh.json"]
@@ -77,20 +75,6 @@ def test_every_piece_runs(cli, tiny, tmp_path):
     assert list(results(tmp_path)) == [piece.name for piece in all_pieces(["tiny"])]
     assert all(part in text for part in ("best peer", "usual peer", "compiled layers, tiny esp+xlrc", "two ranks"))
     assert "Still to run" not in text
-
-
-@pytest.mark.full
-def test_the_rows_for_a_card_pass_on_the_stand_in_and_fail_on_a_wrong_one(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(checks, "GPU", True)
-    monkeypatch.setattr(checks, "RUNS", {"graphs": checks.RUNS["graphs, ZeRO-2, three passes"]})
-    monkeypatch.setattr(checks, "_precisions", lambda: {"fp32": torch.float32})
-    for fault, wanted in ((None, ["pass"] * 5), ("wrong", ["fail", "fail", "fail", "pass", "fail"])):
-        with monkeypatch.context() as patch:
-            Card(patch, attention=fault, graphs=fault)
-            assert attention.backend_for(torch.device("cpu"), torch.float32, 64) == "flash"
-            options = Options(tiny, None, None, tmp_path / str(fault), tmp_path)
-            rows = checks.attention_rows(options) + checks.run_rows("ESP", "tiny", {"head": "esp"}, options)
-        assert [row.result for row in rows] == wanted, rows
 
 
 def test_pieces_that_fail_crash_or_hang_cost_only_their_own_rows(cli, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import gc
 import importlib
 import json
 import os
+import pickle
 import resource
 import runpy
 import shutil
@@ -27,8 +28,10 @@ from mrc_ds import cli
 from mrc_ds.system import ranks
 from mrc_ds.system.text import read_text
 from mrc_ds.training import evaluation, trainer
+from mrc_ds.training.speedups import verdicts
 from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.engine import Engine
+from tests.support.card.state import counts
 
 # What a job would load only as it comes to need it.
 LOADED_LATE = (
@@ -90,6 +93,23 @@ def compiler_fails(rank):
 
     torch._functorch.config.enable_autograd_cache = False
     compile_fx.compile_fx_forward = compile_fx.compile_fx_backward = lower
+
+
+def fast_paths_are(by_path):
+    """On the stand-in card, as in `{"graphs": "wrong"}`. With no faults, this only makes its trial repeatable."""
+    from tests.support.card import faults
+
+    faults.give(by_path)
+
+
+def as_a_long_job():
+    """So that even a job of a few steps has a trial."""
+    verdicts._long_job.set(True)
+
+
+def verdicts_in(folder):
+    """Each rank has a cache of its own, as on nodes that share none."""
+    verdicts.cache_root = lambda: Path(f"{folder}.{ranks.rank()}")
 
 
 def kill_in_save(number):
@@ -185,6 +205,8 @@ def _run(spec, stem, env):
         os.environ.pop(name, None) if value is None else os.environ.update({name: value})
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(":"))  # as a new process would
     os.environ.update(WORLD_SIZE=str(spec["ranks"]), MASTER_PORT=str(spec["port"]))
+    if spec["card"]:
+        os.environ["MRC_TEST_CARD"] = str(spec["card"])
     status = 0
     try:
         for fault, arguments in spec["faults"].items():
@@ -192,6 +214,9 @@ def _run(spec, stem, env):
         if "script" in spec:
             sys.argv = [spec["script"], *sys.argv[1:-1], *spec["words"]]  # with the launcher's --local_rank
             runpy.run_path(spec["script"], run_name="__main__")
+        elif "call" in spec:
+            function, arguments = pickle.loads(Path(spec["call"]).read_bytes())
+            Path(spec["call"]).write_bytes(pickle.dumps(function(*arguments)))
         else:
             cli.main(spec["words"])
     except SystemExit as stop:
@@ -199,6 +224,7 @@ def _run(spec, stem, env):
     except BaseException:
         traceback.print_exc()
         status = 99
+    Path(f"{stem}.counts").write_text(json.dumps(counts))
     sys.stdout.flush()
     os._exit(status)
 
@@ -222,9 +248,7 @@ def _run_all(folder):
                 _run(spec, stem, plan["env"])
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             Path(f"{stem}.end").write_text(json.dumps([status, time.monotonic() - start]))
-    _meet(f"{folder / spec['name']}.after")
-    if ranks.is_main():
-        (folder / "jobs.json").unlink()
+    (folder / f"busy.{ranks.rank()}").unlink()
 
 
 def main():

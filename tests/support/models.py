@@ -29,6 +29,7 @@ _TYPES = {
     "albert": (WORDPIECE, {"embedding_size": 16}),
     "deberta-v2": (WORDPIECE, {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 16}),
     "distilbert": (WORDPIECE, {"hidden_dim": 64}),
+    "ernie": (WORDPIECE, {"use_task_id": True}),
     "xlm-roberta-xl": (BPE, _ROBERTA),
     "modernbert": (MODERNBERT, {"num_hidden_layers": 4, "local_attention": 8}),
 }

@@ -48,3 +48,15 @@ class Adapters(Technique):
 class NewSpanLayer(Technique):
     def change_model(self, model):
         model.head.span = nn.Linear(model.encoder.embedding_width, 2)
+
+
+class LeavesATensorOnTheHost(Technique):
+    def label_weights(self, batch):
+        return torch.ones(len(batch.weights))
+
+
+class WaitsInItsPass(Technique):
+    can_be_replayed = True  # which is untrue
+
+    def label_weights(self, batch):
+        return batch.weights / max(batch.weights.max().item(), 1)

@@ -9,14 +9,13 @@ from transformers import AutoConfig, AutoModel
 
 from mrc_ds import Settings, fit
 from mrc_ds.chain.recipe import load_recipe
-from mrc_ds.proving import checks, memory_limits
+from mrc_ds.proving import memory_limits
 from mrc_ds.proving.workloads import SHAPES, Options
 from mrc_ds.runs.folder import RunFolder, Status
 from mrc_ds.training import plan, trainer
 from mrc_ds.training.speedups import bench
 from mrc_ds.training.speedups.trial import Trial
 from mrc_ds.training.zero.engine import Engine
-from tests.support.card import Card
 from tests.support.decoders import tiny_decoder
 from tests.support.files import SAMPLE, as_flags, quick_settings, read_json
 
@@ -71,11 +70,13 @@ def test_no_step_of_a_lora_run_holds_the_base_in_fp32_or_in_the_optimizer(qwen, 
     assert built == [{(torch.bfloat16, False)}] * 2  # to train, and to score the merged model
 
 
-def test_a_trial_takes_only_the_first_layers_of_a_model_that_fp32_would_not_fit(qwen, monkeypatch):
+@pytest.mark.parametrize("limit", ["free_bytes", "_MOST_WEIGHTS"])
+def test_a_trial_takes_only_the_first_layers_of_a_model_that_is_too_large(qwen, monkeypatch, limit):
     spec = plan.spec_for(Settings(), None)
     trial = Trial(qwen, False, spec, True, None, False, False, 1, torch.device("cpu"), [], 0, ())
     assert bench._folder(trial).config.num_hidden_layers == 4
-    monkeypatch.setattr(bench, "free_bytes", lambda device: 2 * (qwen / "model.safetensors").stat().st_size)
+    size = (qwen / "model.safetensors").stat().st_size  # in bf16
+    monkeypatch.setattr(bench, limit, {"free_bytes": lambda device: 2 * size, "_MOST_WEIGHTS": size / 4}[limit])
     assert bench._folder(trial).config.num_hidden_layers == 3
 
 
@@ -103,16 +104,3 @@ def test_a_large_decoders_memory_is_measured_on_its_recipes_fullest_passes(tiny,
     assert memory_limits.train_large_decoder(SHAPES["tiny-decoder"], options)["step"] == 1
     assert [batch.windows.rows for batch in passes] == [4 * 512] * 2
     assert all((tmp_path / "run" / name).exists() for name in ("adapter", "metrics.json"))
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("changes", [{}, {"lora_rank": 4}])
-def test_a_decoders_rows_pass_on_the_stand_in_and_fail_on_a_wrong_one(tiny, tmp_path, monkeypatch, changes):
-    monkeypatch.setattr(checks, "GPU", True)
-    monkeypatch.setattr(checks, "RUNS", {"graphs": checks.RUNS["graphs, ZeRO-2, three passes"]})
-    for fault, wanted in ((None, "pass"), ("wrong", "fail")):
-        with monkeypatch.context() as patch:
-            Card(patch, graphs=fault)
-            options = Options(tiny, None, None, tmp_path / str(fault), tmp_path)
-            (row,) = checks.run_rows("decoder", "tiny-decoder", {"head": "esp", **changes}, options)
-        assert row.result == wanted, row

@@ -1,4 +1,4 @@
-"""Buckets and graphs, on the stand-in card. All but the calls to CUDA in `graphs.capture` runs here."""
+"""Buckets, and graphs on the stand-in card."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -8,18 +8,18 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from mrc_ds import Settings, fit
+from mrc_ds import Settings
 from mrc_ds.data.batches import pack
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Source, Window
 from mrc_ds.system import ranks
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.speedups.graphs import Replays
-from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.config import load_zero
 from mrc_ds.training.zero.engine import Engine
-from tests.support.card import Card
+from tests.support.card.state import CARD, counts
 from tests.support.files import XLRC, logged, quick_settings
+from tests.support.launching import on_card, train_on_card
 from tests.support.models import gradients, model_from, random_window, randomised
 
 LANGUAGES = ("en", "ja")
@@ -98,22 +98,22 @@ def test_the_fillers_are_few_on_windows_like_those_of_cmrc():
 
 # Without ESP, a translation that is both answered and read as a source is encoded only once.
 @pytest.mark.parametrize("head", [pytest.param("esp+xlrc", marks=pytest.mark.full), "xlrc"])
-def test_graphs_train_the_flagship_the_same_in_several_passes(tiny, trained, tmp_path, monkeypatch, caplog, head):
+def test_graphs_train_the_flagship_the_same_in_several_passes(tiny, trained, tmp_path, head):
     settings = XLRC | {"head": head, "xlrc_carry": True, "dropout": 0, "source_dropout": 0.3, "max_steps": 4}
     settings |= {"max_segments": 8, "max_eval_samples": 2, "eval_steps": 2}
-    plain, card = trained(**settings), Card(monkeypatch)
-    fit(Settings(**quick_settings(tiny, tmp_path, **settings, cuda_graphs=True, per_device_train_batch_size=3)))
-    assert "CUDA graphs (by --cuda_graphs)" in caplog.text
-    assert card.replays >= 4 * 3
-    assert 1 < len(card.tapes) <= 8
+    plain, graphs = trained(**settings), {"cuda_graphs": True, "per_device_train_batch_size": 3}
+    outcome = train_on_card(quick_settings(tiny, tmp_path, **settings, **graphs))
+    assert "CUDA graphs (by --cuda_graphs)" in outcome.log
+    assert outcome.counts[0]["replays"] >= 4 * 3
+    assert 1 < outcome.counts[0]["graphs"] <= 8
     for key in ("loss", "loss_translation", "grad_norm"):
         assert logged(tmp_path, key) == pytest.approx(logged(plain, key), rel=2e-4)
 
 
-def test_in_fp16_graphs_follow_the_loss_scale_and_are_captured_once(tiny, tmp_path, monkeypatch):
+def norms_under_three_scales(tiny, tmp_path):
+    """Without graphs and then with them, and how many graphs were captured."""
     ranks.join()
-    monkeypatch.setattr(backend.deepspeed().get_accelerator(), "is_fp16_supported", lambda: True)
-    card, settings, norms = Card(monkeypatch), Settings(precision="fp16", deepspeed="zero2"), []
+    settings, norms = Settings(precision="fp16", deepspeed="zero2"), []
     for paths in ((), ("graphs",)):
         torch.manual_seed(len(paths))  # so the heads agree only through the checkpoint
         rng, model = np.random.default_rng(0), model_from(tiny, "esp", fused=True)
@@ -131,28 +131,36 @@ def test_in_fp16_graphs_follow_the_loss_scale_and_are_captured_once(tiny, tmp_pa
                 engine._engine.optimizer.loss_scale = scale
                 engine.step([(ladder.pieces if paths else model.pack)(random_pass(rng, 3)) for _ in range(2)], 6)
                 norms.append(engine.grad_norm)
+    return norms, counts["graphs"]
+
+
+def test_in_fp16_graphs_follow_the_loss_scale_and_are_captured_once(tiny, tmp_path):
+    norms, graphs = on_card(norms_under_three_scales, tiny, tmp_path)
     assert norms[0] is norms[3] is None
     assert norms[4:] == pytest.approx(norms[1:3], rel=1e-2)
-    assert len(card.tapes) == 1
+    assert graphs == 1
 
 
-def test_graphs_follow_weights_that_move_and_a_scale_that_was_foretold_wrongly(tiny, monkeypatch):
-    Card(monkeypatch)
-    rng, model = np.random.default_rng(0), model_from(tiny, "esp", fused=True)
+def gradients_after_the_weights_have_moved(tiny):
+    """From graphs that were told the wrong scale, and from a plain pass."""
+    rng, model = np.random.default_rng(0), model_from(tiny, "esp", fused=True).to(CARD)
     ladder, windows, parameters = ladder_of(rng, model.pack), random_pass(rng, 4), list(model.parameters())
     replays = Replays(Objective(model), ladder)
     for parameter in parameters:
         parameter.data = parameter.data * 1.5
     found = gradients(3 * replays.losses(ladder.pieces(windows), 8.0)["loss"], parameters)
-    wanted = gradients(3 * Objective(model).losses(model.pack(windows))["loss"], parameters)
-    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
+    wanted = gradients(3 * Objective(model).losses(model.pack(windows).to(CARD))["loss"], parameters)
+    return [[gradient.cpu().numpy() for gradient in own] for own in (found, wanted)]
 
 
-def test_a_run_goes_on_without_graphs_that_cannot_be_had(tiny, trained, tmp_path, monkeypatch, caplog):
+def test_graphs_follow_weights_that_move_and_a_scale_that_was_foretold_wrongly(tiny):
+    torch.testing.assert_close(*on_card(gradients_after_the_weights_have_moved, tiny), atol=1e-4, rtol=1e-3)
+
+
+def test_a_run_goes_on_without_graphs_that_cannot_be_had(tiny, trained, tmp_path, caplog):
     short = {"dropout": 0, "max_steps": 3, "max_eval_samples": 2, "cuda_graphs": True}
     plain = trained(**short)
-    assert torch.cuda.is_available() or "--cuda_graphs is off, as there is no GPU" in caplog.text
-    Card(monkeypatch, graphs="raise")
-    fit(Settings(**quick_settings(tiny, tmp_path / "card", **short)))
-    assert "CUDA graphs are off, as they could not be captured: an illegal memory access" in caplog.text
-    assert logged(tmp_path / "card") == pytest.approx(logged(plain), abs=1e-4)
+    assert "--cuda_graphs is off, as there is no GPU" in caplog.text
+    outcome = train_on_card(quick_settings(tiny, tmp_path, **short), fast_paths_are=[{"graphs": "raise"}])
+    assert "CUDA graphs are off, as they could not be captured: an illegal memory access" in outcome.log
+    assert logged(tmp_path) == pytest.approx(logged(plain), abs=1e-4)

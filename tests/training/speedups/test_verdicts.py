@@ -4,8 +4,8 @@ The faults are in the training process too, so a run that took a faulty path wou
 """
 
 import errno
-import json
 import os
+import shutil
 import signal
 import threading
 
@@ -16,15 +16,12 @@ from functorch.compile import make_boxed_func
 from torch._inductor import compile_fx
 
 from mrc_ds import Settings, fit
-from mrc_ds.encoders.contract import PackedEncoder
 from mrc_ds.system import signals
 from mrc_ds.system.errors import Interrupted
 from mrc_ds.training.speedups import fast_paths, trial, verdicts
 from mrc_ds.training.speedups.trial import Finding, Limits, Trial, run_trial
-from mrc_ds.training.zero import backend
-from tests.support.card import Card
-from tests.support.files import XLRC, logged, quick_settings, read_json, weights_bytes
-from tests.support.launching import assert_finished, run_jobs, script
+from tests.support.files import XLRC, logged, quick_settings, weights_bytes
+from tests.support.launching import assert_finished, job, run_jobs, train_on_card
 
 ALL = tuple(fast_paths.NAMES)
 
@@ -44,21 +41,20 @@ def test_two_ranks_act_on_one_verdict_and_resume_with_it(tiny, trained, tmp_path
     flagship = XLRC | {"xlrc_carry": True, "validation_file": None, "validation_translations": None}
     flagship |= {"dropout": 0, "source_dropout": 0.3, "max_steps": 4, "max_segments": 8}
 
-    def job(name, **options):
-        own = flagship | {"deepspeed": "zero2", "per_device_train_batch_size": 2}
-        return {"settings": quick_settings(tiny, tmp_path / name, **own), **options}
+    def tried(name, cache="cache", **faults):
+        own = flagship | {"deepspeed": "zero2", "per_device_train_batch_size": 2, "precision": "fp32"}
+        faults["fast_paths_are"] = [{"attention": "wrong", "kernels": "slow", "compile": "hang"}]
+        return job(quick_settings(tiny, tmp_path / name, **own), card=80, verdicts_in=[tmp_path / cache], **faults)
 
     jobs = {
-        "first": job("first"),
-        "stopped": job("again", stop_at=2),
-        "resumed": job("again", long=False, cache="lost"),
+        "first": tried("first", as_a_long_job=[]),
+        "stopped": tried("again", as_a_long_job=[], signal_in_step=[2, signal.SIGUSR1]),
+        "resumed": tried("again", cache="lost"),
     }
-    (tmp_path / "plan.json").write_text(json.dumps(jobs))
-    both = script("tests/support/card_ranks.py", tmp_path / "plan.json")
-    assert_finished(run_jobs(tmp_path, {"both": both})["both"])
-    seen = {name: [read_json(tmp_path / f"{name}.{rank}.json") for rank in (0, 1)] for name in jobs}
-    lines = {name: {verdict_line(own["log"]) for own in both} for name, both in seen.items()}
-    (first,), (stopped,), (resumed,) = lines.values()
+    seen = run_jobs(tmp_path, jobs)
+    assert_finished(seen["first"])
+    assert_finished(seen["resumed"])
+    first, stopped, resumed = (verdict_line(outcome.log) for outcome in seen.values())
 
     assert first.startswith("Speed-ups, by a trial of")
     used, unused = first.split("Not used: ")
@@ -66,7 +62,7 @@ def test_two_ranks_act_on_one_verdict_and_resume_with_it(tiny, trained, tmp_path
     assert "fused attention (wrong: with 2 heads of width 16, the queries' gradient is off" in unused
     assert "pooling kernels (no faster" in unused
     assert "compiled layers (did not finish in time)" in unused
-    assert all(own["replays"] >= 4 * 2 for own in seen["first"])
+    assert all(own["replays"] >= 4 * 2 for own in seen["first"].counts)
     assert [len(list(tmp_path.glob(f"cache.{rank}/speedups/*"))) for rank in (0, 1)] == [1, 0]
     for key in ("loss", "grad_norm"):
         assert logged(tmp_path / "first", key) == pytest.approx(logged(trained(**flagship), key), rel=2e-4)
@@ -74,7 +70,7 @@ def test_two_ranks_act_on_one_verdict_and_resume_with_it(tiny, trained, tmp_path
     assert stopped.startswith("Speed-ups, by a trial of")  # only the path that lacked time is tried again
     assert stopped.partition(": ")[2] == first.partition(": ")[2]
     assert resumed.startswith("Speed-ups, as when the run began: CUDA graphs")
-    assert "Resuming after step 2" in seen["resumed"][0]["log"]
+    assert "Resuming after step 2" in seen["resumed"].log
     assert weights_bytes(tmp_path / "again") == weights_bytes(tmp_path / "first")
 
 
@@ -112,20 +108,16 @@ def test_two_ranks_act_on_one_verdict_and_resume_with_it(tiny, trained, tmp_path
         ),
     ],
 )
-def test_a_trial_keeps_faulty_paths_out_of_training(
-    encoders, tmp_path, cache, monkeypatch, caplog, faults, changes, wanted
-):
-    monkeypatch.setattr(backend.deepspeed().get_accelerator(), "is_fp16_supported", lambda: True)
+def test_a_trial_keeps_faulty_paths_out_of_training(encoders, tmp_path, faults, changes, wanted):
     model = encoders("modernbert") if "deepspeed" in changes else encoders("bert")
-    changes = changes | {"max_segments": 8, "max_steps": 3}
-    Card(monkeypatch, **faults)
-    with verdicts.as_for_a_long_job():
-        fit(Settings(**quick_settings(model, tmp_path / "auto", validation_file=None, **changes)))
-    line = verdict_line(caplog.text)
+    changes = changes | {"max_segments": 8, "max_steps": 3, "validation_file": None}
+    trying = {"fast_paths_are": [faults], "as_a_long_job": [], "verdicts_in": [tmp_path / "cache"]}
+    line = verdict_line(train_on_card(quick_settings(model, tmp_path / "auto", **changes), **trying).log)
     assert all(part in line for part in wanted), line
-    if "graphs" in faults:  # graphs would draw other dropout masks
-        fit(Settings(**quick_settings(model, tmp_path / "off", validation_file=None, speedups="off", **changes)))
-        assert weights_bytes(tmp_path / "auto") == weights_bytes(tmp_path / "off")
+    if "graphs" in faults:  # the same run on a sound card, with only those paths that this one was left with
+        sound = {"speedups": "off"} if "attention" in faults else {"cuda_graphs": False, "torch_compile": False}
+        train_on_card(quick_settings(model, tmp_path / "sound", **changes, **sound))
+        assert weights_bytes(tmp_path / "auto") == weights_bytes(tmp_path / "sound")
 
 
 @pytest.fixture
@@ -182,16 +174,24 @@ def test_a_trial_is_repeated_only_for_a_new_shape_a_damaged_cache_or_once_if_in_
     assert len(choose.trials) == 4
 
 
-def test_a_trial_that_ran_out_of_time_goes_on_in_each_long_job_until_it_is_done(choose):
+def test_a_trial_that_ran_out_of_time_goes_on_for_as_long_as_it_gets_further(choose):
     in_time = dict(choose.findings)
     choose.findings |= {path: Finding(path, "untried", trial.OUT_OF_TIME) for path in ALL}  # as on a cold disk
-    assert [choose() for _ in range(3)] == [{"attention", "kernels"}] * 3
+    assert choose() == {"attention", "kernels"}
     choose.findings |= {"attention": in_time["attention"], "kernels": Finding("kernels", "late")}
     assert choose(resumes=True) == choose(resumes=True, passes=499) == {"attention"}
-    assert choose.trials == [ALL] * 4
+    assert choose.trials == [ALL] * 2
     choose.findings = in_time
     assert choose(resumes=True) == choose(resumes=True) == choose() == set(ALL)
-    assert (choose.trials[4:], choose.passed) == ([ALL[1:]], ALL[:1])
+    assert (choose.trials[2:], choose.passed) == ([ALL[1:]], ALL[:1])
+
+
+def test_a_trial_that_never_has_time_enough_is_given_up(choose, cache):
+    choose.findings |= {path: Finding(path, "untried", trial.OUT_OF_TIME) for path in ALL}
+    assert [choose(resumes=resumes) for resumes in (False, True, True, False)] == [{"attention", "kernels"}] * 4
+    shutil.rmtree(cache)  # the run itself remembers
+    assert choose(resumes=True) == {"attention", "kernels"}
+    assert choose.trials == [ALL] * 2
 
 
 def test_a_trial_that_a_signal_cut_short_is_not_remembered(choose, cache, monkeypatch):
@@ -206,7 +206,6 @@ def test_a_trial_that_a_signal_cut_short_is_not_remembered(choose, cache, monkey
     [
         ("forward", {"gradient_checkpointing": True, "deepspeed": "zero2"}),
         ("backward", {"per_device_train_batch_size": 3}),
-        ("backward", {"cuda_graphs": True}),
     ],
 )
 def test_a_run_goes_on_when_the_compiler_fails(tiny, trained, tmp_path, monkeypatch, caplog, failing, changes):
@@ -219,10 +218,6 @@ def test_a_run_goes_on_when_the_compiler_fails(tiny, trained, tmp_path, monkeypa
     wanted = logged(trained(**still))
     monkeypatch.setattr(compile_fx, "compile_fx_forward", lambda graph, *_, **__: make_boxed_func(graph.forward))
     monkeypatch.setattr(compile_fx, f"compile_fx_{failing}", stale)
-    if "cuda_graphs" in changes:
-        compile_layers = PackedEncoder.compile_layers
-        card = Card(monkeypatch)
-        monkeypatch.setattr(PackedEncoder, "compile_layers", compile_layers)
     torch.compiler.reset()
     with torch._functorch.config.patch(enable_autograd_cache=False):
         fit(Settings(**quick_settings(tiny, tmp_path, speedups="off", torch_compile=True, **still, **changes)))
@@ -230,7 +225,16 @@ def test_a_run_goes_on_when_the_compiler_fails(tiny, trained, tmp_path, monkeypa
     (warning,) = [line for line in caplog.messages if " off, as " in line]
     assert warning == "Compiled layers are off, as the compiler failed: [Errno 116] Stale file handle"
     assert logged(tmp_path) == pytest.approx(wanted, rel=2e-4)
-    assert "cuda_graphs" not in changes or card.replays >= 3
+
+
+def test_graphs_are_captured_without_the_compiler_if_that_fails(tiny, trained, tmp_path):
+    still = {"dropout": 0, "max_steps": 3, "max_segments": 8, "validation_file": None}
+    asked = quick_settings(tiny, tmp_path, **still, torch_compile=True, cuda_graphs=True)
+    outcome = train_on_card(asked)
+    (warning,) = [line for line in outcome.log.splitlines() if " off, as " in line]
+    assert "Compiled layers are off, as the compiler failed: the stand-in card has no Triton" in warning
+    assert outcome.counts[0]["replays"] >= 3
+    assert logged(tmp_path) == pytest.approx(logged(trained(**still)), rel=2e-4)
 
 
 def test_another_child_goes_on_after_a_crash(tmp_path, monkeypatch):

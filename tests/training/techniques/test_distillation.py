@@ -31,7 +31,6 @@ from mrc_ds.training.techniques.teachers import cache
 from mrc_ds.training.techniques.teachers.opinions import Opinions
 from mrc_ds.training.techniques.teachers.teacher import Teacher
 from mrc_ds.training.zero.engine import Engine
-from tests.support.card import Card
 from tests.support.files import (
     SAMPLE,
     TRAIN_TRANSLATIONS,
@@ -44,7 +43,7 @@ from tests.support.files import (
     write_lines,
 )
 from tests.support.hub import mock_hub
-from tests.support.launching import assert_finished, job, run_jobs
+from tests.support.launching import assert_finished, job, run_jobs, train_on_card
 from tests.support.lists import tagger_run
 from tests.support.models import gradients, model_from, randomised
 
@@ -316,7 +315,7 @@ def test_translations_that_nobody_reads_get_a_warning(trained, caplog):
     assert "Neither the esp head nor a teacher reads translations" in caplog.text
 
 
-def test_graphs_replay_a_taught_student_that_reads_and_answers_translations(trained, tiny, tmp_path, monkeypatch):
+def test_graphs_replay_a_taught_student_that_reads_and_answers_translations(trained, tiny, tmp_path):
     train = sample("train.zh.json")
     files = {
         "train_file": str(write_lines(tmp_path / "train.jsonl", [example.to_row() for example in train[:10]])),
@@ -327,9 +326,8 @@ def test_graphs_replay_a_taught_student_that_reads_and_answers_translations(trai
     unlabelled = read_sets(Settings(**quick_settings(tiny, tmp_path, **own))).train[10:]
     assert all(example.translations and not example.translation_references for example in unlabelled)
     fit(Settings(**quick_settings(tiny, tmp_path / "plain", **own)))
-    card = Card(monkeypatch)
-    fit(Settings(**quick_settings(tiny, tmp_path / "graphs", **own, cuda_graphs=True)))
-    assert card.replays >= 3
+    outcome = train_on_card(quick_settings(tiny, tmp_path / "graphs", **own, cuda_graphs=True))
+    assert outcome.counts[0]["replays"] >= 3
     for key in ("loss_teacher", "loss_translation", "grad_norm"):
         assert logged(tmp_path / "graphs", key) == pytest.approx(logged(tmp_path / "plain", key), rel=1e-3)
         assert sum(logged(tmp_path / "plain", key)) > 0

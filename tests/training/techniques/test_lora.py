@@ -27,10 +27,9 @@ from mrc_ds.training.techniques import lookup
 from mrc_ds.training.techniques.contract import Technique
 from mrc_ds.training.techniques.lora import LoRA
 from mrc_ds.training.zero.files import weights_in
-from tests.support.card import Card
 from tests.support.files import SAMPLE, as_flags, logged, quick_settings, read_json, weights_bytes
 from tests.support.hub import mock_hub
-from tests.support.launching import assert_finished, job, run_jobs
+from tests.support.launching import assert_finished, job, run_job, run_jobs, train_on_card
 from tests.support.models import random_window
 from tests.support.readers import tiny_model, tiny_tokenizer
 
@@ -120,16 +119,23 @@ def test_the_saved_model_is_what_peft_merges_from_the_stored_weights(tiny, train
     assert changed == {name for name in start if name.startswith("encoder.") and start[name].dim() == 2}
 
 
-def test_the_adapter_a_checkpoint_and_graphs_give_what_the_run_gave(tiny, trained, tmp_path, monkeypatch, cli):
+def test_the_adapter_a_checkpoint_and_graphs_give_what_the_run_gave(tiny, trained, tmp_path, cli):
     run = trained(**LORA, max_segments=8)
     assert read_json(run / "adapter/adapter_config.json")["task_type"] == "FEATURE_EXTRACTION"  # PEFT has no ESP
     for name in ("adapter", "checkpoints/step-4"):
         cli("predict", run / name, SAMPLE / "dev.zh.json", "--output_dir", tmp_path / name)
         torch.testing.assert_close(*(load_file(at / "logits.safetensors") for at in (tmp_path / name, run)))
-    card = Card(monkeypatch)
-    fit(Settings(**quick_settings(tiny, tmp_path / "graphs", **LORA, max_segments=8, cuda_graphs=True)))
-    assert card.replays >= 4
+    outcome = train_on_card(quick_settings(tiny, tmp_path / "graphs", **LORA, max_segments=8, cuda_graphs=True))
+    assert outcome.counts[0]["replays"] >= 4
     assert logged(tmp_path / "graphs", "grad_norm") == pytest.approx(logged(run, "grad_norm"), rel=2e-4)
+
+
+@pytest.mark.parametrize("head", [{"head": "span"}, {"head": "xlrc"}, {"head": "esp", "esp_spe": False}], ids=str)
+def test_zero3_trains_a_first_layer_whose_input_needs_no_gradient(tiny, trained, tmp_path, head):
+    own = LORA | head | {"max_steps": 2, "validation_file": None, "load_best_model_at_end": None}
+    assert_finished(run_job(job(quick_settings(tiny, tmp_path, **own, deepspeed="zero3"))))
+    for key in ("loss", "grad_norm"):
+        assert logged(tmp_path, key) == pytest.approx(logged(trained(**own), key), rel=2e-4)
 
 
 def test_an_adapter_on_a_trained_reader_has_its_own_head_and_is_merged_last(trained, tmp_path, monkeypatch):

@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 
 from mrc_ds import Settings, fit
 from mrc_ds.training.evaluation import Evaluator
-from tests.support.card import Card
 from tests.support.files import (
     ROOT,
     SAMPLE,
@@ -24,7 +23,7 @@ from tests.support.files import (
     read_lines,
     weights_bytes,
 )
-from tests.support.launching import assert_finished, job, run_jobs
+from tests.support.launching import assert_finished, job, run_jobs, train_on_card
 
 AVERAGE, ADAPTERS = "my_technique:MovingAverage", "tests.support.techniques:Adapters"
 
@@ -99,23 +98,17 @@ def test_frozen_weights_stay_and_added_ones_train_and_are_merged(tiny, trained, 
     cli("predict", run / "checkpoints/step-4", SAMPLE / "dev.zh.json", "--output_dir", "answers")
     assert read_json("answers/predictions.json") == read_json(run / "predictions.json")
 
-    card = Card(monkeypatch)
-    fit(Settings(**quick_settings(tiny, tmp_path / "graphs", **own, cuda_graphs=True)))
-    assert card.replays >= 4
+    outcome = train_on_card(quick_settings(tiny, tmp_path / "graphs", **own, cuda_graphs=True))
+    assert outcome.counts[0]["replays"] >= 4
     for key in ("loss", "loss_length", "grad_norm"):
         assert logged(tmp_path / "graphs", key) == pytest.approx(logged(run, key), rel=2e-4)
 
 
-def test_graphs_are_off_unless_a_technique_allows_them(tiny, tmp_path, monkeypatch, caplog):
-    card = Card(monkeypatch)
-    plain = "mrc_ds.training.techniques.contract:Technique"
-    fit(
-        Settings(
-            **quick_settings(tiny, tmp_path, techniques=plain, cuda_graphs=True, max_steps=1, validation_file=None)
-        )
-    )
-    assert "--cuda_graphs is off, as a graph cannot replay Technique" in caplog.text
-    assert not card.replays
+def test_graphs_are_off_unless_a_technique_allows_them(tiny, tmp_path):
+    plain = {"techniques": "mrc_ds.training.techniques.contract:Technique", "max_steps": 1, "validation_file": None}
+    outcome = train_on_card(quick_settings(tiny, tmp_path, **plain, cuda_graphs=True))
+    assert "--cuda_graphs is off, as a graph cannot replay Technique" in outcome.log
+    assert not outcome.counts[0]["replays"]
 
 
 def test_a_copy_of_a_shipped_technique_trains_to_the_same_bits(tiny, trained, tmp_path, cli):

@@ -16,7 +16,9 @@ from mrc_ds.system import ranks
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.zero.config import load_zero
 from mrc_ds.training.zero.engine import Engine
+from tests.support.card import state
 from tests.support.files import logged
+from tests.support.launching import on_card
 from tests.support.models import model_from, random_window
 
 WAITS = ("_local_scalar_dense", "nonzero", "equal", "masked_select")  # each makes the host wait for a GPU
@@ -128,18 +130,19 @@ def test_a_layer_has_no_operator_to_spare(tiny, as_on_a_gpu):
     }
 
 
-def test_the_waits_in_a_step_are_deepspeeds_and_do_not_grow_with_the_model(encoders):
-    waits = []
-    for layers in (2, 12):
-        with engine_for(
-            model_from(encoders("bert", num_hidden_layers=layers), "esp", fused=True), precision="bf16"
-        ) as engine:
-            engine.step([batch_of(2)], 2)
-            batch = batch_of(2)
-            with Operators() as seen:
-                engine.step([batch], 2)
-        waits.append(sum(seen.counts[name] for name in WAITS))
-    assert waits[0] == waits[1] <= 3
+def waits_in_a_step(folder, precision):
+    with engine_for(model_from(folder, "esp", fused=True), precision=precision) as engine:
+        engine._engine.optimizer.loss_scale = 1.0  # so that no step is skipped
+        for _ in range(2):  # the first also checks the kernels
+            batch, before = batch_of(2).pinned(state.CARD), state.counts.copy()
+            engine.step([batch], 2)
+    return [(state.counts - before)[name] for name in ("waits", "DeepSpeed's waits")]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_the_waits_in_a_step_are_deepspeeds_and_do_not_grow_with_the_model(encoders, precision):
+    few, many = (on_card(waits_in_a_step, encoders("bert", num_hidden_layers=n), precision) for n in (2, 12))
+    assert few == many == [5, 5]
 
 
 def test_a_whole_layer_compiles_with_no_graph_break(tiny, as_on_a_gpu):
