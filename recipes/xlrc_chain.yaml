@@ -3,7 +3,7 @@ extends: common/xlrc_sets.yaml
 paper: xlrc/7_three_stages
 
 # The stages, batches and learning rate are the paper's. Its other settings, which put many answers out of reach, are
-# those of `mrc-ds reproduce xlrc`.
+# those of `mrc-ds reproduce xlrc`. Carried labels, the loss on translations and the gate are ours: see docs/xlrc.md.
 settings:
   xlrc_form: stable
   learning_rate: 2.0e-5
@@ -19,5 +19,15 @@ settings:
 
 stages:
   - {name: squad, batch_size: 12, max_seq_length: 384, per_device_train_batch_size: 12}
-  - {name: drcd, batch_size: 6}
-  - {name: cmrc, batch_size: 12}
+  - name: drcd
+    batch_size: 6
+    xlrc_carry: true
+    train_translations:
+      en: ${MRC_DATA}/drcd/DRCD_training.en.labelled.json
+      ja: ${MRC_DATA}/drcd/DRCD_training.ja.labelled.json
+  - name: cmrc
+    batch_size: 12
+    xlrc_carry: true
+    train_translations:
+      en: ${MRC_DATA}/cmrc2018/cmrc2018_train.en.labelled.json
+      ja: ${MRC_DATA}/cmrc2018/cmrc2018_train.ja.labelled.json

@@ -1,4 +1,4 @@
-description: "All that translations give: SQuAD in English, then in Chinese by carried labels → DRCD → CMRC 2018. Not tuned"
+description: "XLRC that also trains on SQuAD in Chinese: SQuAD in English, then in Chinese → DRCD → CMRC 2018. Not tuned"
 extends: common/xlrc_sets.yaml
 paper: xlrc/7_three_stages
 
@@ -43,16 +43,7 @@ prepare:
     source: en
     target: zh
     output: ${MRC_DATA}/squad/train-v1.1.zh.json
-  - &alignment
-    align: ${MRC_DATA}/squad/train-v1.1.json
+  - align: ${MRC_DATA}/squad/train-v1.1.json
     translation: ${MRC_DATA}/squad/train-v1.1.zh.json
     model: ${MRC_ALIGNER:-google-bert/bert-base-multilingual-cased}
     output: ${MRC_DATA}/squad/train-v1.1.zh.labelled.json
-  - <<: *alignment
-    align: ${MRC_DATA}/drcd/DRCD_training.json
-    translation: ${MRC_DATA}/drcd/DRCD_training.en.json
-    output: ${MRC_DATA}/drcd/DRCD_training.en.labelled.json
-  - <<: *alignment
-    align: ${MRC_DATA}/cmrc2018/cmrc2018_train.json
-    translation: ${MRC_DATA}/cmrc2018/cmrc2018_train.en.json
-    output: ${MRC_DATA}/cmrc2018/cmrc2018_train.en.labelled.json

@@ -1,10 +1,16 @@
 """What each earlier release really stored opens whole. Its own code, taken from git, writes the files."""
 
 import json
+import shutil
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
+from mrc_ds.scoring.gate import gated_spans
+from mrc_ds.scoring.results import StoredResults
 from tests.support.files import (
     DEV_TRANSLATIONS,
     SAMPLE,
@@ -99,7 +105,7 @@ def test_a_half_done_run_ends_as_it_would_have(stored, name, cli, caplog):
     assert_same_training(root / "half" / name, root / "whole" / name)
 
 
-@pytest.mark.parametrize("stored", ["7c08c0d"], indirect=True)
+@pytest.mark.parametrize("stored", ["62f13b2"], indirect=True)
 @pytest.mark.parametrize("name", ["span", "esp", "carry"])
 def test_a_new_run_trains_to_the_same_bits_as_under_the_last_release(stored, name, cli):
     root, command = stored
@@ -108,6 +114,24 @@ def test_a_new_run_trains_to_the_same_bits_as_under_the_last_release(stored, nam
     for key in (key for key in then[0] if key.startswith("loss")):
         assert [row[key] for row in now] == [row[key] for row in then], key
     assert weights_bytes(root / "now" / name) == weights_bytes(root / "whole" / name)
+
+
+@pytest.mark.parametrize("stored", RELEASES[1:], indirect=True)
+def test_a_model_and_logits_with_votes_go_through_the_gate(stored, cli, tmp_path, caplog):
+    run = shutil.copytree(stored[0] / "whole/carry", tmp_path / "run")
+    votes, saved = load_file(run / "logits.safetensors"), StoredResults.open(run)
+    questions = np.repeat(votes["window_question"], np.diff(votes["window_offsets"]))
+    inside = (votes["vote_shares"] * votes["vote_weights"][questions]).sum(axis=2)  # [tokens, translations]
+    np.testing.assert_allclose(np.expm1(saved.logits.carried.evidence[:, :, 2].astype(float)) / 100, inside, atol=0.01)
+    assert saved.judged().metrics["carried"] == read_json(run / "metrics.json")["carried"]
+    assert (gated_spans(saved.logits, replace(saved.answers, xlrc_carry_floor=0)) != saved.logits.spans).any()
+    assert "gates" not in json.loads(cli("tune", run, "--calibration_questions=0"))["answers"]
+    assert "do not name their languages" in caplog.text
+
+    again = SAMPLE / "dev.zh.json", f"--translations={DEV_TRANSLATIONS}", "--xlrc_carry_floor=0"
+    cli("predict", run / "model", *again, "--output_dir", tmp_path / "again")
+    tuned = json.loads(cli("tune", tmp_path / "again", "--model", run / "model", "--calibration_questions=0"))
+    assert tuned["answers"]["gates"].keys() == {"en", "ja"}
 
 
 def test_a_half_done_chain_ends_as_it_would_have(stored, cli, caplog):

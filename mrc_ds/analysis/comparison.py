@@ -1,8 +1,7 @@
 """Did it help? Paired tests of two systems on the same questions. Every difference is B less A."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from scipy import stats
 from mrc_ds.analysis.comparison_text import as_text
 from mrc_ds.analysis.decodings import Predictions, differences, typical
 from mrc_ds.data.examples import Example
+from mrc_ds.scoring.intervals import gain_interval
 from mrc_ds.scoring.metrics import Prediction, Scorer, labelled, texts_of
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
@@ -80,7 +80,7 @@ def _decoding(
     for side, runs in (("a", a), ("b", b)) if different and not unknown else ():
         pattern = typical(runs)
         assert pattern.decoding is not None
-        answers = asdict(pattern.decoding)
+        answers = pattern.decoding.values()
         if any(done["answers"] == answers for done in alike):
             continue
         try:
@@ -110,7 +110,7 @@ def _figures(
         "a": _side(a, sides[0], examples),
         "b": _side(b, sides[1], examples),
         "difference": dict(zip(_KEYS, (b.mean(axis=0) - a.mean(axis=0)).tolist(), strict=True)),
-        "interval_95": _bootstrap(examples, tallies, scorer, resamples, seed),
+        "interval_95": gain_interval(examples, tallies, scorer, resamples, seed),
         # McNemar's exact test: were the systems equal, each changed question would be a coin's toss.
         "mcnemar_p": float(stats.binomtest(len(fixed), changed).pvalue) if changed else 1.0,
         "fixed": fixed,
@@ -136,27 +136,3 @@ def _welch(a: np.ndarray, b: np.ndarray) -> float | None:
         return None
     summaries = [value for side in (b, a) for value in (side.mean(), side.std(ddof=1), len(side))]
     return float(stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue)
-
-
-def _bootstrap(
-    examples: Sequence[Example], tallies: Sequence[np.ndarray], scorer: Scorer, resamples: int, seed: int
-) -> dict[str, list[float]] | None:
-    """Resamples whole passages, as the questions on one passage are not independent. One passage gives no interval."""
-    numbers: dict[str, int] = {}
-    passage = np.array([numbers.setdefault(example.context, len(numbers)) for example in examples])
-    if len(numbers) < 2:
-        return None
-    sizes = np.bincount(passage)
-    sums = [np.apply_along_axis(partial(np.bincount, passage), 1, side) for side in tallies]  # [seeds, passages, tally]
-
-    def gain(drawn: np.ndarray, axis: int) -> np.ndarray:
-        """From the passages of each resample [..., passages] to the difference in its EM and F1 [2, ...]."""
-        times = np.apply_along_axis(np.bincount, axis, drawn.astype(int), minlength=len(sizes))
-        times = times.reshape(-1, len(sizes)).astype(float)  # how often each resample has each passage
-        a, b = (scorer.totals(times @ side, (times @ sizes)[:, None]).mean(axis=0) for side in sums)
-        found: np.ndarray = (b - a).round(9).T.reshape(2, *drawn.shape[:-1])
-        return found
-
-    passages, rng = np.arange(len(sizes)), np.random.default_rng(seed)
-    result = stats.bootstrap((passages,), gain, method="percentile", n_resamples=resamples, batch=200, rng=rng)
-    return dict(zip(_KEYS, np.transpose(result.confidence_interval).tolist(), strict=True))

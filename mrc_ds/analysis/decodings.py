@@ -54,10 +54,10 @@ class Predictions:
         decoding = pattern.decoding
         if decoding is None or decoding == self.decoding:
             return self.texts
-        if "carried" in pattern.folder.read_metrics() and not self._saved.logits.votes:
+        if "carried" in pattern.folder.read_metrics() and not self._saved.logits.carried:
             raise UserError(f"{self.path} holds no answers carried from translations.")
         saved = self._saved._replace(logits=replace(self._saved.logits, abstains=decoding.abstains))
-        return saved.judged(decoding).predictions
+        return saved.judged(replace(decoding, gates=saved.answers.gates)).predictions  # a gate belongs to its model
 
 
 def _stored_decoding(folder: ResultFolder, texts: dict[str, Prediction]) -> Decoding | None:

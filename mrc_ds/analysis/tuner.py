@@ -1,6 +1,6 @@
-"""Searches the scoring, μ, the answer length, the no-answer threshold and the weight of carried answers.
+"""Fits the gates of carried answers, and searches the scoring, μ, the answer length and the no-answer threshold.
 
-It then fits the confidence, and stores both with the model.
+It then fits the confidence, and stores it all with the model.
 """
 
 import logging
@@ -21,6 +21,7 @@ from mrc_ds.runs.logits import weights_digest
 from mrc_ds.runs.spec import Calibration, ModelSpec, read_config
 from mrc_ds.scoring.calibration import MOST_QUESTIONS, Outcomes, with_wrong_passages
 from mrc_ds.scoring.decoder import Decisions, choose_answers, find_candidates
+from mrc_ds.scoring.gate import fit_gates
 from mrc_ds.scoring.metrics import Score
 from mrc_ds.scoring.parts import tagged_parts, whole_answer
 from mrc_ds.scoring.results import (
@@ -31,7 +32,7 @@ from mrc_ds.scoring.results import (
     scored_places,
     set_digest,
 )
-from mrc_ds.settings.groups import AnswerSettings
+from mrc_ds.settings.groups import WHOLE_GATE, AnswerSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import is_leftover, require_writable
 from mrc_ds.system.hub import model_folder
@@ -41,16 +42,12 @@ log = logging.getLogger(__name__)
 
 MUS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 LENGTHS = (15, 30, 64, 128)
-CARRY_WEIGHTS = (0, 2, 4, 8, 16, 32, 64)
 
 
 def search(
     saved: StoredResults, lengths: tuple[int, ...] = LENGTHS, expected_mus: tuple[float, ...] = (0, *MUS)
 ) -> Iterator[tuple[AnswerSettings, Score]]:
-    """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first.
-
-    The weight of carried answers is searched before the rest, which then keep the best one.
-    """
+    """The EM and F1 of every combination, at its best threshold if the model abstains. The saved one comes first."""
     examples, logits, base = saved.examples, saved.logits, saved.answers
     contexts, scored = [example.context for example in examples], scored_places(examples)
     tagged = tagged_parts(logits, contexts)
@@ -76,11 +73,6 @@ def search(
                 yield settings, Score(*saved.scorer.totals(answering.sum(axis=0), len(scored)))
 
     own = base.scoring, base.ilf_mu
-    if logits.votes and base.xlrc_carry:
-        weights = dict.fromkeys((base.xlrc_carry_weight, *CARRY_WEIGHTS))
-        weighed = [trial for weight in weights for trial in trials(replace(base, xlrc_carry_weight=weight), [own])]
-        yield from weighed
-        base = best_of(weighed)
     scorings = [own, ("raw", base.ilf_mu), *((scoring, mu) for scoring in ("linear", "ilf") for mu in MUS)]
     scorings += [("expected", mu) for mu in expected_mus]
     for length in dict.fromkeys((base.max_answer_length, *lengths)):
@@ -127,7 +119,7 @@ def tune_run(
     def reader() -> Reader:
         if not source:
             raise no_model
-        carries = sets[on].logits.votes is not None
+        carries = sets[on].logits.carried is not None
         return Reader.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code, xlrc_carry=carries)
 
     if source:
@@ -145,7 +137,7 @@ def tune_run(
     # Scored again, as an earlier release may have counted otherwise.
     before = {key: saved.judged().metrics for key, saved in sets.items()}
     sets = {key: saved._replace(logits=replace(saved.logits, abstains=abstains)) for key, saved in sets.items()}
-    chosen, digest = best_of(search(sets[on])), set_digest(sets[on].examples)
+    chosen, digest = best_of(search(_with_fitted_gates(sets[on]))), set_digest(sets[on].examples)
     calibration, confidence = sets[on].calibration, None
     if calibration_questions and (fitted := _fit(reader, sets[on], chosen, calibration_questions)):
         calibration, confidence = fitted
@@ -164,6 +156,21 @@ def tune_run(
         "stored_in": str(output or name) if store else None,
         "sets": {key: figures(key, saved) for key, saved in sets.items()},
     }
+
+
+def _with_fitted_gates(saved: StoredResults) -> StoredResults:
+    """A language that this set lacks keeps the gate that it had."""
+    answers, carried = saved.answers, saved.logits.carried
+    if not (carried and answers.xlrc_carry):
+        return saved
+    if "" in carried.languages:
+        log.warning(
+            "These logits do not name their languages, so no gate is fitted. Run `mrc-ds predict` again for that."
+        )
+    gates = fit_gates(saved.logits, saved.examples, answers.xlrc_carry_floor)
+    if not gates:
+        return saved
+    return saved._replace(answers=replace(answers, gates=answers.gates | gates, xlrc_carry_weight=WHOLE_GATE))
 
 
 def _fit(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.runs.chains import ChainFolder
+from mrc_ds.runs.chains import RECIPES_EDITION, ChainFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.flags import FIELDS, FORMERLY, checked_layer, names_users_code
 from mrc_ds.settings.groups import Scoring, Settings
@@ -33,7 +33,7 @@ _KEYS = (
     "published",
     "scorings",
 )
-_FIRST_EDITION = Path(__file__).resolve().with_name("first_edition")  # the shipped recipes that have changed since
+_EDITIONS = Path(__file__).resolve().with_name("editions")  # a folder for each, with the recipes that the next changed
 _FIRST_STAGE_ONLY = ("model_name_or_path", "model_revision")
 
 
@@ -102,8 +102,9 @@ def _is_shipped(path: Path) -> bool:
 
 def _in_edition(path: Path, edition: int) -> Path:
     """A chain goes on under the recipe that it began with, in the stages still to come too."""
-    earlier = _FIRST_EDITION / path.name
-    if edition > 1 or path.resolve().parent != shipped("recipes") or not earlier.is_file():
+    kept = (_EDITIONS / str(number) / path.name for number in range(edition, RECIPES_EDITION))
+    earlier = next(filter(Path.is_file, kept), None)
+    if earlier is None or path.resolve().parent != shipped("recipes"):
         return path
     log.warning(
         "This chain began before the recipe %s changed, and keeps the settings that it began with. "

@@ -1,17 +1,18 @@
-"""Carried answers: the best spans in each translation become votes on the tokens of the target."""
+"""Carried answers: what the reader makes of each translation, moved onto the target's tokens by word alignment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mrc_ds.data.windows.tokens import Tokens
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.rows import Row
 from mrc_ds.ops.alignment import Alignment
-from mrc_ds.runs.logits import SPANS_THAT_VOTE, Votes
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.runs.logits import EVIDENCE, Carried, evidence_of
 
 
 class Passage(NamedTuple):
@@ -40,39 +41,46 @@ class Passage(NamedTuple):
         return found and slice(found[0], found[1] + 1)
 
 
-class Vote(NamedTuple):
-    """One translation's vote on one question."""
+class Testimony(NamedTuple):
+    """What one translation says of one question."""
 
-    shares: np.ndarray  # [the target's tokens, SPANS_THAT_VOTE]
-    weights: np.ndarray  # [SPANS_THAT_VOTE]
+    evidence: np.ndarray  # [the target's tokens, 9]
     likeness: float
 
+    @classmethod
+    def of(cls, target: Passage, source: Passage, rows: Sequence[Row], abstains: bool) -> "Testimony":
+        """`rows` are the model's outputs for the windows of `source`."""
+        if not len(target.states) or not len(source.states):
+            return cls(np.zeros((len(target.states), EVIDENCE), np.float16), 0.0)
+        logits = np.full((len(source.states), 2), -np.inf, np.float32)
+        for row in rows:  # a token of several windows keeps its highest, as in decoding
+            logits[row.passage_rows] = np.maximum(logits[row.passage_rows], row.spans)
+        null = min(row.null for row in rows) if abstains else -np.inf
+        alignment = Alignment(target.states, source.states)
+        chances = answer_chances(torch.from_numpy(logits), float(null)).to(target.states.device)
+        return cls(evidence_of(alignment.carried(chances).cpu().numpy()), alignment.likeness())
 
-def vote(target: Passage, source: Passage, answers: Sequence[Answer]) -> Vote:
-    """The best answers weigh by the softmax of their scores. One that is no span takes its weight out of the vote."""
-    shares, weights = np.zeros((len(target.states), SPANS_THAT_VOTE), np.float32), np.zeros(SPANS_THAT_VOTE)
-    if not len(target.states) or not len(source.states):
-        return Vote(shares, weights, 0.0)
-    alignment, best = Alignment(target.states, source.states), answers[:SPANS_THAT_VOTE]
-    for number, answer in enumerate(best):
-        if span := source.span_between(answer.start, answer.end):
-            shares[:, number] = alignment.shares(span).cpu().numpy()
-            weights[number] = answer.probability / sum(other.probability for other in best)
-    return Vote(shares, weights, alignment.likeness())
+    def is_finite(self) -> bool:
+        return all(np.isfinite(part).all() for part in self)
 
 
-def gather_votes(by_question: Sequence[Sequence[Vote]], windows: Sequence[tuple[int, slice]]) -> Votes:
-    """`windows` has each target window's question, and its rows in the passage."""
-    shape = len(by_question), max(map(len, by_question))
-    weights, sizes = np.zeros((2, *shape, SPANS_THAT_VOTE), np.float32)
-    likeness = np.full(shape, np.nan, np.float32)
-    for question, votes in enumerate(by_question):
-        for place, own in enumerate(votes):
-            weights[question, place], likeness[question, place] = own.weights, own.likeness
-            sizes[question, place] = own.shares.sum(0)
-    shares = []
-    for question, rows in windows:
-        shares.append(np.zeros((rows.stop - rows.start, shape[1], SPANS_THAT_VOTE), np.float16))
-        for place, own in enumerate(by_question[question]):
-            shares[-1][:, place] = own.shares[rows]
-    return Votes(np.concatenate(shares), weights, sizes, likeness)
+def answer_chances(logits: Tensor, null: float) -> Tensor:
+    """From start and end logits [m, 2] to each token's chances [m, 3] to be the answer's first, its last, and in it.
+
+    No answer takes its share away from them all. Its logit is the sum for both sides, so each gets half.
+    """
+    starts, ends = functional.pad(logits, (0, 0, 0, 1), value=null / 2).softmax(0)[:-1].unbind(1)
+    return torch.stack([starts, ends, starts.cumsum(0) * ends.flip(0).cumsum(0).flip(0)], dim=1)
+
+
+def gathered(by_question: Sequence[Mapping[str, Testimony]], rows: Sequence[Row]) -> Carried:
+    """Each question's testimonies by language, laid out like the `rows` of the target windows."""
+    languages = tuple(sorted({language for own in by_question for language in own}))
+    likeness = [
+        [own[language].likeness if language in own else np.nan for language in languages] for own in by_question
+    ]
+    evidence = [np.zeros((len(row.spans), len(languages), EVIDENCE), np.float16) for row in rows]
+    for row, own in zip(rows, evidence, strict=True):
+        for language, testimony in by_question[row.question].items():
+            own[:, languages.index(language)] = testimony.evidence[row.passage_rows]
+    return Carried(languages, np.concatenate(evidence), np.array(likeness, np.float32))

@@ -14,18 +14,19 @@ from torch import Tensor
 from mrc_ds.data.batches import Batch
 from mrc_ds.data.order import evaluation_rounds, prefetched
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.modeling.carried_answers import Passage, Vote, gather_votes, vote
+from mrc_ds.modeling.carried_answers import Passage, Testimony, gathered
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.rows import Row, joined
 from mrc_ds.ops.attention import without_cudnn_attention
-from mrc_ds.runs.logits import SPANS_THAT_VOTE, Logits
+from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import ModelSpec
-from mrc_ds.scoring.decoder import decode
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.devices import not_finite
 from mrc_ds.system.progress import progress
 
 log = logging.getLogger(__name__)
+
+_Testimonies = dict[int, dict[str, Testimony]]  # by question and language
 
 
 class Windows(Protocol):
@@ -73,7 +74,7 @@ def read_logits(
         return taken, model.pack(taken or [filler]).pinned(device)  # type: ignore[list-item]
 
     rows: dict[int, Row] = {}
-    votes: dict[int, list[Vote]] = {}
+    heard: _Testimonies = {}
     waiting: list[_Pass] = []  # fetched as late as can be, so that the GPU never waits for us
     with (
         progress("predicting", len(mine), "batches") if len(mine) > 1 else nullcontext(lambda _: None) as advance,
@@ -84,34 +85,33 @@ def read_logits(
             output = (run or model)(batch.to(device), spec.answers.xlrc_carry)
             waiting.append(_Pass(indices, taken, output.logits, output.kinds, output.tags, output.middle))
             if ends_round and spec.answers.xlrc_carry:  # the middle layer is too large to keep
-                _fetch(waiting, spec, rows, votes)
+                _fetch(waiting, spec, rows, heard)
             advance(1)
             if filler:
                 signals.stop_if_asked()
-    _fetch(waiting, spec, rows, votes)
+    _fetch(waiting, spec, rows, heard)
 
-    for more_rows, more_votes in ranks.gather((rows, votes), may_take_long=True) if filler else []:
+    for more_rows, more_heard in ranks.gather((rows, heard), may_take_long=True) if filler else []:
         rows |= more_rows
-        votes |= more_votes
+        heard |= more_heard
     ordered = [rows[index] for index in sorted(rows)]
-    votes_are_finite = all(np.isfinite(part).all() for own in votes.values() for vote in own for part in vote)
-    if not (votes_are_finite and all(row.is_finite() for row in ordered)):
+    testimonies = [testimony for own in heard.values() for testimony in own.values()]
+    if not (all(map(Row.is_finite, ordered)) and all(map(Testimony.is_finite, testimonies))):
         raise not_finite("The model's logits", device, next(model.parameters()).dtype)
     if rank:
         return None
     logits = joined(ordered, ids, spec.abstains)
     if not spec.answers.xlrc_carry:
         return logits
-    places = [(row.question, row.passage_rows) for row in ordered]
-    gathered = gather_votes([votes[question] for question in range(len(ids))], places)
-    counts = gathered.counts(spec.answers.xlrc_carry_floor)
+    carried = gathered([heard[question] for question in range(len(ids))], ordered)
+    counts = carried.counts(spec.answers.xlrc_carry_floor)
     if len(ids) > 1 or counts["unlike_translations"]:
         log.info(
-            "Carried answers: %d of %d questions have votes; %d have no translation; %d translations are too unlike.",
+            "Answers are carried to %d of %d questions; %d have no translation; %d translations are too unlike.",
             *(counts["questions_with_votes"], len(ids), counts["questions_without_translation"]),
             counts["unlike_translations"],
         )
-    return replace(logits, votes=gathered)
+    return replace(logits, carried=carried)
 
 
 class _Pass(NamedTuple):
@@ -123,8 +123,8 @@ class _Pass(NamedTuple):
     middle: Tensor | None
 
 
-def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, Row], votes: dict[int, list[Vote]]) -> None:
-    """Empties `waiting`, which holds whole questions, into the target windows' `rows` and the questions' `votes`."""
+def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, Row], heard: _Testimonies) -> None:
+    """Empties `waiting`, which holds whole questions, into the target windows' `rows` and into `heard`."""
     texts: dict[int, dict[str, list[tuple[Window, Tensor, Row]]]] = {}  # by question and language
     for indices, windows, logits, kinds, tags, middle in waiting:
         spans = logits.float().cpu().numpy()
@@ -140,10 +140,9 @@ def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, Row], votes: d
                 by_language.setdefault(window.language, []).append((window, middle[first:last], row))
     waiting.clear()
     for question, by_language in texts.items():
-        votes[question] = []
-        target, *translations = (list(zip(*parts, strict=True)) for parts in by_language.values())
-        passage = Passage.of(*target[:2])
-        for windows_of_source, states, own_rows in translations:
-            alone = joined([row._replace(question=0) for row in own_rows], [""], spec.abstains)
-            (answers,) = decode(alone, [""], spec.answers, SPANS_THAT_VOTE).answers  # only their offsets are used
-            votes[question].append(vote(passage, Passage.of(windows_of_source, states), answers))
+        sides = {language: list(zip(*parts, strict=True)) for language, parts in by_language.items()}
+        target = Passage.of(*sides.pop("")[:2])
+        heard[question] = {
+            language: Testimony.of(target, Passage.of(own_windows, states), own_rows, spec.abstains)
+            for language, (own_windows, states, own_rows) in sides.items()
+        }

@@ -81,6 +81,7 @@ def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: 
         "Can abstain": "yes" if spec.abstains else "no",
         "Can say yes or no": "yes" if spec.yes_no else "no",
         "Can give several spans": "yes" if spec.tagger else "no",
+        **({"Gates fitted for": ", ".join(spec.answers.gates)} if spec.answers.gates else {}),
         "Confidence": "fitted on the validation data" if spec.calibration else "not fitted",
     }
     rows = [

@@ -11,7 +11,7 @@ from torch.nn import functional
 _SHARPNESS, _ORDER = 40, 20  # S = 40 · X_T X_Mᵀ − 20 · D
 _NEAR = 0.15  # the D up to which a match counts toward the likeness
 _SHORT = 60  # tokens: in a passage of a sentence or two the order is freer, so D shrinks in proportion
-_MOST_ROWS = 1024  # of T that are held against all of M, so that the work grows only in proportion to their lengths
+_MOST_ROWS = 1024  # of one passage that are held against all of the other, so that the work stays linear
 
 
 class Alignment:
@@ -42,6 +42,17 @@ class Alignment:
         by_rows = (inside[rows].logsumexp(1) - self._scores(rows, slice(None)).logsumexp(1)).exp()
         return inside.softmax(0).sum(1).clamp(max=1).index_add(0, rows, by_rows) / 2
 
-    def _scores(self, rows: Tensor | slice, columns: slice) -> Tensor:
+    def carried(self, chances: Tensor) -> Tensor:
+        """From some chances [m, k] for each of M's tokens to those [n, k] of the tokens of T that align with them.
+
+        That is A · chances, with A = ½ · softmax_rows(S) + ½ · softmax_columns(S).
+        """
+        weights, columns = chances.amax(1).topk(min(len(chances), _MOST_ROWS))
+        scores, chances = self._scores(slice(None), columns), chances[columns]  # [n, columns]
+        rows = (scores + weights.log()).amax(1).topk(min(len(scores), _MOST_ROWS)).indices
+        by_rows = (scores[rows] - self._scores(rows, slice(None)).logsumexp(1, keepdim=True)).exp() @ chances
+        return (scores.softmax(0) @ chances).index_add(0, rows, by_rows) / 2
+
+    def _scores(self, rows: Tensor | slice, columns: Tensor | slice) -> Tensor:
         distances = (self.target_places[rows, None] - self.source_places[columns]).abs()
         return _SHARPNESS * (self.target[rows] @ self.source[columns].T) - _ORDER * distances

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.tables import score_cells, table
@@ -13,7 +14,7 @@ from mrc_ds.system.progress import as_clock, listening
 
 CHAIN_FORMAT = 1
 # It rises whenever the settings of a shipped recipe change. A chain keeps to the edition under which it began.
-RECIPES_EDITION = 2
+RECIPES_EDITION = 3
 
 
 class ChainFolder:
@@ -63,23 +64,41 @@ class ChainFolder:
             yield
 
     def status_table(self) -> str:
-        rows, notes = [], []
-        for run in self.runs():
-            status, scores = run.read_status(), score_cells(run.read_metrics())
-            if status is None:
-                rows.append([run.path.name, "waiting", "-", *scores, "-"])
-                continue
-            state: str = status.state
-            step, left = status.step, None
-            if state == "running":
-                state, logged = "running" if is_locked(run.lock_file) else "killed", run.last_logged()
-                step, left = logged["step"], logged.get("seconds_left") if state == "running" else None
-            if state == "failed":
-                notes.append(f"{run.path.name}: {status.cause}")
-            rows.append(
-                [run.path.name, state, f"{step} / {status.total_steps}", *scores, as_clock(left) if left else "-"]
-            )
+        runs = self.runs()
+        metrics, (states, causes) = [run.read_metrics() for run in runs], zip(*map(_state_of, runs), strict=True)
+        header = ["stage", "state", "step", "EM", "F1", "time left"]
+        rows = [
+            [run.path.name, state, step, *score_cells(own), left]
+            for run, (state, step, left), own in zip(runs, states, metrics, strict=True)
+        ]
+        notes = list(filter(None, causes))
+        if compared := [own for own in metrics if "without_translations" in own]:
+            header += ["F1 without translations", "they gave (95 % interval)"]
+            rows = [row + _worth_cells(own) for row, own in zip(rows, metrics, strict=True)]
+            if any(own.get("tuned_on_this_set") for own in compared):
+                notes.append("The gates were fitted on the questions that are scored, which flatters a small set.")
         if is_locked(self._lock_file):
             with suppress(FileNotFoundError):  # there is a note only while such work runs
                 notes.append(self._progress.read_text("utf-8"))
-        return "\n".join([table(["stage", "state", "step", "EM", "F1", "time left"], rows), *notes])
+        return "\n".join([table(header, rows), *notes])
+
+
+def _state_of(run: RunFolder) -> tuple[tuple[str, str, str], str | None]:
+    """Its state, its step and its time left, and the cause if it has failed."""
+    status = run.read_status()
+    if status is None:
+        return ("waiting", "-", "-"), None
+    state: str = status.state
+    step, left = status.step, None
+    if state == "running":
+        state, logged = "running" if is_locked(run.lock_file) else "killed", run.last_logged()
+        step, left = logged["step"], logged.get("seconds_left") if state == "running" else None
+    cause = f"{run.path.name}: {status.cause}" if state == "failed" else None
+    return (state, f"{step} / {status.total_steps}", as_clock(left) if left else "-"), cause
+
+
+def _worth_cells(metrics: dict[str, Any]) -> list[str]:
+    if not (alone := metrics.get("without_translations")):
+        return ["-", "-"]
+    interval = " ({:+.2f} to {:+.2f})".format(*alone["gain_interval_95"]["f1"]) if alone["gain_interval_95"] else ""
+    return [f"{alone['f1']:.2f}", f"{metrics['f1'] - alone['f1']:+.2f}{interval}"]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,25 +13,51 @@ from safetensors.numpy import save
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import file_digest, value_digest, written_aside
 
-LOGITS_FORMAT = 3  # version 2 adds the votes, and 3 the tags. A file is written in the first version that holds it
-SPANS_THAT_VOTE = 5
+# Version 2 had votes, 3 adds the tags, and 4 the carried answers. A file is written in the first version that holds it.
+LOGITS_FORMAT = 4
+EVIDENCE = 9  # numbers that a translation gives each token
+_FAINT = 0.01  # a chance far below this is no evidence
 
 
-class Votes(NamedTuple):
-    """What the V best answers in each of a question's L translations say of its N tokens, for Q questions."""
+class Carried(NamedTuple):
+    """What the answers in L translations say of the N tokens of Q questions. `scoring/gate.py` weighs it."""
 
-    shares: np.ndarray  # [N, L, V]: r, each token's share in that answer
-    weights: np.ndarray  # [Q, L, V]: the answer's weight among those of its translation
-    sizes: np.ndarray  # [Q, L, V]: Σ r over the whole passage
+    languages: tuple[str, ...]
+    evidence: np.ndarray  # [N, L, 9]: see `evidence_of`
     likeness: np.ndarray  # [Q, L]: of the translation and the passage; NaN where there is no translation
 
     def counts(self, floor: float) -> dict[str, int]:
-        """Questions with a translation that votes, and with none at all; and the translations that are too unlike."""
+        """Questions with a translation that counts, and with none at all; and the translations that are too unlike."""
         return {
             "questions_with_votes": int((self.likeness >= floor).any(axis=1).sum()),
             "questions_without_translation": int(np.isnan(self.likeness).all(axis=1).sum()),
             "unlike_translations": int((self.likeness < floor).sum()),
         }
+
+
+def evidence_of(chances: np.ndarray) -> np.ndarray:
+    """From each token's chances [n, 3] that the translation's answer starts there, ends there and covers it, to [n, 9].
+
+    Those are x = log(1 + chance / 0.01) for the token itself, then for the one before, and then for the one after.
+    """
+    x = np.pad(np.log1p(chances / _FAINT), ((1, 1), (0, 0)))
+    return np.concatenate([x[1:-1], x[:-2], x[2:]], axis=1).astype(np.float16)
+
+
+def _carried_from_votes(arrays: dict[str, np.ndarray]) -> Carried:
+    """Versions 2 and 3 have each token's share in a translation's five best answers, and no names of languages.
+
+    Such an answer starts where its share rises, and ends where it falls.
+    """
+    shares, weights, likeness, _ = (arrays.pop(f"vote_{name}") for name in ("shares", "weights", "likeness", "sizes"))
+    evidence = np.zeros((*shares.shape[:2], EVIDENCE), np.float16)
+    for question, (first, last) in zip(arrays["window_question"], pairwise(arrays["window_offsets"]), strict=True):
+        for place, own in enumerate(weights[question]):
+            inside = shares[first:last, place].astype(np.float32)  # [tokens, answers]
+            steps = np.diff(inside, axis=0, prepend=0, append=0)
+            chances = np.stack([steps[:-1].clip(0) @ own, (-steps[1:]).clip(0) @ own, inside @ own], axis=1)
+            evidence[first:last, place] = evidence_of(chances)
+    return Carried(("",) * likeness.shape[1], evidence, likeness)
 
 
 class Tags(NamedTuple):
@@ -53,18 +80,20 @@ class Logits:
     char_ends: np.ndarray  # [N]
     null: np.ndarray  # [W]: start + end logit of [CLS]
     kinds: np.ndarray  # [W, 4]: the kind classifier's logits, or [W, 0] without one
-    votes: Votes | None = None
+    carried: Carried | None = None
     model: str | None = None  # the `weights_digest` of the model that wrote them, which earlier releases did not note
     tags: Tags | None = None
 
     def save(self, path: Path) -> None:
         arrays = {item.name: np.ascontiguousarray(getattr(self, item.name)) for item in fields(self)[2:-3]}
-        arrays |= {f"vote_{name}": array for name, array in zip(Votes._fields, self.votes or (), strict=False)}
         arrays |= {f"tag_{name}": array for name, array in zip(Tags._fields, self.tags or (), strict=False)}
         arrays["ids"] = np.frombuffer(json.dumps(self.ids).encode(), dtype=np.uint8)
-        version = 3 if self.tags else 2 if self.votes else 1
+        version = 4 if self.carried else 3 if self.tags else 1
         metadata = {"format_version": str(version), "abstains": json.dumps(self.abstains)}
         metadata |= {"model": self.model} if self.model else {}
+        if self.carried:
+            arrays |= {"evidence": self.carried.evidence, "likeness": self.carried.likeness}
+            metadata["languages"] = json.dumps(self.carried.languages)
         with written_aside(path) as aside:
             aside.write_bytes(save(arrays, metadata))
 
@@ -77,10 +106,12 @@ class Logits:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
         except (OSError, SafetensorError) as error:
             raise UserError(f"{path} cannot be read: {error}.") from None
-        votes = Votes(*(arrays.pop(f"vote_{name}") for name in Votes._fields)) if "vote_shares" in arrays else None
+        carried = _carried_from_votes(arrays) if "vote_shares" in arrays else None
+        if "evidence" in arrays:
+            carried = Carried(tuple(json.loads(metadata["languages"])), arrays.pop("evidence"), arrays.pop("likeness"))
         tags = Tags(*(arrays.pop(f"tag_{name}") for name in Tags._fields)) if "tag_logits" in arrays else None
         ids, abstains = json.loads(arrays.pop("ids").tobytes()), json.loads(metadata["abstains"])
-        return cls(ids, abstains, **arrays, votes=votes, model=metadata.get("model"), tags=tags)
+        return cls(ids, abstains, **arrays, carried=carried, model=metadata.get("model"), tags=tags)
 
 
 def weights_digest(model: Path) -> str:

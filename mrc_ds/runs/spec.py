@@ -13,8 +13,8 @@ from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
 # Version 2 adds the tagging layer, and these notes on how the encoder reads, which an earlier release would ignore.
-# A model that has none of them is still written as version 1.
-MODEL_FORMAT = 2
+# Version 3 adds fitted gates. A model is written in the first version that holds it.
+MODEL_FORMAT = 3
 _NOTES = {"reads_end_token", "reads_token_types", "reads_passage_first", "attends_to_question", "has_answer_layers"}
 USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
 
@@ -85,11 +85,11 @@ class ModelSpec:
             raise UserError(f"{folder / 'config.json'} is damaged: {error!r}.") from None
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
-        ours = asdict(self) | {"head": self.head.values()}
+        ours = asdict(self) | {"head": self.head.values(), "answers": self.answers.stored()}
         for optional in ("calibration", "foreign", "tagger"):
             if not ours[optional]:
                 del ours[optional]
-        version = MODEL_FORMAT if self.tagger or _NOTES & encoder_config.keys() else 1
+        version = 3 if self.answers.gates else 2 if self.tagger or _NOTES & encoder_config.keys() else 1
         write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": ours})
 
 

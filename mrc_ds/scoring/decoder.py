@@ -8,8 +8,8 @@ import numpy as np
 
 from mrc_ds.data.examples import NOWHERE, Kind
 from mrc_ds.runs.logits import Logits
+from mrc_ds.scoring.gate import gated_spans
 from mrc_ds.scoring.tags import most_parts_in_a_window
-from mrc_ds.scoring.votes import Ballot
 from mrc_ds.settings.groups import AnswerSettings
 
 _PAIRS_AT_ONCE = 1 << 21
@@ -40,7 +40,7 @@ class Candidates(NamedTuple):
     end: np.ndarray
     distance: np.ndarray  # d: the last token's place less the first's
     raw: np.ndarray  # s + e
-    carried: np.ndarray  # what the span gains by agreeing with the translations' answers
+    carried: np.ndarray  # what the gate adds to that, from the translations' answers
 
     def where(self, chosen: np.ndarray) -> "Candidates":
         return Candidates(*(values[chosen] for values in self))
@@ -50,9 +50,13 @@ def find_candidates(logits: Logits, settings: AnswerSettings) -> Candidates:
     """The best starts × the best ends of each window, pooled by question. Equal spans keep their best score."""
     windows = len(logits.window_question)
     step = max(_PAIRS_AT_ONCE // max(settings.n_best_size**2, 512), 1)
+    gated = gated_spans(logits, settings)
+    # The spans that the target alone likes best stay among them, as those decide whether the model abstains.
+    rankings = [logits.spans] if gated is logits.spans else [logits.spans, gated]
     parts = [
-        _window_spans(logits, np.arange(first, min(first + step, windows)), settings)
+        _window_spans(logits, ranking, gated, np.arange(first, min(first + step, windows)), settings)
         for first in range(0, windows, step)
+        for ranking in rankings
     ]
     spans = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
     place = spans.start.astype(np.int64) << 32 | spans.end
@@ -62,7 +66,10 @@ def find_candidates(logits: Logits, settings: AnswerSettings) -> Candidates:
     return spans.where(order[first])
 
 
-def _window_spans(logits: Logits, windows: np.ndarray, settings: AnswerSettings) -> Candidates:
+def _window_spans(
+    logits: Logits, ranking: np.ndarray, gated: np.ndarray, windows: np.ndarray, settings: AnswerSettings
+) -> Candidates:
+    """The best starts and ends are those by `ranking`, which like `gated` has the shape of `logits.spans`."""
     n_best, longest = settings.n_best_size, settings.max_answer_length
     first, lengths = logits.window_offsets[windows], np.diff(logits.window_offsets)[windows]
     if not lengths.any():
@@ -71,7 +78,7 @@ def _window_spans(logits: Logits, windows: np.ndarray, settings: AnswerSettings)
     real = columns < lengths[:, None]
     rows = np.where(real, first[:, None] + columns, 0)
     real &= logits.char_ends[rows] > logits.char_starts[rows]  # a blank cannot start or end an answer
-    start, end = (np.where(real, logits.spans[rows, side], -np.inf) for side in (0, 1))  # [windows, longest]
+    start, end = (np.where(real, ranking[rows, side], -np.inf) for side in (0, 1))  # [windows, longest]
     keep = min(n_best, len(columns))
     starts, ends = (np.argpartition(-side, keep - 1, axis=1)[:, :keep] for side in (start, end))
     distance = ends[:, None, :] - starts[:, :, None]  # [windows, starts, ends]
@@ -85,19 +92,10 @@ def _window_spans(logits: Logits, windows: np.ndarray, settings: AnswerSettings)
     single = (start + end)[bare].argmax(axis=1)
     window, left, right = np.append(window, bare), np.append(left, single), np.append(right, single)
 
-    carried = np.zeros(len(window), np.float32)
-    if ballot := Ballot.of(logits, settings, question, rows):  # the carried span is often not among those so far
-        further = ballot.best_spans(start, end, n_best, longest)
-        window, left, right = (np.append(*pair) for pair in zip((window, left, right), further, strict=True))
-        carried = ballot.gains(window, left, right)
-    return Candidates(
-        question[window],
-        logits.char_starts[rows[window, left]],
-        logits.char_ends[rows[window, right]],
-        right - left,
-        start[window, left] + end[window, right],
-        carried,
-    )
+    firsts, lasts = rows[window, left], rows[window, right]
+    own, with_translations = (spans[firsts, 0] + spans[lasts, 1] for spans in (logits.spans, gated))
+    places = logits.char_starts[firsts], logits.char_ends[lasts]
+    return Candidates(question[window], *places, right - left, own, with_translations - own)
 
 
 def span_scores(candidates: Candidates, settings: AnswerSettings) -> np.ndarray:

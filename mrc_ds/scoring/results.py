@@ -26,7 +26,8 @@ from mrc_ds.system.text import read_text
 
 log = logging.getLogger(__name__)
 
-RESULTS_FORMAT = 2  # version 2 adds answers of several spans, and other results are still written as version 1
+# Version 2 adds answers of several spans, and 3 fitted gates. Results are written in the first version that holds them.
+RESULTS_FORMAT = 3
 
 
 class Results(NamedTuple):
@@ -61,7 +62,7 @@ def prediction_of(parts: Sequence[Answer], tagger: bool) -> Prediction:
 
 
 def results_version(examples: Sequence[Example], scorer: Scorer, tagger: bool) -> int:
-    return RESULTS_FORMAT if tagger or scorer.metric == MULTISPAN or any_has_parts(examples) else 1
+    return 2 if tagger or scorer.metric == MULTISPAN or any_has_parts(examples) else 1
 
 
 def save_skipped(records: Sequence[dict[str, Any]], scratch: ResultFolder, place: ResultFolder) -> None:
@@ -88,14 +89,15 @@ def judge(
     metrics = scorer.metrics(examples, predictions)
     if logits.abstains or has_unanswerable(examples):
         metrics["best_threshold"] = _best_threshold_for(examples, logits, decoded, scorer) | {"tuned_on_this_set": True}
-    if logits.votes and answers.xlrc_carry:
-        metrics["carried"] = logits.votes.counts(answers.xlrc_carry_floor)
+    if logits.carried and answers.xlrc_carry:
+        metrics["carried"] = logits.carried.counts(answers.xlrc_carry_floor)
     if tuned_on == set_digest(examples):
         metrics["tuned_on_this_set"] = True
     metrics["calibrated"] = calibration is not None
     if calibration:
         metrics["calibration"] = asdict(calibration)
-    metrics |= {**described(answers, logits.abstains), "format_version": results_version(examples, scorer, tagger)}
+    version = RESULTS_FORMAT if answers.gates else results_version(examples, scorer, tagger)
+    metrics |= {**described(answers, logits.abstains), "format_version": version}
     return Results(examples, logits, decoded, predictions, metrics)
 
 
@@ -124,7 +126,7 @@ def has_unanswerable(examples: Sequence[Example]) -> bool:
 def described(answers: AnswerSettings, abstains: bool) -> dict[str, Any]:
     """The settings as they acted: a model that does not abstain has no threshold."""
     unused = () if abstains else ("null_score_diff_threshold",)
-    return {"abstains": abstains, "answers": {name: v for name, v in asdict(answers).items() if name not in unused}}
+    return {"abstains": abstains, "answers": {name: v for name, v in answers.stored().items() if name not in unused}}
 
 
 def best_threshold(leads: np.ndarray, answering: np.ndarray, abstaining: np.ndarray, scorer: Scorer) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from mrc_ds.system.values import UNNAMED
 
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
 LABEL_RULES = 2
+WHOLE_GATE = 32.0  # the --xlrc_carry_weight at which a gate is neither weakened nor strengthened
 Scoring = Literal["raw", "ilf", "linear", "expected"]
 Metric = Literal["auto", "squad", "cmrc", "drcd", "cjrc", "mlqa", "korquad", "multispan"]
 Precision = Literal["fp16", "bf16", "fp32"]
@@ -269,12 +270,21 @@ class AnswerSettings(Group):
     null_score_diff_threshold: float = setting(0.0, "Abstain when no answer leads the best span by more than this.")
     min_confidence: float = setting(0.0, "Abstain when the answer's confidence is below this.", at_least=0, at_most=1)
     xlrc_carry: bool = setting(
-        False, "Answer each translation too, and let those answers vote. In training, their labels add a loss."
+        False, "Answer each translation too, and weigh those answers in. In training, their labels add a loss."
     )
-    xlrc_carry_weight: float = setting(32.0, "What a span gains by agreeing with the translations.", at_least=0)
+    xlrc_carry_weight: float = setting(
+        WHOLE_GATE,
+        "How far those answers count. The default takes the gate as it is, and 0 leaves them out.",
+        at_least=0,
+    )
     xlrc_carry_floor: float = setting(
-        0.26, "A translation that is less like its passage than this does not vote.", at_least=0, at_most=1
+        0.26, "A translation that is less like its passage than this does not count.", at_least=0, at_most=1
     )
+    # The numbers of each language's gate, where they have been fitted. They are the model's, and no flag sets them.
+    gates: dict[str, list[float]] = field(default_factory=dict, compare=False)
+
+    def stored(self) -> dict[str, Any]:
+        return self.values() | ({"gates": self.gates} if self.gates else {})
 
 
 @dataclass(frozen=True, kw_only=True)

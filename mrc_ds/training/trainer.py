@@ -120,8 +120,7 @@ class Trainer:
                 meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
                 loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
                 scores = self._train_and_score(loop, steps, final, in_memory)
-            spec = replace(self.spec, calibration=evaluator.calibration)
-            ranks.on_main(lambda: write_model_card(run.model, spec, settings, scores), may_take_long=False)
+            ranks.on_main(lambda: write_model_card(run.model, evaluator.spec, settings, scores), may_take_long=False)
             tracker.log_model(run.model)
 
     def _train_and_score(self, loop: Loop, steps: Steps, final: FinalModel, in_memory: ExitStack) -> dict[str, Any]:

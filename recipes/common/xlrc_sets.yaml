@@ -65,3 +65,19 @@ prepare:
     translate: ${MRC_DATA}/cmrc2018/cmrc2018_dev.json
     target: ja
     output: ${MRC_DATA}/cmrc2018/cmrc2018_dev.ja.json
+  - &alignment
+    align: ${MRC_DATA}/drcd/DRCD_training.json
+    translation: ${MRC_DATA}/drcd/DRCD_training.en.json
+    model: ${MRC_ALIGNER:-google-bert/bert-base-multilingual-cased}
+    output: ${MRC_DATA}/drcd/DRCD_training.en.labelled.json
+  - <<: *alignment
+    translation: ${MRC_DATA}/drcd/DRCD_training.ja.json
+    output: ${MRC_DATA}/drcd/DRCD_training.ja.labelled.json
+  - <<: *alignment
+    align: ${MRC_DATA}/cmrc2018/cmrc2018_train.json
+    translation: ${MRC_DATA}/cmrc2018/cmrc2018_train.en.json
+    output: ${MRC_DATA}/cmrc2018/cmrc2018_train.en.labelled.json
+  - <<: *alignment
+    align: ${MRC_DATA}/cmrc2018/cmrc2018_train.json
+    translation: ${MRC_DATA}/cmrc2018/cmrc2018_train.ja.json
+    output: ${MRC_DATA}/cmrc2018/cmrc2018_train.ja.labelled.json

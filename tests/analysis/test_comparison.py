@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mrc_ds.analysis.report_charts import penalty_charts
-from mrc_ds.analysis.report_runs import open_runs
 from mrc_ds.data.examples import Example, Reference
-from mrc_ds.runs.logits import Votes
+from mrc_ds.runs.logits import Carried
 from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.system.errors import UserError
 from tests.support.files import read_json, write_lines
@@ -171,13 +169,9 @@ def test_without_its_logits_a_run_still_lends_its_decoding(runs):
 
 def test_carried_answers_can_be_left_out_but_not_made_up(runs):
     write, compare = runs
-    shares = np.array([[[mark in "北门"]] for example in EXAMPLES for mark in example.context], np.float32)
-    ones = np.ones((len(EXAMPLES), 1, 1), np.float32)
-    b = write("b", 10, votes=Votes(shares, ones, 2 * ones, ones[:, 0]), xlrc_carry=True, xlrc_carry_weight=0.01)
+    silent = np.zeros((sum(len(example.context) for example in EXAMPLES), 1, 9), np.float16)
+    b = write("b", 10, carried=Carried(("en",), silent, np.ones((len(EXAMPLES), 1), np.float32)), xlrc_carry=True)
     found, text = compare(write("a", 8), b)
     assert gaps(found) == {"a": 10}
     assert "Both cannot be decoded as B was" in text
     assert "holds no answers carried from translations" in text
-    # The search prefers a larger weight than the stored one, and the report's curves must follow it.
-    linear, _ = penalty_charts(open_runs([b]))[0].figure.data
-    assert (linear.x[0], linear.y[0], len(linear.x) > 5) == (0, 100, True)

@@ -52,14 +52,23 @@ def test_the_default_chain_on_two_ranks_is_killed_and_resumes(tiny, tmp_path, mo
     lay_out_data(tmp_path / "data")
     monkeypatch.setenv("MRC_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("MRC_TRANSLATOR", str(make_translator(tmp_path / "m2m", "m2m100")))
+    monkeypatch.setenv("MRC_ALIGNER", str(tiny))
     settings = SHORT | {"model_name_or_path": tiny, "max_steps": 6, "batch_size": 2, "save_steps": 2}
 
     def chain(folder, **faults):
-        return command("chain", *as_flags(settings), "--output_dir", tmp_path / folder, card=80, **faults)
+        return command(
+            "chain",
+            *as_flags(settings),
+            "--output_dir",
+            tmp_path / folder,
+            card=80,
+            any_alignment_is_trusted=[],
+            **faults,
+        )
 
     killed = run_jobs(tmp_path, {"killed": chain("run", signal_in_step=[2 * 6 + 4, signal.SIGKILL])})["killed"]
     assert killed.statuses == [-signal.SIGKILL] * 2, killed.log[-3000:]
-    assert "Translating zh to ja" in killed.log
+    assert all(work in killed.log for work in ("Translating zh to ja", "Aligning", "Fitted the gates for en, ja"))
     assert [line.split("|")[2].strip() for line in cli("status", tmp_path / "run").splitlines()[2:]] == [
         "finished",
         "finished",

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -6,9 +7,9 @@ import pytest
 from mrc_ds.data import download
 from mrc_ds.system.files import write_json
 from mrc_ds.training.zero.engine import Engine
-from tests.support.files import SAMPLE, read_json, weights_bytes
+from tests.support.files import SAMPLE, logged, read_json, weights_bytes
 from tests.support.serving import serving
-from tests.support.translators import make_translator
+from tests.support.translators import make_translator, trust_any_alignment
 
 STAGES = ("english", "japanese", "chinese")
 
@@ -85,6 +86,8 @@ def test_the_default_chain_fetches_on_a_login_node_and_translates_in_the_job(tin
     monkeypatch.setattr(download, "_FIRST_PAUSE", 0)
     monkeypatch.setattr(download, "CHECKSUMS", {})  # the mirror serves the sample under the publishers' names
     monkeypatch.setenv("MRC_TRANSLATOR", str(make_translator(tmp_path / "m2m", "m2m100")))
+    monkeypatch.setenv("MRC_ALIGNER", str(tiny))
+    trust_any_alignment(monkeypatch.setattr)
     command = "chain", "--model_name_or_path", tiny, "--max_steps", 1
     message = cli(*command, status=2)  # nothing listens at the mirror's address
     assert "first run on a login node: mrc-ds chain" in message
@@ -95,7 +98,12 @@ def test_the_default_chain_fetches_on_a_login_node_and_translates_in_the_job(tin
         monkeypatch.setenv("MRC_MIRROR", url)
         cli(*command, "--fetch")
     assert len(list(tmp_path.glob("data/*/*.json"))) == 6  # only what the stages need, and no translation yet
-    assert cli(*command).count("finished") == 3
+    table = cli(*command)
+    assert table.count("finished") == 3
+    assert len(re.findall(r"[-+]\d+\.\d\d \([-+][\d.]+ to [-+][\d.]+\)", table)) == 2  # what the translations gave
+    for stage in ("drcd", "cmrc"):
+        assert logged(f"runs/xlrc_chain/{stage}", "loss_translation")[0] > 0
+        assert read_json(f"runs/xlrc_chain/{stage}/metrics.json")["answers"]["gates"].keys() == {"en", "ja"}
     assert read_json(tmp_path / "data/cmrc2018/cmrc2018_dev.ja.json")["translation"]["target"] == "ja"
     assert read_json(tmp_path / "runs/xlrc_chain/cmrc/model/config.json")["mrc_ds"]["languages"] == ["en", "ja"]
 

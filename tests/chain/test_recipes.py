@@ -78,28 +78,32 @@ def test_the_xlrc_chains_train_our_best_model(name, monkeypatch):
         assert (own.max_seq_length, own.doc_step) == (384 if "squad" in stage.name else 512, None)
         assert own.per_device_train_batch_size * own.max_seq_length * (1 + len(own.train_translations)) <= 24 * 512
     assert [stage.name for stage in (stages[0], *stages[-2:])] == ["squad", "drcd", "cmrc"]
+    for own in (stage.settings for stage in stages[-2:]):
+        assert own.xlrc_carry
+        assert all(path.endswith(".labelled.json") for path in own.train_translations.values())
     assert stages[0].settings.train_file == ("/sets/squad/train-v1.1.json",)
     assert stages[-1].settings.model_name_or_path == f"runs/{name}/drcd/model"
 
 
-def test_the_papers_recipes_and_begun_chains_keep_the_settings_of_the_last_release(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("release", "edition"), [("7c08c0d", {}), ("62f13b2", {"edition": 2})])
+def test_the_papers_recipes_and_begun_chains_keep_the_settings_of_a_release(tmp_path, monkeypatch, release, edition):
     def training(recipe):
         stages = [stage.settings.values() for stage in recipe.stages]
         return [{name: value for name, value in values.items() if not is_free(name)} for values in stages]
 
     monkeypatch.chdir(tmp_path)
-    unpack("7c08c0d", tmp_path, ["recipes"])
+    unpack(release, tmp_path, ["recipes"])
     for path in sorted(tmp_path.glob("recipes/**/*.yaml")):
         name = str(path.relative_to(tmp_path / "recipes"))
         if name.startswith("common/"):
             continue
         then, folder = load_recipe(str(path), None, {}), f"runs/{path.stem}"
-        changed = path.stem in ("xlrc_chain", "xlrc_chain_4", "xlrc_chain_8gpu")
+        changed = path.stem in ("xlrc_chain", "xlrc_chain_4", "xlrc_chain_8gpu", "xlrc_chain_student")
         assert (training(load_recipe(name, folder, {})) != training(then)) == changed, name
         if changed:
             stored = {"format_version": 1, "recipe": path.stem, "stages": [stage.name for stage in then.stages]}
-            write_json(then.folder / "chain.json", stored)
-            assert training(load_recipe(name, folder, {})) != training(then)  # it has stored no settings yet
+            write_json(then.folder / "chain.json", stored | edition)
+            assert edition or training(load_recipe(name, folder, {})) != training(then)  # it has stored nothing yet
             then.stages[0].run.write_status(Status("stopped", resolve(then.stages[0].settings).values()))
             for _ in range(2):  # the second time with the index that this release writes
                 now = load_recipe(name, folder, {})

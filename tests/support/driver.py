@@ -102,6 +102,12 @@ def fast_paths_are(by_path):
     faults.give(by_path)
 
 
+def any_alignment_is_trusted():
+    from tests.support.translators import trust_any_alignment
+
+    trust_any_alignment()
+
+
 def as_a_long_job():
     """So that even a job of a few steps has a trial."""
     verdicts._long_job.set(True)

@@ -13,7 +13,8 @@ _NAMES = {
 def lay_out_sample(folder):
     for split, (english, *chinese) in _NAMES.items():
         copies = {f"{english}.json": "en", **{f"{name}.json": "zh" for name in chinese}}
-        copies |= {f"{name}.{language}.json": language for name in chinese for language in ("en", "ja")}
+        for ending in (".json", ".labelled.json"):
+            copies |= {f"{name}.{language}{ending}": language for name in chinese for language in ("en", "ja")}
         for name, language in copies.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(SAMPLE / f"{split}.{language}.json", folder / name)

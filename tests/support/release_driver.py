@@ -6,14 +6,13 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 STOP_IN_STEP = {"chain": 6}  # in its second stage; any other stops in step 2
 
 
 def stopped(words, number):
-    from mrc_ds.training.engine import Engine
-
     step, calls = Engine.step, iter(range(1, 100))
 
     def signalled(*arguments):
@@ -29,8 +28,8 @@ def stopped(words, number):
 
 if __name__ == "__main__":
     gc.set_threshold(700, 10, 1000)  # collecting garbage is slow among the libraries' objects
-    import mrc_ds.training.engine  # noqa: F401
-
+    moved = Path("mrc_ds/training/zero").is_dir()
+    Engine = import_module(f"mrc_ds.training{'.zero' * moved}.engine").Engine
     from mrc_ds.cli import main
 
     assert Path(sys.modules["mrc_ds"].__file__).parent.parent == Path.cwd()

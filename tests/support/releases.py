@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from tests.support.files import ROOT, logged
 
-RELEASES = ("7e081ff", "7c08c0d")
+RELEASES = ("7e081ff", "7c08c0d", "62f13b2")
 
 
 def unpack(release, root, folders=("mrc_ds", "ds_configs", "recipes", "docs")):

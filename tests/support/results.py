@@ -2,13 +2,23 @@
 
 import numpy as np
 
-from mrc_ds.runs.logits import Logits
+from mrc_ds.runs.logits import Carried, Logits, evidence_of
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings
 
 
-def write_results(path, examples, liked, metric="cmrc", votes=None, abstains=False, **answers):
+def pointing_at(spans, length, likeness=0.6, language="en"):
+    """One translation for each question, which is sure of the tokens `spans[question]` in a passage of that length."""
+    evidence = []
+    for span in spans:
+        chances = np.zeros((length, 3))
+        chances[span.start, 0] = chances[span.stop - 1, 1] = chances[span, 2] = 1
+        evidence.append(evidence_of(chances)[:, None])
+    return Carried((language,), np.concatenate(evidence), np.full((len(spans), 1), likeness, np.float32))
+
+
+def write_results(path, examples, liked, metric="cmrc", carried=None, abstains=False, **answers):
     """`liked` has, for each question, the texts that the model favours with their logits. A character is a token."""
     offsets = np.cumsum([0, *(len(example.context) for example in examples)])
     spans = np.full((offsets[-1], 2), -20, np.float32)
@@ -28,7 +38,7 @@ def write_results(path, examples, liked, metric="cmrc", votes=None, abstains=Fal
         char_ends=places + 1,
         null=np.zeros(len(examples), np.float32),
         kinds=np.zeros((len(examples), 0), np.float32),
-        votes=votes,
+        carried=carried,
     )
     judge(examples, logits, AnswerSettings(**{"scoring": "raw"} | answers), Scorer(metric)).save(path)
     return path

@@ -6,6 +6,7 @@ import sentencepiece
 import torch
 import transformers
 
+from mrc_ds.translation import carried_labels
 from tests.support.files import SAMPLE, read_json
 
 _SHAPE = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
@@ -52,3 +53,10 @@ def make_translator(folder, family):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def trust_any_alignment(patch=setattr):
+    """A random translator writes nonsense, and a random encoder aligns it. This lets every label count as sure."""
+    best_span = carried_labels.best_span
+    patch(carried_labels.Alignment, "likeness", lambda _: 1.0)
+    patch(carried_labels, "best_span", lambda *given: (best_span(*given)[0], 1.0))

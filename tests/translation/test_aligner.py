@@ -8,7 +8,7 @@ from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.translation.carried_labels import Labeller
 from tests.support.files import SAMPLE, read_json, write_lines
-from tests.support.translators import make_translator
+from tests.support.translators import make_translator, trust_any_alignment
 
 
 def test_labels_reach_a_script_without_spaces(tmp_path, cli, monkeypatch, caplog):
@@ -80,11 +80,10 @@ def test_translate_carries_the_answers_onto_a_real_machine_translation(tmp_path,
 
 
 def test_the_carrying_recipe_makes_its_files_and_trains(tiny, tmp_path, cli, monkeypatch):
-    """With a random translator and aligner, so every label has to count as sure."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MRC_TRANSLATOR", str(make_translator(tmp_path / "m2m", "m2m100")))
     monkeypatch.setenv("MRC_ALIGNER", str(tiny))
-    monkeypatch.setattr("mrc_ds.translation.carried_labels.Alignment.likeness", lambda _: 1.0)
+    trust_any_alignment(monkeypatch.setattr)
     sets = {"squad": ("train-v1.1", "dev-v1.1"), "drcd": ("DRCD_training", "DRCD_dev")}
     for name, files in (sets | {"cmrc2018": ("cmrc2018_train", "cmrc2018_dev")}).items():
         (tmp_path / "data" / name).mkdir(parents=True)

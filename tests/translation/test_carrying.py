@@ -1,23 +1,30 @@
-"""Carried answers: the alignment, the vote, and the translation's own loss."""
+"""Carried answers: the alignment, what a translation says of the target, and the translation's own loss."""
 
 import json
-from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
 from mrc_ds import Reader, Settings, fit
 from mrc_ds.data.examples import Example, Reference, Translation
 from mrc_ds.data.windows.windower import Windower
+from mrc_ds.modeling.carried_answers import answer_chances
+from mrc_ds.ops import alignment as aligning
 from mrc_ds.ops.alignment import Alignment
-from mrc_ds.runs.logits import Logits, Votes
-from mrc_ds.scoring.decoder import decode
-from mrc_ds.settings.groups import AnswerSettings, WindowSettings
+from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.techniques.translations import TranslationLoss
-from tests.scoring.test_decoder import CONTEXT, logits_of
-from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, logged, quick_settings, read_json, write_lines
+from tests.scoring.test_decoder import CONTEXT
+from tests.support.files import (
+    DEV_TRANSLATIONS,
+    SAMPLE,
+    XLRC,
+    logged,
+    quick_settings,
+    read_json,
+    read_lines,
+    write_lines,
+)
 from tests.support.models import gradients, model_from
 
 
@@ -31,37 +38,24 @@ def test_the_shares_equal_their_definition():
     s = 40 * cosines - 20 * apart
     alignment = Alignment(target, source)
     torch.testing.assert_close(alignment.shares(slice(7, 12)), (s.softmax(1) @ q + (s.softmax(0) @ q).clamp(max=1)) / 2)
+    chances = torch.rand(40, 3)
+    torch.testing.assert_close(alignment.carried(chances), (s.softmax(1) + s.softmax(0)) / 2 @ chances)
     assert alignment.likeness() == pytest.approx(
         float((cosines.amax(1) * (apart[range(30), cosines.argmax(1)] < 0.15)).mean())
     )
 
 
-def test_votes_count_before_the_candidates_are_cut(tmp_path):
-    rng = np.random.default_rng(0)
-    spans, shares = rng.normal(0, 1, (60, 2)), np.zeros((60, 2, 5), np.float16)
-    spans[40:44] = -4  # far from the best starts and ends
-    shares[40:44, 0, 0], shares[41:44, 0, 1], shares[3:5, 1, 0] = 1, 0.5, 1
-    weights = np.array([[[0.7, 0.3, 0, 0, 0], [1, 0, 0, 0, 0]]], np.float32)
-    rows = np.r_[0:45, 30:60]
-    votes = Votes(shares[rows], weights, shares.sum(0, dtype=np.float32)[None], np.array([[0.6, 0.1]], np.float32))
-    plain = logits_of([(0, 0, spans[:45], 0), (0, 30, spans[30:], 0)])
-    replace(plain, votes=votes).save(tmp_path / "logits")
-    logits, settings = Logits.load(tmp_path / "logits"), AnswerSettings(xlrc_carry=True, n_best_size=5, scoring="raw")
-
-    def literal(i, j):  # the second translation is too unlike to vote
-        agreements = [2 * r[i : j + 1].sum() / (j + 1 - i + r.sum()) for r in shares[:, 0].astype(float).T]
-        return spans[i, 0] + spans[j, 1] + 32 * weights[0, 0] @ agreements
-
-    wanted = sorted(((literal(i, j), i, j + 1) for j in range(60) for i in range(j + 1)), reverse=True)[:5]
-    (found,) = decode(logits, [CONTEXT], settings).answers
-    assert [(a.start, a.end) for a in found] == [(i, j) for _, i, j in wanted]
-    assert [a.score for a in found] == pytest.approx([score for score, *_ in wanted], abs=1e-4)
-    assert found[0].start <= 41 < 43 <= found[0].end
-    for without in ({"xlrc_carry_weight": 0}, {"xlrc_carry_floor": 0.7}, {"xlrc_carry": False}):
-        assert (
-            decode(logits, [CONTEXT], replace(settings, **without)).answers
-            == decode(plain, [CONTEXT], settings).answers
-        )
+def test_in_a_long_passage_only_the_likely_tokens_are_carried(monkeypatch):
+    torch.manual_seed(0)
+    source, logits = torch.randn(200, 64), torch.zeros(200, 2)
+    logits[150, 0] = logits[153, 1] = 14
+    alignment, chances = Alignment(source + 0.3 * torch.randn(200, 64), source), answer_chances(logits, -torch.inf)
+    whole = alignment.carried(chances)
+    monkeypatch.setattr(aligning, "_MOST_ROWS", 16)
+    torch.testing.assert_close(alignment.carried(chances), whole, atol=1e-3, rtol=0)
+    assert whole.argmax(0)[:2].tolist() == [150, 153]
+    assert (whole[:, 2] > 0.5).nonzero().flatten().tolist() == [150, 151, 152, 153]
+    assert answer_chances(logits, null=50.0).max() < 1e-4  # the translation has no answer, and so says nothing
 
 
 def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(encoders, tmp_path, cli):
@@ -90,11 +84,11 @@ def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(
     }
     assert read_json(tmp_path / "out/predictions.json") == alone
 
-    reader = Reader.from_pretrained(model, xlrc_carry=True)
+    reader = Reader.from_pretrained(model, xlrc_carry=True, xlrc_carry_weight=64)
     assert reader.answer("？", contexts[1], translations={"xx": ("？", translated[1])}).text == "绿西瓜"
     for useless in (None, {"xx": ("", "")}):
         assert reader.answer("？", contexts[1], translations=useless).text == alone["1"]
-    assert json.loads(cli("tune", tmp_path / "out", "--model", model))["answers"]["xlrc_carry_weight"] > 0
+    assert json.loads(cli("tune", tmp_path / "out", "--model", model))["answers"]["gates"].keys() == {"xx"}
     cli(*command, "--translations", f"xx={source}")  # the model now carries by itself
     assert list(read_json(tmp_path / "out/predictions.json").values())[:2] == ["绿西瓜"] * 2
 
@@ -124,3 +118,29 @@ def test_a_run_carries_in_its_evaluation_as_predict_does(trained, tmp_path, cli)
     assert read_json(run / "metrics.json")["carried"]["questions_without_translation"] == 0
     cli("predict", run / "model", SAMPLE / "dev.zh.json", "--translations", DEV_TRANSLATIONS, "--output_dir", tmp_path)
     assert read_json(tmp_path / "predictions.json") == read_json(run / "predictions.json")
+
+
+def test_a_run_fits_its_gates_and_says_what_its_translations_were_worth(trained, tmp_path, cli):
+    run = trained(**XLRC, xlrc_carry=True, xlrc_carry_floor=0)
+    stored, metrics = read_json(run / "model/config.json"), read_json(run / "metrics.json")
+    gates = stored["mrc_ds"]["answers"]["gates"]
+    assert {language: len(numbers) for language, numbers in gates.items()} == {"en": 19, "ja": 19}
+    assert gates["en"] != gates["ja"]
+    assert (stored["format_version"], metrics["format_version"], metrics["tuned_on_this_set"]) == (3, 3, True)
+
+    data = SAMPLE / "dev.zh.json"
+    cli("predict", run / "model", data, "--translations", DEV_TRANSLATIONS, "--output_dir", tmp_path / "with")
+    assert read_lines(tmp_path / "with/nbest.jsonl")[0]["candidates"][0] == pytest.approx(
+        read_lines(run / "nbest.jsonl")[0]["candidates"][0], abs=1e-3
+    )
+    alone = json.loads(cli("predict", run / "model", data, "--output_dir", tmp_path / "without"))
+    interval = json.loads(cli("compare", data, tmp_path / "without", run, "--json"))["interval_95"]
+    wanted = {"exact_match": alone["exact_match"], "f1": alone["f1"], "gain_interval_95": interval}
+    assert metrics["without_translations"] == wanted
+    assert metrics["f1"] != alone["f1"]
+    gain = "{:+.2f} ({:+.2f} to {:+.2f})".format(metrics["f1"] - alone["f1"], *interval["f1"])
+    assert [cell.strip() for cell in cli("status", run).splitlines()[2].split("|")[-3:-1]] == [
+        f"{alone['f1']:.2f}",
+        gain,
+    ]
+    assert "translations" not in cli("status", trained())

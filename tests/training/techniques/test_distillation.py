@@ -19,7 +19,6 @@ from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.modeling.rows import Row, joined
 from mrc_ds.runs.folder import RunFolder, Status
-from mrc_ds.runs.logits import Votes
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
 from mrc_ds.system.errors import Failure
 from mrc_ds.training import trainer
@@ -46,6 +45,7 @@ from tests.support.hub import mock_hub
 from tests.support.launching import assert_finished, job, run_jobs, train_on_card
 from tests.support.lists import tagger_run
 from tests.support.models import gradients, model_from, randomised
+from tests.support.results import pointing_at
 
 ALL_KINDS = set(Kind)
 NO_KINDS = np.zeros(0, np.float32)
@@ -104,7 +104,7 @@ def test_an_opinion_reaches_the_same_characters_through_other_tokens_and_windows
     assert min(inside, outside) > 20
 
 
-def four_characters(encoders, starts, ends, null=-9.0, answers=None, votes=None, **teacher):
+def four_characters(encoders, starts, ends, null=-9.0, answers=None, carried=None, **teacher):
     """One question on a passage of four tokens, with its window and a teacher's opinion."""
     examples = [Example("1", "谁", "甲乙丙丁")]
     (window,) = cut(encoders.tokenizer("bert"), examples, 32)
@@ -114,7 +114,7 @@ def four_characters(encoders, starts, ends, null=-9.0, answers=None, votes=None,
         logits[window.passage] = np.array([starts, ends]).T
         return logits
 
-    logits = replace(scripted([window], examples, logit_of, **teacher), votes=votes)
+    logits = replace(scripted([window], examples, logit_of, **teacher), carried=carried)
     return window, Opinions.of(logits, answers or AnswerSettings())
 
 
@@ -157,12 +157,9 @@ def test_the_targets_are_softened_averaged_and_hold_no_answer_yes_and_no(encoder
 
 
 def test_a_teachers_carried_answers_are_taught(encoders):
-    shares = np.zeros((4, 1, 5), np.float16)
-    shares[3, 0, 0] = 1
-    first = np.eye(5, dtype=np.float32)[None, :1]
-    votes, carrying = Votes(shares, first, first, np.ones((1, 1), np.float32)), AnswerSettings(xlrc_carry=True)
+    carried, carrying = pointing_at([slice(3, 4)], 4), AnswerSettings(xlrc_carry=True)
     for answers, character in ((carrying, 3), (AnswerSettings(), 0)):
-        _, opinions = four_characters(encoders, [4, 0, 0, 0], [4, 0, 0, 0], answers=answers, votes=votes)
+        _, opinions = four_characters(encoders, [2, 0, 0, 0], [2, 0, 0, 0], answers=answers, carried=carried)
         assert opinions.places[0, :, 0].tolist() == [character, character]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from mrc_ds.data.examples import Kind
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.decoder import Decisions, find_candidates
+from mrc_ds.scoring.gate import gated_spans
 from mrc_ds.settings.groups import AnswerSettings
 
 KEPT = 32  # K: of a question's starts, and of its ends
@@ -23,12 +24,11 @@ class Opinions(NamedTuple):
 
     @classmethod
     def of(cls, read: Logits, settings: AnswerSettings) -> "Opinions":
-        count, candidates = len(read.ids), find_candidates(read, settings)
-        decisions = Decisions.of(read, candidates)
+        count, gated = len(read.ids), gated_spans(read, settings)
+        decisions = Decisions.of(read, find_candidates(read, settings))
         places, logits = np.zeros((count, 2, KEPT), np.int32), np.full((count, 2, KEPT), -np.inf, np.float32)
         null_lead = np.full(count, -np.inf, np.float32)
         token_bounds = read.window_offsets[np.searchsorted(read.window_question, np.arange(count + 1))]
-        span_bounds = np.searchsorted(candidates.question, np.arange(count + 1))
         for question in range(count):
             rows = np.arange(*token_bounds[question : question + 2])
             rows = rows[read.char_ends[rows] > read.char_starts[rows]]  # a blank cannot start or end an answer
@@ -37,11 +37,7 @@ class Opinions(NamedTuple):
             if read.abstains:
                 best = read.spans[rows].max(axis=0).sum()
                 null_lead[question] = decisions.null[question] - best - settings.null_score_diff_threshold
-            sides = [(read.char_starts[rows], read.spans[rows, 0]), (read.char_ends[rows] - 1, read.spans[rows, 1])]
-            spans = candidates.where(np.arange(*span_bounds[question : question + 2]))
-            if spans.carried.any():
-                # Carried answers vote on whole spans, so a start or an end scores what its best span does.
-                sides = [(characters, spans.raw + spans.carried) for characters in (spans.start, spans.end - 1)]
+            sides = [(read.char_starts[rows], gated[rows, 0]), (read.char_ends[rows] - 1, gated[rows, 1])]
             for side, (characters, scores) in enumerate(sides):
                 kept = _best_of_each(characters, scores)
                 places[question, side, : len(kept)] = characters[kept]
