@@ -26,6 +26,8 @@ class Encoder(nn.Module):
     packed: ClassVar[bool]  # it reads no padding, has fixed shapes, and can be compiled
     width: int  # h
     embedding_width: int
+    heads: int  # of attention, in a packed encoder
+    head_width: int
     max_length: int | None  # its longest input
     stored_prefix: str  # before the names of its weights, where they are stored with a task's head
 
@@ -82,8 +84,6 @@ class PackedEncoder(Encoder):
     embeddings: nn.Module  # (word rows, batch) to [T, h]
     layers: nn.ModuleList  # each (hidden, batch.windows, *layer_inputs) to [T, h]
     final: nn.Module
-    heads: int  # of attention
-    head_width: int
 
     def __init__(self, config: Any, trust_remote_code: bool = False) -> None:
         super().__init__()

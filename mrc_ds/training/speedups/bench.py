@@ -20,7 +20,6 @@ from torch import Tensor
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.encoders.contract import PackedEncoder
 from mrc_ds.encoders.layers import keep_layers
 from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder, moving_to
 from mrc_ds.modeling.model import Model
@@ -106,7 +105,7 @@ def _model(folder: ModelFolder, trial: Trial) -> Model:
 def _attention_cases(model: Model, config: Any) -> list[tuple[int, int, int | None]]:
     """The number of heads, their width and the reach of each kind of attention that the model may call."""
     encoder, cases = model.encoder, list[tuple[int, int, int | None]]()
-    if isinstance(encoder, PackedEncoder):
+    if encoder.packed:
         cases += [(encoder.heads, encoder.head_width, reach) for reach in (None, 64)]
     if model.head_class.reads_segments:  # ESP divides the model's width among as many heads as the encoder has
         cases.append((config.num_attention_heads, encoder.width // config.num_attention_heads, None))

@@ -8,7 +8,6 @@ import torch
 
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.windows.windower import Window
-from mrc_ds.encoders.contract import PackedEncoder
 from mrc_ds.modeling.builder import DTYPES, persistent_buffers
 from mrc_ds.modeling.fused import Fused
 from mrc_ds.modeling.model import Model
@@ -81,7 +80,7 @@ def ladder_for(objective: Objective, sample: Sequence[Sequence[Window]], most_to
 
 def log_operators(model: Model, device: torch.device, paths: Collection[FastPath]) -> None:
     """Says which attention and which pooling will run."""
-    if isinstance(model.encoder, PackedEncoder):
+    if model.encoder.packed:
         with switches.using(switches_for(paths)):
             kernel = backend_for(device, DTYPES[model.spec.precision], model.encoder.head_width)
         plain = {"twin": "the PyTorch twin, as no fused kernel suits this device", "padded": "padded"}
