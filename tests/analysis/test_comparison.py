@@ -1,7 +1,7 @@
 import json
 import shutil
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -110,7 +110,7 @@ def test_a_gap_that_comes_from_decoding_is_named_and_taken_out(runs):
         assert found["decoding"]["alike"][0][key] == plain[key]
 
 
-@pytest.mark.parametrize("setting", [setting.name for setting in fields(AnswerSettings)])
+@pytest.mark.parametrize("setting", AnswerSettings.declared())
 def test_every_answer_setting_counts(runs, setting):
     write, compare = runs
     usual, others = AnswerSettings(scoring="raw"), []

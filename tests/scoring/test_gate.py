@@ -59,8 +59,11 @@ def test_whether_to_abstain_is_decided_on_the_target_alone():
     assert next(leads) == next(leads) > 0
 
 
-def questions(seed, own_right, translation_right, count=300):
-    """The target and its translation each point at the answer in that share of the questions, and else elsewhere."""
+def questions(seed, own_right, translation_right, peak=5.0, count=300):
+    """The target and its translation each point at the answer in that share of the questions, and else elsewhere.
+
+    The target's logits for its choice are about `peak`.
+    """
     rng, examples, windows, pointed = np.random.default_rng(seed), [], [], []
     for number in range(count):
         answer, *others = (slice(at, at + 3) for at in rng.choice(np.arange(0, 57, 4), 3, replace=False))
@@ -68,20 +71,20 @@ def questions(seed, own_right, translation_right, count=300):
             answer if rng.random() < share else other
             for share, other in zip((own_right, translation_right), others, strict=True)
         )
-        spans = rng.normal(0, 0.5, (60, 2))
-        spans[own.start, 0] = spans[own.stop - 1, 1] = rng.uniform(2, 9)
+        spans = rng.normal(0, 0.05 * peak, (60, 2))
+        spans[own.start, 0] = spans[own.stop - 1, 1] = peak * rng.uniform(0.9, 1.1)
         examples.append(Example(str(number), "?", CONTEXT, (Reference(CONTEXT[answer], int(answer.start)),)))
         windows.append((number, 0, spans, 0))
         pointed.append(theirs)
     return examples, replace(logits_of(windows), carried=pointing_at(pointed, 60))
 
 
-@pytest.mark.parametrize(("own_right", "translation_right"), [(0.9, 0.4), (0.4, 0.9)])
-def test_a_fit_trusts_a_translation_as_far_as_it_deserves(own_right, translation_right):
+@pytest.mark.parametrize("reader", [(0.9, 0.4, 2.0), (0.4, 0.9, 8.0)], ids=["too modest", "too sure"])
+def test_a_fit_trusts_a_translation_as_far_as_it_deserves(reader):
     def exact(settings):
-        return judge(*questions(1, own_right, translation_right), settings, Scorer("cmrc")).metrics["exact_match"]
+        return judge(*questions(1, *reader), settings, Scorer("cmrc")).metrics["exact_match"]
 
-    examples, logits = questions(0, own_right, translation_right)
+    examples, logits = questions(0, *reader)
     fitted = exact(replace(CARRYING, gates=fit_gates(logits, examples, CARRYING.xlrc_carry_floor)))
     assert fitted > 85
     assert fitted > exact(CARRYING) + 5
