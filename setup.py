@@ -7,6 +7,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
+ADAPTERS = ["peft>=0.18"]
 ONNX = ["onnx", "onnxruntime", "onnxscript"]
 DOCUMENTS = ["pypdfium2>=5", "python-docx>=1.1"]
 SERVE = ["fastapi", "uvicorn"]
@@ -60,16 +61,17 @@ setup(
         "xxhash",
     ],
     extras_require={
+        "adapters": ADAPTERS,
         "documents": DOCUMENTS,
         "onnx": ONNX,
         "serve": SERVE,
         "dev": [
+            *ADAPTERS,
             *DOCUMENTS,
             *ONNX,
             *SERVE,
             *("accelerate", "build", "covertable>=3.2,<4", "import-linter", "markdown-it-py", "mypy", "pandas"),
             *(
-                "peft>=0.18",
                 "playwright",
                 "pytest",
                 "pytest-xdist",

@@ -16,6 +16,8 @@ stages:
     validation_file: ${MRC_DATA}/cjrc/dev_ground_truth.json
     num_train_epochs: 1
   - name: drcd
+    can_abstain: false  # from here on, every answer is a span
+    can_say_yes_or_no: false
     train_file: ${MRC_DATA}/drcd/DRCD_training.json
     validation_file: ${MRC_DATA}/drcd/DRCD_dev.json
   - name: cmrc

@@ -16,6 +16,7 @@ from tests.support.files import (
     SAMPLE,
     XLRC,
     as_flags,
+    logged,
     quick_settings,
     read_json,
     read_lines,
@@ -98,11 +99,17 @@ def test_a_model_answers_as_it_did_and_its_run_stays_finished(stored, name, cli,
 
 
 @pytest.mark.parametrize("name", HALF_DONE)
-def test_a_half_done_run_ends_as_it_would_have(stored, name, cli, caplog):
+def test_a_half_done_run_answers_and_goes_on(stored, name, cli, caplog):
     root, command = stored
+    cli("ask", root / "half" / name / "checkpoints/step-2", "--question=哪里？", "--context=在河边。")
     cli(*command(name, "half"))
     assert "Resuming after step 2 of 4" in caplog.text
-    assert_same_training(root / "half" / name, root / "whole" / name)
+    assert "under today's rules" in caplog.text
+    # The first release trained XLRC in the published form, whose forward pass is the same and whose gradients are not.
+    if (root.name.startswith("7e081ff"), name) == (True, "both"):
+        assert logged(root / "half/both")[:3] == pytest.approx(logged(root / "whole/both")[:3], abs=1e-6)
+    else:
+        assert_same_training(root / "half" / name, root / "whole" / name)
 
 
 @pytest.mark.parametrize("stored", ["62f13b2"], indirect=True)

@@ -5,9 +5,9 @@ TARGET and SOURCE are files of `split.py`, as in `human.zh+human.en`. Each word'
 CPU, a window that several of them share is encoded only once.
 """
 
-import sys
 from pathlib import Path
 
+import fire
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from mrc_ds.answering.prediction import predict, read_questions
 from mrc_ds.data.batches import Batch, pack
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.encoders.contract import Encoded, Encoder
-from mrc_ds.settings.groups import MetricSettings
+from mrc_ds.settings.groups import MetricSettings, Precision
 from mrc_ds.system.memory import reuse_freed_tensors
 
 
@@ -42,8 +42,8 @@ class Remembering(Encoder):
         return Encoded(*map(torch.cat, zip(*(self.known[window.ids.tobytes()] for window in windows), strict=True)))
 
 
-def main(model: str, data: str, output: str, *jobs: str) -> None:
-    reader = Reader.from_pretrained(model, device="cpu", xlrc_carry=True, batch_size=8)
+def main(model: str, data: str, output: str, *jobs: str, precision: Precision = "fp32") -> None:
+    reader = Reader.from_pretrained(model, device="cpu", precision=precision, xlrc_carry=True, batch_size=8)
     reader.model.encoder = Remembering(reader.model.encoder)
     for job in jobs:
         target, *sources = job.split("+")
@@ -55,4 +55,4 @@ def main(model: str, data: str, output: str, *jobs: str) -> None:
 
 if __name__ == "__main__":
     reuse_freed_tensors()
-    main(*sys.argv[1:])
+    fire.Fire(main)

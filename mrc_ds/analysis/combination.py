@@ -24,7 +24,7 @@ from mrc_ds.system.outputs import Guard
 Span = tuple[int, int]
 _TINY = 1e-300  # stands for a chance of 0, whose logarithm is not finite
 # A score that one run owes to this very set flatters the combination too.
-_MARKS = ("tuned_on_this_set", "best_checkpoint_chosen_on_this_set")
+_MARKS = ("tuned_on_this_set", "best_checkpoint_chosen_on_this_set", "seen_in_training")
 
 
 class Vote(NamedTuple):
@@ -139,7 +139,8 @@ def _combined(examples: Sequence[Example], members: Sequence[Member], scorer: Sc
         answers[:] = [replace(answer, confidence=_confidence(answer, own)) for answer in answers]
     if results.metrics:
         results.metrics.pop("best_threshold", None)  # no model could be given it
-        results.metrics.update({mark: True for mark in _MARKS if any(mark in member.metrics for member in members)})
+        marks = {mark: max(member.metrics.get(mark, 0) for member in members) for mark in _MARKS}
+        results.metrics.update({mark: value for mark, value in marks.items() if value})
         results.metrics["combined"] = [str(member.path) for member in members]
     return results
 

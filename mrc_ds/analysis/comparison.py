@@ -67,6 +67,7 @@ def compare_predictions(
         "total": len(examples),
         **figures([run.texts for run in a], [run.texts for run in b]),
         "decoding": _decoding(a, b, figures),
+        "seen_in_training": {side: max(run.seen_in_training for run in runs) for side, runs in (("a", a), ("b", b))},
     }
 
 

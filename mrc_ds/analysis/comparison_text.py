@@ -57,6 +57,14 @@ def decoding_notes(found: dict[str, Any], names: Names) -> list[str]:
     return notes
 
 
+def overlap_notes(found: dict[str, Any], names: Names) -> list[str]:
+    return [
+        f"{names[side]} was scored on {count:,} questions that were also in its training data, which flatters it."
+        for side, count in found["seen_in_training"].items()
+        if count
+    ]
+
+
 def _either(values: Sequence[Any]) -> str:
     return " or ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
 
@@ -95,7 +103,8 @@ def _table_and_tests(found: dict[str, Any], total: int) -> list[str]:
 
 def as_text(found: dict[str, Any], examples: Sequence[Example]) -> str:
     names = {"a": "A", "b": "B"}
-    lines, alike = [f"{note}\n" for note in decoding_notes(found, names)], variants(found, names)
+    notes = *overlap_notes(found, names), *decoding_notes(found, names)
+    lines, alike = [f"{note}\n" for note in notes], variants(found, names)
     if alike:
         lines.append("With each run's own decoding:\n")
     lines += _table_and_tests(found, found["total"])

@@ -9,7 +9,7 @@ from typing import Any
 from mrc_ds.data.examples import Example
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.scoring.metrics import Prediction
-from mrc_ds.scoring.results import RESULTS_FORMAT, StoredResults, read_predictions
+from mrc_ds.scoring.results import RESULTS_FORMAT, StoredResults, is_in_result_folder, read_predictions
 from mrc_ds.settings.groups import AnswerSettings
 from mrc_ds.settings.schema import setting
 from mrc_ds.system.errors import UserError, check_format
@@ -38,8 +38,7 @@ class Predictions:
         """A result folder and the predictions.json inside it are the same thing."""
         texts = read_predictions(path, examples)
         folder = ResultFolder(path if path.is_dir() else path.resolve().parent)
-        belongs = path.is_dir() or path.resolve() == folder.predictions
-        return cls(path, texts, _stored_decoding(folder, texts) if belongs else None)
+        return cls(path, texts, _stored_decoding(folder, texts) if is_in_result_folder(path) else None)
 
     @cached_property
     def _saved(self) -> StoredResults:
@@ -48,6 +47,12 @@ class Predictions:
     @property
     def folder(self) -> ResultFolder:
         return ResultFolder(self.path if self.path.is_dir() else self.path.resolve().parent)
+
+    @property
+    def seen_in_training(self) -> int:
+        """How many of the questions that its folder scores were also in its model's training data."""
+        metrics = self.folder.read_metrics() if is_in_result_folder(self.path) else {}
+        return int(metrics.get("seen_in_training", 0)) if isinstance(metrics, dict) else 0
 
     def decoded_as(self, pattern: "Predictions") -> dict[str, Prediction]:
         """Any decoding but its own needs the saved logits, with all that the other run's decoding drew on."""

@@ -1,6 +1,7 @@
 """Line charts, bar charts and heat maps in the report's style, as Plotly figures."""
 
 import html
+import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # The first ones avoid green and grey, which mark the gold answer and what belongs to no run.
 _COLOURS = ("#1f6fd0", "#e0620d", "#8e44ad", "#0e9aa7", "#d62f7d", "#8c5a2b", "#b89600", *qualitative.Dark24)
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
+_LEGEND_CHARACTERS = 30  # in a line, as fit on a phone
 NEUTRAL = "#566173"
 
 
@@ -42,6 +44,13 @@ def _text(value: object) -> str:
     return html.escape(str(value), quote=False)
 
 
+def _in_legend(name: str) -> str:
+    """Plotly cuts a name that is wider than its chart, and runs mostly differ at the ends of their names."""
+    is_wide = any(unicodedata.east_asian_width(character) in "WF" for character in name)
+    width = _LEGEND_CHARACTERS // (1 + is_wide)
+    return "<br>".join(_text(name[start : start + width]) for start in range(0, len(name), width))
+
+
 def _figure(traces: Sequence[Any], x: str, y: str, height: int) -> Any:
     axis = {"automargin": True, "gridcolor": "#e9edf2", "zerolinecolor": "#d7dce3", "title_standoff": 6}
     return go.Figure(list(traces)).update_layout(
@@ -57,7 +66,8 @@ def _figure(traces: Sequence[Any], x: str, y: str, height: int) -> Any:
 
 
 def _with_legend(traces: Sequence[Any], x: str, y: str) -> Any:
-    return _figure(traces, x, y, 290 + 10 * len(traces)).update_layout(showlegend=True)
+    height = 290 + sum(10 + 20 * trace.name.count("<br>") for trace in traces)
+    return _figure(traces, x, y, height).update_layout(showlegend=True)
 
 
 def lines(title: str, x: str, y: str, series: Sequence[Series]) -> Chart:
@@ -70,7 +80,7 @@ def lines(title: str, x: str, y: str, series: Sequence[Series]) -> Chart:
             go.Scatter(
                 x=list(line.x),
                 y=list(line.y),
-                name=_text(line.name),
+                name=_in_legend(line.name),
                 mode="lines" if len(line.x) > 12 else "lines+markers",
                 line={"color": line.colour, "width": width, "dash": _DASHES[line.dash % len(_DASHES)]},
                 marker={"color": line.colour, "size": width + 3},
@@ -81,7 +91,9 @@ def lines(title: str, x: str, y: str, series: Sequence[Series]) -> Chart:
 
 def bars(title: str, x: str, y: str, order: Sequence[str], series: Sequence[Series]) -> Chart:
     traces = [
-        go.Bar(x=list(bar.x), y=list(bar.y), name=_text(bar.name), marker_color=bar.colour, hovertext=list(bar.notes))
+        go.Bar(
+            x=list(bar.x), y=list(bar.y), name=_in_legend(bar.name), marker_color=bar.colour, hovertext=list(bar.notes)
+        )
         for bar in series
     ]
     present = [label for label in order if any(label in bar.x for bar in series)]

@@ -18,6 +18,7 @@ from mrc_ds.scoring.metrics import Score
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.settings.groups import SEGMENT_MARKS
 from mrc_ds.system.files import read_journal
+from mrc_ds.system.values import UNNAMED
 
 _LENGTHS = (2, 5, 10, 20, 40)
 _SCORES = {"f1": "F1", "exact_match": "EM"}
@@ -80,7 +81,11 @@ def _is_same_sum(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any
 
 
 def _validation(run: Run) -> Iterator[Series]:
-    rows = read_journal(run.folder.evaluations)
+    """The scores at the end of the run are its last validation, unless that step had one of its own."""
+    rows, status = read_journal(run.folder.evaluations), run.folder.read_status()
+    if status and status.state == "finished" and all(row["step"] < status.step for row in rows):
+        named = run.settings.get("validation_file") or [UNNAMED]
+        rows.append({"step": status.step, "sets": {n: own for n, own in run.metrics_by_set.items() if n in named}})
     names = list(dict.fromkeys(name for row in rows for name in row["sets"]))
     for dash, name in enumerate(names):
         steps, scores = zip(

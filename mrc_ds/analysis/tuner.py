@@ -149,7 +149,8 @@ def tune_run(
     def figures(name: str, saved: StoredResults) -> dict[str, Any]:
         both = {"before": before[name], "after": saved._replace(calibration=calibration).judged(chosen).metrics}
         scores = {when: {key: metrics[key] for key in Score._fields} for when, metrics in both.items()}
-        return scores | {"tuned_on_this_set": set_digest(saved.examples) == digest}
+        seen = {key: value for key, value in saved.metrics.items() if key == "seen_in_training"}
+        return scores | seen | {"tuned_on_this_set": set_digest(saved.examples) == digest}
 
     return described(chosen, abstains) | {
         "confidence": confidence,

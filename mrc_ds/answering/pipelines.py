@@ -174,6 +174,7 @@ class Pipeline:
 
     def _as_the_old_pipeline(self, examples: Sequence[Example], options: Options) -> list[list[Result]]:
         options = replace(options, align_to_words=options.align_to_words is not False)
+        self._reader_with(options).cut_questions(examples)  # for its warning
         windows = [window for number, example in enumerate(examples) for window in self._cut(number, example, options)]
         logits = self.reader.read(windows, [example.id for example in examples])
         assert logits is not None

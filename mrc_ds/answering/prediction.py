@@ -14,6 +14,7 @@ from mrc_ds.data.reading.translations import join_translations
 from mrc_ds.runs.folder import ResultFolder, RunFolder
 from mrc_ds.runs.ownership import check_results, writing_results
 from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.scoring.overlap import overlap_mark, warn_of_overlap
 from mrc_ds.scoring.results import has_unanswerable, judge, save_skipped
 from mrc_ds.settings.groups import MetricSettings, require_languages
 from mrc_ds.system import ranks
@@ -49,7 +50,6 @@ def read_sets(
 ) -> dict[str, Questions]:
     """One file of translations serves all the sets."""
     require_languages(translations, "--translations")
-    check_limit(limit)
     readings = {name: read_files(files, Use.PREDICT, **options) for name, files in sets.items()}
     skipped = join_translations([reading.examples for reading in readings.values()], translations, **options)
     return {name: (reading.examples[:limit], reading.bad + skipped) for name, reading in readings.items()}
@@ -93,7 +93,11 @@ def answer_set(
         return None
     labelled = any(example.references is not None for example in examples)
     scorer, spec = Scorer.for_data(examples, metric) if labelled else Scorer("squad"), reader.spec
-    results = judge(examples, logits, spec.answers, scorer, spec.tuned_on, spec.calibration)
+    results = judge(
+        examples, logits, spec.answers, scorer, spec.tuned_on, spec.calibration, reader.cut_questions(examples)
+    )
+    results.metrics.update(overlap_mark(examples, reader.trained_on))
+    warn_of_overlap(examples, reader.trained_on, "this set")
     if has_unanswerable(examples) and not spec.abstains and not spec.answers.min_confidence:
         best = results.metrics["best_threshold"]
         log.warning(

@@ -2,21 +2,24 @@
 
 import copy
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from mrc_ds.answering.export.onnx_model import OnnxModel, is_exported
+from mrc_ds.answering.response import Reading, Response
 from mrc_ds.data.examples import Example, Translation
+from mrc_ds.data.reading.parts import lists_mean_parts
 from mrc_ds.data.reading.repairs import check_length, whole_characters
 from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.runs.logits import Logits, weights_digest
 from mrc_ds.runs.spec import ModelSpec
+from mrc_ds.runs.trained_on import digests_of
 from mrc_ds.scoring.confidence import confident_answers
 from mrc_ds.scoring.decoder import Answer, Decoded
-from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
+from mrc_ds.scoring.ranking import SPANS_PER_ANSWER
 from mrc_ds.scoring.results import has_unanswerable
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
@@ -52,7 +55,8 @@ class Reader:
             self.device, self.max_length = next(model.eval().parameters()).device, model.encoder.max_length
         self.windower = Windower(tokenizer, self.spec.windows)
         self._translators: dict[tuple[str, str, str], Translator] = {}
-        self._warned: set[bool] = set()  # a set, so that the copies from `with_spec` share it
+        self._warned: set[object] = set()  # a set, so that the copies from `with_spec` share it
+        self.trained_on = digests_of([])  # the questions that it is known to have learnt from. The commands set it
         self.before_pass: Callable[[], None] = lambda: None  # the server uses it to let other requests in, or to stop
 
     @classmethod
@@ -99,13 +103,6 @@ class Reader:
         other.spec, other.windower = spec, Windower(self.windower.tokenizer, spec.windows)
         return other
 
-    def for_choosing_passages(self) -> "Reader":
-        """To find the passage from which `answer_all` will then take the parts of an answer.
-
-        The span layer is torn between the parts, so its confidence is low. Only the parts are held to the least one.
-        """
-        return self.with_spec(replace(self.spec, answers=replace(self.spec.answers, min_confidence=0.0)))
-
     def for_data(self, examples: Sequence[Example]) -> "Reader":
         """Where nothing says how a checkpoint was trained, labelled data with unanswerable questions lets it abstain.
 
@@ -116,6 +113,10 @@ class Reader:
             return self
         log.info("The model may give no answer, as the labelled data has unanswerable questions.")
         return self.with_spec(replace(self.spec, abstains=True))
+
+    def reads_lists_as_parts(self, examples: Sequence[Example]) -> bool:
+        """Whether labels that list several answers must be read again, as parts, where the user has not said."""
+        return self.spec.tagger and lists_mean_parts(examples, self.spec.several_answers, "this model")
 
     def count_windows(self, examples: Sequence[Example]) -> int:
         """How many windows the model would have to read for these questions."""
@@ -191,22 +192,38 @@ class Reader:
         Given a list of questions and a list of passages for each, a list of those. `translations` is shaped like
         `passages`; see `answer`.
         """
-        check_top_k(top_k)
+        translating: Any = {"translation_model": translation_model, "translate_from": translate_from}
         if isinstance(question, str):
-            groups = [examples_of(question, passages, translations)]
-        else:
-            rows = _rows(question, passages, translations)
-            if any(isinstance(own, str) for _, own, _ in rows):
-                raise UserError("Several questions need a list of passages for each.")
-            groups = [examples_of(*row) for row in rows]
+            listed = [passages] if isinstance(passages, str) else passages
+            return self.respond([question], [listed], top_k, [translations], **translating)[0].answers
+        return [response.answers for response in self.respond(question, passages, top_k, translations, **translating)]
+
+    def respond(
+        self,
+        questions: Sequence[str],
+        passages: Sequence[Any],
+        top_k: int,
+        translations: Sequence[Any] | None = None,
+        *,
+        translation_model: str | Mapping[str, str] | None = None,
+        translate_from: str | None = None,
+    ) -> list[Response]:
+        """For each question with its list of passages, the ranking and the whole answer, from one reading."""
+        check_top_k(top_k)
+        rows = _rows(questions, passages, translations)
+        if any(isinstance(own, str) for _, own, _ in rows):
+            raise UserError("Several questions need a list of passages for each.")
         # In an order of their own, so that the caller's cannot reach the batches, and through them the rounding.
-        orders = [sorted(enumerate(group), key=lambda item: item[1].context) for group in groups]
-        examples = [example for order in orders for _, example in order]
-        examples = self.translated(examples, translation_model, translate_from)
-        decoded = iter(self.ranked(examples, top_k * SPANS_PER_ANSWER))
-        read = [[(number, example.context, next(decoded)) for number, example in order] for order in orders]
-        found = [rank_across(own, top_k, self.spec.answers.min_confidence) for own in read]
-        return found[0] if isinstance(question, str) else found
+        orders = [sorted(enumerate(examples_of(*row)), key=lambda item: item[1].context) for row in rows]
+        examples = self.translated([e for order in orders for _, e in order], translation_model, translate_from)
+        settings = self.spec.answers
+        read: Iterator[tuple[list[Answer], list[Answer]]] = iter(())
+        if examples:
+            unfiltered = self.with_spec(replace(self.spec, answers=replace(settings, min_confidence=0.0)))
+            decoded = unfiltered.decoded(examples, top_k * SPANS_PER_ANSWER)
+            read = zip(decoded.answers, decoded.parts, strict=True)
+        readings = [[Reading(number, example.context, *next(read)) for number, example in order] for order in orders]
+        return [Response.of(own, top_k, settings.min_confidence, self.spec.tagger) for own in readings]
 
     def ranked(self, examples: Sequence[Example], at_least: int | None) -> list[list[Answer]]:
         """Each question's answer, and then its runners-up."""
@@ -216,7 +233,20 @@ class Reader:
         """The ranked spans and the parts of the answer, from one reading of one question or more."""
         logits = self.logits(examples)
         assert logits is not None
-        return confident_answers(logits, examples, self.spec.answers, self.spec.calibration, at_least)
+        cut = self.cut_questions(examples)
+        return confident_answers(logits, examples, self.spec.answers, self.spec.calibration, at_least, cut)
+
+    def cut_questions(self, examples: Sequence[Example]) -> dict[str, str]:
+        """Each question that is too long, with the start that is read. The log says so once, and each answer always."""
+        cut = self.windower.cut_questions(examples)
+        if cut and "cut" not in self._warned:
+            self._warned.add("cut")
+            log.warning(
+                "The model reads only the start of a question of over %d tokens, and marks its answers with "
+                "question_cut_to. --max_question_length sets that limit, up to half a window.",
+                self.windower.question_room(self.spec.windows.max_seq_length),
+            )
+        return cut
 
     def translated(
         self, examples: list[Example], models: str | Mapping[str, str] | None, translate_from: str | None

@@ -14,8 +14,8 @@ from mrc_ds.data.formats.records import Fields, Malformed, Record, as_list, as_t
 from mrc_ds.data.reading.parts import grouped, refuse_parts
 from mrc_ds.data.reading.repairs import check_length, identifier, whole_characters
 from mrc_ds.runs.folder import ResultFolder
-from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Scorer
+from mrc_ds.scoring.overlap import seen_among
 from mrc_ds.scoring.results import nbest_row, prediction_of, results_version
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import UserError
@@ -37,7 +37,7 @@ def read_retrieved(
     encoding: str | None = None,
     columns: Mapping[str, str] | None = None,
     *,
-    can_abstain: bool = False,
+    blank_is_no_answer: bool | None = None,
     several_answers: bool | None = None,
 ) -> list[Retrieved]:
     """A record has one passage or a list. Records with one id, or without ids with one question, are pooled."""
@@ -54,7 +54,7 @@ def read_retrieved(
             if example.question != question:
                 raise UserError(f"{where}: another question has the id {id}. Give each question an id of its own.")
             texts = [whole_characters(answer.text).strip() for answer in record.answers or ()]
-            if record.answers is not None and (any(texts) or can_abstain or record.says_no_answer):
+            if record.answers is not None and (any(texts) or blank_is_no_answer or record.says_no_answer):
                 own = grouped(Example(id, "", "", tuple(Reference(text, NOWHERE) for text in texts)), record)
                 answers = dict.fromkeys(parts for parts in (*example.answers, *own.answers) if parts[0].text)
                 if several_answers and answers and not own.has_parts:
@@ -98,22 +98,23 @@ def answer_retrieved(
     labelled = any(example.references for example in examples)  # a test set may have an empty list for every question
     reader = reader.for_data(examples) if labelled else reader
     tagger, rows, predictions = reader.spec.tagger, [], {}
-    least = reader.spec.answers.min_confidence
-    ranker = reader.for_choosing_passages() if tagger else reader
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
             batch = questions[first : first + _QUESTIONS_AT_ONCE]
             asked = [question.example.question for question in batch], [question.passages for question in batch]
-            for question, ranked in zip(batch, ranker.answer_from(*asked, _ANSWERS_KEPT, **translating), strict=True):
-                parts = _parts_beside(ranked[0], question, reader, translating) if tagger and ranked else ranked[:1]
-                predictions[question.example.id] = prediction_of(parts, tagger)
-                candidates = [answer for answer in ranked if answer.confidence >= least]
-                rows.append(nbest_row(question.example.id, candidates, parts if tagger else None))
+            for question, found in zip(batch, reader.respond(*asked, _ANSWERS_KEPT, **translating), strict=True):
+                predictions[question.example.id] = prediction_of(found.parts, tagger)
+                rows.append(nbest_row(question.example.id, found.answers, found.parts if tagger else None))
             advance(len(batch))
     calibrated, metrics = reader.spec.calibration is not None, {}
     if labelled:
         scorer = Scorer.for_data(examples, metric)
         metrics = scorer.metrics(examples, predictions)
+        if cut := reader.cut_questions(examples):
+            metrics["questions_cut"] = sum(example.question in cut for example in examples)
+        asked_of = (replace(own.example, context=text) for own in questions for text in own.passages)
+        if seen := {example.id for example in seen_among(list(asked_of), reader.trained_on)}:
+            metrics["seen_in_training"] = len(seen)
         metrics |= {"calibrated": calibrated, "format_version": results_version(examples, scorer, tagger)}
 
     def save(path: Path) -> None:
@@ -124,9 +125,3 @@ def answer_retrieved(
             write_json(folder.metrics, metrics)
 
     return Answered(save, metrics, len(examples), calibrated)
-
-
-def _parts_beside(best: Answer, question: Retrieved, reader: Reader, translating: Mapping[str, Any]) -> list[Answer]:
-    """The whole answer in the passage that gave the best span."""
-    parts = reader.answer_all(question.example.question, question.passages[best.passage], **translating)
-    return [replace(part, passage=best.passage) for part in parts]

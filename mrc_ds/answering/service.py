@@ -5,16 +5,13 @@ import copy
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from itertools import chain
 from typing import Any
 
 from mrc_ds.answering.batcher import Batcher, Work
-from mrc_ds.answering.long_questions import part_read
 from mrc_ds.answering.pipelines import Options, Pipeline, alone_if_one
 from mrc_ds.answering.reader import Reader, examples_of
+from mrc_ds.answering.response import Response
 from mrc_ds.data.examples import Example
-from mrc_ds.scoring.decoder import Answer
-from mrc_ds.scoring.ranking import SPANS_PER_ANSWER, rank_across
 from mrc_ds.system.errors import UserError
 
 MOST_ANSWERS = 100
@@ -72,31 +69,17 @@ class Service:
         if len(passages) > self.limits.max_passages:
             raise UserError(f"{len(passages)} passages are over the limit of {self.limits.max_passages}. Send fewer.")
         examples = examples_of(question, passages)
-        work = self._with_parts if self._reader.spec.tagger else self._across_passages
-        found = await self._run(work, examples, top_k, examples, lambda piece: self._reader.count_windows([piece]))
-        reply: dict[str, Any] = {key: [answer.to_dict() for answer in answers] for key, answers in found.items()}
-        if start := part_read(self._reader, examples[0].question):
-            reply["question_cut_to"] = start
-        return reply
+        found: Response = await self._run(
+            self._respond, examples, top_k, examples, lambda piece: self._reader.count_windows([piece])
+        )
+        reply: dict[str, Any] = {"answers": [answer.to_dict() for answer in found.answers]}
+        if self._reader.spec.tagger:
+            reply["parts"] = [part.to_dict() for part in found.parts]
+        return reply | ({"question_cut_to": found.question_cut_to} if found.question_cut_to else {})
 
-    def _across_passages(self, requests: list[list[Example]], top_k: int) -> list[dict[str, list[Answer]]]:
-        questions = [examples[0].question for examples in requests]
+    def _respond(self, requests: list[list[Example]], top_k: int) -> list[Response]:
         passages = [[example.context for example in examples] for examples in requests]
-        return [{"answers": answers} for answers in self._reader.answer_from(questions, passages, top_k)]
-
-    def _with_parts(self, requests: list[list[Example]], top_k: int) -> list[dict[str, list[Answer]]]:
-        """One reading gives both the ranking, and all the parts of the answer in the passage that leads it."""
-        reader, replies = self._reader, []
-        decoded = reader.decoded([example for examples in requests for example in examples], top_k * SPANS_PER_ANSWER)
-        ranked, parts = iter(decoded.answers), iter(decoded.parts)
-        for examples in requests:
-            read = [(number, example.context, next(ranked)) for number, example in enumerate(examples)]
-            by_passage = [[replace(part, passage=number) for part in next(parts)] for number in range(len(examples))]
-            answers = rank_across(read, top_k, reader.spec.answers.min_confidence)
-            # --min_confidence may leave the ranking empty, as the span layer is torn between an answer's parts.
-            leaders = answers or sorted(chain(*by_passage), key=lambda part: -part.confidence)
-            replies.append({"answers": answers, "parts": by_passage[leaders[0].passage] if leaders else []})
-        return replies
+        return self._reader.respond([examples[0].question for examples in requests], passages, top_k)
 
     async def _run(
         self, work: Work, item: Any, options: Hashable, examples: Sequence[Example], count: Callable[[Example], int]

@@ -20,6 +20,7 @@ from mrc_ds.system.logs import quietly
 from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.store import Checkpoints
 from mrc_ds.training.data import read_sets, report_reach
+from mrc_ds.training.defaults import with_model_defaults
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.plan import check_run_folder, resolve, spec_for
 from mrc_ds.training.techniques.teachers.teacher import Teacher
@@ -121,7 +122,7 @@ def first_changed(recipe: Recipe, *, on_job_node: bool = True) -> tuple[int, lis
                 settings = stage.settings
                 if not on_job_node:  # a login node cannot tell the default precision
                     settings = replace(settings, precision=settings.precision or status.fingerprint["precision"])
-                if changed := differences(status.fingerprint, fingerprint(resolve(settings))):
+                if changed := differences(status.fingerprint, fingerprint(resolve(with_model_defaults(settings)))):
                     return number, changed
         earlier_finished = is_finished(stage)
     return None

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mrc_ds.runs.chains import RECIPES_EDITION, ChainFolder
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.settings.flags import FIELDS, FORMERLY, checked_layer, names_users_code
+from mrc_ds.settings.flags import FIELDS, checked_layer, names_users_code, without_idle
 from mrc_ds.settings.groups import Scoring, Settings
 from mrc_ds.settings.schema import map_paths
 from mrc_ds.system.cache import sample_folder, shipped
@@ -164,12 +164,6 @@ def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = (
     }
 
 
-def _former_defaults(folder: Path, stages: Iterable[str]) -> dict[str, Any]:
-    """A chain that an earlier release began goes on with that release's defaults, in the stages still to come too."""
-    begun = filter(None, (RunFolder(folder / stage).stored_choices() for stage in stages))
-    return {name: value for stored in begun for name, value in FORMERLY.items() if name not in stored}
-
-
 def _teachers(given: Any, earlier: Sequence[Stage], all_stages: Container[str]) -> tuple[str, ...]:
     """The name of an earlier stage stands for its model."""
     names: tuple[str, ...] = convert(given, tuple[str, ...], "teacher")
@@ -198,14 +192,16 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
 
     stages: list[Stage] = []
     by_stage = {stage: checked_layer(layer, users_code=document["users_code"]) for stage, layer in by_stage.items()}
-    former = _former_defaults(folder, document["stages"])
+    # A setting for all stages, such as the teachers' weight, may suit only some of them.
+    layers = document["settings"], *document["stages"].values(), *by_stage.values()
+    switches = {name for layer in layers for name in layer}
     for stage, own in document["stages"].items():
-        shared, for_all = former | document["settings"], by_stage[""]
+        shared, for_all = dict(document["settings"]), by_stage[""]
         if stages:
             shared["model_name_or_path"] = str(stages[-1].run.model)
             shared.pop("model_revision", None)
             for_all = {key: value for key, value in for_all.items() if key not in _FIRST_STAGE_ONLY}
-        values = shared | own | for_all | by_stage[stage]
+        values = without_idle(shared | own | for_all | by_stage[stage], switches) | by_stage[stage]
         sbatch = values.pop("sbatch", "")
         if "output_dir" in values:
             raise UserError(f"{path}: a stage writes to a folder of its own name. Pass the chain's as --output_dir.")

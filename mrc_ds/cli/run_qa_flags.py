@@ -127,6 +127,7 @@ def _training(values: Mapping[str, Any], ranks: int) -> dict[str, Any]:
         **({"warmup_steps": int(warmup)} if in_steps else {"warmup_ratio": warmup}),
         "precision": "fp16" if values["fp16"] else "bf16" if values["bf16"] else "fp32",
         "can_abstain": values["version_2_with_negative"],
+        "blank_is_no_answer": values["version_2_with_negative"] or None,
         "max_question_length": values["max_seq_length"],  # it cuts no question
         "train_file": None if values["dataset_name"] else values["train_file"],
         "validation_file": values["validation_file"] if _validates(values) else None,

@@ -56,6 +56,10 @@ class Example:
     answer_parts: tuple[int, ...] = ()
 
     @property
+    def texts(self) -> Translation:
+        return Translation(self.question, self.context)
+
+    @property
     def has_parts(self) -> bool:
         """Whether an answer of it consists of several spans. Counts that do not fit the references say nothing."""
         return bool(self.answer_parts) and sum(self.answer_parts) == len(self.references or ())

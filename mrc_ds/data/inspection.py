@@ -8,29 +8,12 @@ from typing import Any
 import numpy as np
 
 from mrc_ds.data.examples import Example, Kind
-from mrc_ds.data.reading.files import Reading, Use, read_files
+from mrc_ds.data.reading.files import Reading
 from mrc_ds.data.windows.reach import Reach
 from mrc_ds.data.windows.segments import segment_cuts, segments_spanned
-from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
+from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.settings.groups import WindowSettings
-from mrc_ds.system.hub import model_folder
-
-
-def inspect_files(
-    paths: Sequence[str],
-    windows: WindowSettings,
-    model: str | None,
-    trust_remote_code: bool,
-    max_answer_length: int,
-    **reading_options: Any,
-) -> dict[str, Any]:
-    reading = read_files(paths, Use.PREDICT, on_bad_record="skip", **reading_options)
-    found = describe_data(reading, windows)
-    if model:
-        tokenizer = tokenizer_of(model_folder(model), trust_remote_code)
-        found["model"] = describe_fit(reading.examples, tokenizer, windows, max_answer_length)
-    return found
 
 
 def _spread(values: Sequence[int]) -> dict[str, float]:
@@ -81,13 +64,13 @@ def describe_fit(
     ]
     lengths, outside, too_long, invisible = Reach.of(examples, windower, max_answer_length)
     ids = np.concatenate([np.zeros(0), *(tokens.ids for tokens in passages.values())])
-    longest_question = min(settings.max_question_length, settings.max_seq_length // 2)
+    cut = windower.cut_questions(examples)
     return {
         "unknown_token_percent": round(100 * float((ids == tokenizer.unk_token_id).sum()) / max(len(ids), 1), 3),
         "windows": sum(counts),
         "windows_per_question": _spread(counts),
         "answer_tokens": _spread(list(lengths.values())),
-        "questions_cut": sum(len(questions[example.question]) > longest_question for example in examples),
+        "questions_cut": sum(example.question in cut for example in examples),
         "answers_in_no_window": _finding(
             outside, _wider_windows(max((lengths[id] for id in outside), default=0), ours, settings)
         ),

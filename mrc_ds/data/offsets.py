@@ -42,11 +42,11 @@ def is_blank(text: str) -> bool:
     return not _VISIBLE.search(text)
 
 
-def locate(context: str, answer: str, start: int | None, whole_first: bool = True) -> tuple[Reference, str | None]:
+def locate(context: str, answer: str, start: int | None) -> tuple[Reference, str | None]:
     """The answer as a slice of the passage, and the mend that this took, if any.
 
     An offset that points at the answer is believed. A search takes a whole word or number before a part of a word,
-    and never a part of a number. Without `whole_first`, every place is as good as any other.
+    and never a part of a number.
     """
     first, last = visible_span(answer)
     text, start = answer[first:last], None if start is None or start < 0 else start
@@ -54,7 +54,7 @@ def locate(context: str, answer: str, start: int | None, whole_first: bool = Tru
         for offset in (start + first, start):
             if context.startswith(text, offset):
                 return Reference(text, offset), None if text == answer else "blanks around the answer"
-    cut = partial(worst_cut, context) if whole_first else lambda *_: Cut.NOTHING
+    cut = partial(worst_cut, context)
     may_differ = text not in context or not (text.isascii() and text.isalnum())
     for allowed in (Cut.NOTHING, Cut.WORD):
         for loose in (False, True) if may_differ else (False,):

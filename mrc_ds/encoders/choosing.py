@@ -17,8 +17,3 @@ def encoder_class(config: Any, packed: bool = True) -> type[Encoder]:
     """A model that brings its own code runs that code."""
     families = PACKED_FAMILIES if packed and not getattr(config, "auto_map", None) else []
     return next((family for family in families if family.accepts(config)), PaddedEncoder)
-
-
-def packed_in_first_release(config: Any) -> bool:
-    """Its checkpoints do not say whether their encoder was packed, and they load only into the same parameters."""
-    return BertEncoder.accepts(config)

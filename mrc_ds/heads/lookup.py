@@ -8,7 +8,7 @@ from torch import nn
 from mrc_ds.heads.contract import Head
 from mrc_ds.heads.span import SpanHead
 from mrc_ds.settings.flags import check_names
-from mrc_ds.settings.head import SHIPPED_HEADS, HeadSettings, is_users_head
+from mrc_ds.settings.head import AUTO, SHIPPED_HEADS, USUAL_HEAD, HeadSettings, is_users_head
 from mrc_ds.settings.schema import checked_value
 from mrc_ds.settings.shipped import HEAD_FIELDS
 from mrc_ds.system.code import import_class
@@ -19,7 +19,7 @@ S = TypeVar("S", bound=HeadSettings)
 
 def head_class(name: str) -> type[Head]:
     """Joined heads become one class that inherits from them all. They share the span layer, and refine in order."""
-    heads = [_import(part) for part in name.split("+")]
+    heads = [_import(part) for part in (USUAL_HEAD if name == AUTO else name).split("+")]
     if len(heads) == 1:
         return heads[0]
     if not all(issubclass(head, SpanHead) for head in heads):
@@ -42,7 +42,7 @@ def complete(settings: S) -> S:
     given = settings.head_options
     check_names([name for name in given if name not in known], also_near=known)
     options = {name: checked_value(item, given.get(name, item.default)) for name, item in known.items()}
-    return replace(settings, head_options=options)
+    return replace(settings, head=USUAL_HEAD if settings.head == AUTO else settings.head, head_options=options)
 
 
 def _import(path: str) -> type[Head]:

@@ -27,9 +27,7 @@ from mrc_ds.settings.schema import Group, setting
 class XLRCSettings(Group):
     """XLRC"""
 
-    xlrc_form: Literal["stable", "published"] = setting(
-        "stable", "published trains as the paper does. A stored run goes on in its own form.", formerly="published"
-    )
+    xlrc_form: Literal["stable", "published"] = setting("stable", "published trains as the paper does.")
     xlrc_scale: Literal["none", "sqrt"] = setting(
         "none", "sqrt divides the attention across languages by the root of the width."
     )

@@ -76,11 +76,7 @@ class ModelFolder:
 
     def to_train(self, settings: EncoderSettings) -> "ModelFolder":
         """With the configuration that a run gives the model. The folder's own stays as it is."""
-        if settings.input_rules == 1:
-            config = ModelFolder.open(self.path, self.trust_remote_code, with_conventions=False).config
-        else:
-            config = copy.deepcopy(self.config)
-        is_new = not (self.spec or self.is_transformers_reader or settings.input_rules == 1)
+        config, is_new = copy.deepcopy(self.config), not (self.spec or self.is_transformers_reader)
         self._set_direction(config, settings.decoder_attention or ("bidirectional" if is_new else None))
         if settings.keep_layers is None or settings.keep_layers == config.num_hidden_layers:
             return replace(self, config=config)

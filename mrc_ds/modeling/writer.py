@@ -60,6 +60,11 @@ def _quoted(text: str) -> str:
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 
 
+def _questions(metrics: dict[str, Any]) -> str:
+    seen = metrics.get("seen_in_training")
+    return f"{metrics['total']}" + (f", of which {seen} were trained on" if seen else "")
+
+
 def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: dict[str, dict[str, Any]]) -> None:
     """It names files without their folders, as a card is made to be published."""
     local = Path(settings.model_name_or_path).exists()
@@ -85,7 +90,7 @@ def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: 
         "Confidence": "fitted on the validation data" if spec.calibration else "not fitted",
     }
     rows = [
-        [_quoted(name).replace("|", r"\|"), found["metric"], found["total"], *score_cells(found)]
+        [_quoted(name).replace("|", r"\|"), found["metric"], _questions(found), *score_cells(found)]
         for name, found in scores.items()
         if found
     ]

@@ -72,6 +72,11 @@ class ChainFolder:
             for run, (state, step, left), own in zip(runs, states, metrics, strict=True)
         ]
         notes = list(filter(None, causes))
+        notes += [
+            f"{run.path.name}: {own['seen_in_training']} of the scored questions were also in the training data."
+            for run, own in zip(runs, metrics, strict=True)
+            if "seen_in_training" in own
+        ]
         if compared := [own for own in metrics if "without_translations" in own]:
             header += ["F1 without translations", "they gave (95 % interval)"]
             rows = [row + _worth_cells(own) for row, own in zip(rows, metrics, strict=True)]

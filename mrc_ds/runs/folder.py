@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import yaml
 
-from mrc_ds.settings.flags import SETTINGS_FORMAT, read_settings_file
+from mrc_ds.runs.settings_file import SETTINGS_FORMAT, read_settings_file
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import (
@@ -20,7 +20,7 @@ from mrc_ds.system.files import (
     write_text,
 )
 from mrc_ds.system.outputs import starts_with
-from mrc_ds.system.values import UNNAMED, read_yaml
+from mrc_ds.system.values import UNNAMED
 
 RUN_FORMAT = 1
 CHECKPOINT_STATE = "state.json"
@@ -68,13 +68,14 @@ class RunFolder(ResultFolder):
         self.log = path / "log.jsonl"
         self.evaluations = path / "evaluations.jsonl"
         self.speedups = path / "speedups.json"
+        self.trained_on = path / ".trained_on.safetensors"
         self.checkpoints = path / "checkpoints"
         self.model = path / "model"
         self.lock_file = path / ".lock"
 
     def own_paths(self) -> list[Path]:
         """All that a run writes at its top, with the status last."""
-        records = self.log, self.evaluations, self.speedups, self.settings, self.status
+        records = self.log, self.evaluations, self.speedups, self.trained_on, self.settings, self.status
         return [*self.result_files(), self.digests, self.path / "eval", self.model, self.checkpoints, *records]
 
     def further(self, name: str) -> ResultFolder:
@@ -104,7 +105,12 @@ class RunFolder(ResultFolder):
         """The settings that the run began with, as it stored them. Empty if there is no run."""
         if status := self.read_status():
             return status.fingerprint
-        return read_yaml(self.settings) if self.has_begun() else {}
+        return yaml.safe_load(self.settings.read_bytes()) if self.has_begun() else {}
+
+    def has_work(self) -> bool:
+        """Whether there is anything to go on from. A run without may start again, with other settings."""
+        status = self.read_status()
+        return any(self.checkpoints.glob("step-*")) or bool(status and (status.step or status.state == "finished"))
 
     def has_begun(self) -> bool:
         """A run writes its status before all else. If a crash has damaged that, run.yaml speaks for it."""

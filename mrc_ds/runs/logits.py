@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, fields
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from mrc_ds.runs import migrations
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import file_digest, value_digest, written_aside
 
@@ -40,24 +40,9 @@ def evidence_of(chances: np.ndarray) -> np.ndarray:
 
     Those are x = log(1 + chance / 0.01) for the token itself, then for the one before, and then for the one after.
     """
-    x = np.pad(np.log1p(chances / _FAINT), ((1, 1), (0, 0)))
-    return np.concatenate([x[1:-1], x[:-2], x[2:]], axis=1).astype(np.float16)
-
-
-def _carried_from_votes(arrays: dict[str, np.ndarray]) -> Carried:
-    """Versions 2 and 3 have each token's share in a translation's five best answers, and no names of languages.
-
-    Such an answer starts where its share rises, and ends where it falls.
-    """
-    shares, weights, likeness, _ = (arrays.pop(f"vote_{name}") for name in ("shares", "weights", "likeness", "sizes"))
-    evidence = np.zeros((*shares.shape[:2], EVIDENCE), np.float16)
-    for question, (first, last) in zip(arrays["window_question"], pairwise(arrays["window_offsets"]), strict=True):
-        for place, own in enumerate(weights[question]):
-            inside = shares[first:last, place].astype(np.float32)  # [tokens, answers]
-            steps = np.diff(inside, axis=0, prepend=0, append=0)
-            chances = np.stack([steps[:-1].clip(0) @ own, (-steps[1:]).clip(0) @ own, inside @ own], axis=1)
-            evidence[first:last, place] = evidence_of(chances)
-    return Carried(("",) * likeness.shape[1], evidence, likeness)
+    edge = np.zeros((1, *chances.shape[1:]))
+    x = np.concatenate([edge, np.log1p(chances / _FAINT), edge])
+    return np.concatenate([x[1:-1], x[:-2], x[2:]], axis=-1).astype(np.float16)
 
 
 class Tags(NamedTuple):
@@ -106,7 +91,10 @@ class Logits:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
         except (OSError, SafetensorError) as error:
             raise UserError(f"{path} cannot be read: {error}.") from None
-        carried = _carried_from_votes(arrays) if "vote_shares" in arrays else None
+        carried = None
+        if "vote_shares" in arrays:  # they name no languages
+            arrays["evidence"] = np.concatenate(list(map(evidence_of, migrations.chances_from_votes(arrays))))
+            metadata["languages"] = json.dumps([""] * arrays["likeness"].shape[1])
         if "evidence" in arrays:
             carried = Carried(tuple(json.loads(metadata["languages"])), arrays.pop("evidence"), arrays.pop("likeness"))
         tags = Tags(*(arrays.pop(f"tag_{name}") for name in Tags._fields)) if "tag_logits" in arrays else None

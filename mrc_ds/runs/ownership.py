@@ -157,7 +157,7 @@ def check_run(run: RunFolder, further_sets: Iterable[str], guard: Guard, config_
     """The settings may come from the run's own run.yaml, which it writes again."""
     begun, status = run.has_begun(), run.read_status()
     finished = status is not None and status.state == "finished"
-    records = [run.status, run.settings, run.log, run.evaluations, run.speedups, run.checkpoints]
+    records = [run.status, run.settings, run.log, run.evaluations, run.speedups, run.trained_on, run.checkpoints]
     results = [file for folder in (run, *map(run.further, further_sets)) for file in folder.result_files()]
 
     def is_ours(path: Path) -> bool:

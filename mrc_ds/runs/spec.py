@@ -5,7 +5,7 @@ from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.settings.flags import FORMERLY
+from mrc_ds.runs import migrations
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
 from mrc_ds.settings.head import HeadSettings
 from mrc_ds.settings.shipped import HEAD_FIELDS
@@ -13,7 +13,7 @@ from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
 # Version 2 adds the tagging layer, and these notes on how the encoder reads, which an earlier release would ignore.
-# Version 3 adds fitted gates. A model is written in the first version that holds it.
+# Version 3 adds fitted gates and `several_answers`. A model is written in the first version that holds it.
 MODEL_FORMAT = 3
 _NOTES = {"reads_end_token", "reads_token_types", "reads_passage_first", "attends_to_question", "has_answer_layers"}
 USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
@@ -58,6 +58,7 @@ class ModelSpec:
     calibration: Calibration | None = None  # if its run or `tune` has fitted one
     foreign: bool = False  # someone else's checkpoint, or an export of one, whose settings are only our defaults
     tagger: bool = False  # it gives answers of several spans
+    several_answers: bool | None = None  # whether such a model's data listed parts or alternatives, if it listed any
 
     @property
     def may_give_no_answer(self) -> bool:
@@ -72,25 +73,31 @@ class ModelSpec:
             return None
         check_format(config.get("format_version"), MODEL_FORMAT, folder / "config.json")
         try:
-            stored = config["mrc_ds"]
-            groups = {"head": HeadSettings, "windows": WindowSettings, "answers": AnswerSettings}
-            for name, group in groups.items():
-                own = HEAD_FIELDS if name == "head" else group.declared()  # type: ignore[attr-defined]
-                stored[name] = {key: value for key, value in FORMERLY.items() if key in own} | stored[name]
-            parts = {name: group(**stored[name]) for name, group in groups.items()}
-            if stored.get("calibration"):
-                parts["calibration"] = Calibration.from_stored(stored["calibration"])
-            return cls(**{**stored, **parts, "languages": tuple(stored["languages"])})
+            return cls.from_stored(config["mrc_ds"])
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / 'config.json'} is damaged: {error!r}.") from None
 
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "ModelSpec":
+        parts: dict[str, Any] = {
+            "head": HeadSettings(**migrations.group_of_model(stored["head"], HEAD_FIELDS)),
+            "windows": WindowSettings(**migrations.group_of_model(stored["windows"], WindowSettings.declared())),
+            "answers": AnswerSettings(**stored["answers"]),
+            "languages": tuple(stored["languages"]),
+        }
+        if stored.get("calibration"):
+            parts["calibration"] = Calibration.from_stored(stored["calibration"])
+        return cls(**stored | parts)
+
+    def stored(self) -> dict[str, Any]:
+        unset = {"calibration": None, "foreign": False, "tagger": False, "several_answers": None}
+        values = asdict(self) | {"head": self.head.values(), "answers": self.answers.stored()}
+        return {name: value for name, value in values.items() if value is not unset.get(name, ...)}
+
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
-        ours = asdict(self) | {"head": self.head.values(), "answers": self.answers.stored()}
-        for optional in ("calibration", "foreign", "tagger"):
-            if not ours[optional]:
-                del ours[optional]
-        version = 3 if self.answers.gates else 2 if self.tagger or _NOTES & encoder_config.keys() else 1
-        write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": ours})
+        is_third = self.answers.gates or self.several_answers is not None
+        version = 3 if is_third else 2 if self.tagger or _NOTES & encoder_config.keys() else 1
+        write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": self.stored()})
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import astuple
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +16,7 @@ from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
 from mrc_ds.scoring.decoder import Answer, Decoded, decode
 from mrc_ds.scoring.parts import tagged_parts, whole_answer
+from mrc_ds.scoring.quotation import with_sentence
 from mrc_ds.settings.groups import AnswerSettings
 
 _NEAR = 300  # characters on each side of an answer
@@ -92,8 +93,12 @@ def confident_answers(
     settings: AnswerSettings,
     calibration: Calibration | None,
     at_least: int | None = None,
+    cut: Mapping[str, str] | None = None,
 ) -> Decoded:
-    """As `decode`, with the parts, each answer's confidence, and no answer first if that is under `min_confidence`."""
+    """As `decode`, with the parts, each answer's confidence, and no answer first if that is under `min_confidence`.
+
+    `cut` has the start that was read of each question that is too long.
+    """
     contexts = [example.context for example in examples]
     decoded = decode(logits, contexts, settings, at_least)
     calibrated = calibration is not None
@@ -107,6 +112,10 @@ def confident_answers(
             unranked = Answer("", NOWHERE, NOWHERE, null, 0.0, calibrated=calibrated)
             nothing = next((answer for answer in answers if not answer.text), unranked)
             answers[:] = [nothing, *(answer for answer in answers if answer.text)]
+    for example, answers in zip([*examples, *examples], [*ranked, *parts], strict=True):
+        answers[:] = [with_sentence(answer, example.context) for answer in answers]
+        if cut and example.question in cut:
+            answers[:] = [replace(answer, question_cut_to=cut[example.question]) for answer in answers]
     return Decoded(ranked, decoded.decisions, parts)
 
 

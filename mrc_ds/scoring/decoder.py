@@ -27,9 +27,12 @@ class Answer:
     confidence: float = 0.0  # the chance that it is right, comparable across passages; 0 for no answer
     passage: int = 0  # which of several passages it comes from
     calibrated: bool = False  # whether `confidence` was fitted for this model; if not, it only ranks answers
+    sentence: str = ""  # the whole sentence or sentences that hold it
+    sentence_start: int = NOWHERE  # in the passage
+    question_cut_to: str | None = None  # the start of the question, if the model had no room for all of it
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 class Candidates(NamedTuple):

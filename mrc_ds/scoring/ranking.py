@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
+from operator import attrgetter
 
 from mrc_ds.data.examples import NOWHERE
 from mrc_ds.data.words import is_word_boundary
 from mrc_ds.scoring.decoder import Answer
+from mrc_ds.scoring.quotation import with_sentence
 
 SPANS_PER_ANSWER = 50  # to decode for each answer that is wanted, as most are variants of a better one
 _LONGEST_WORD = 200  # characters; a longer run of letters is no word
@@ -20,18 +23,16 @@ def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
     )
 
 
-def rank_across(passages: Sequence[tuple[int, str, list[Answer]]], top_k: int, min_confidence: float) -> list[Answer]:
+def rank_across(passages: Sequence[tuple[int, str, list[Answer]]], top_k: int) -> list[Answer]:
     """`passages` has each one's number, text and decoded answers. Among equals, the earlier wins.
 
     A passage gives only the answers that it ranks above no answer.
     """
-    offered = []
-    for number, text, answers in passages:
-        for answer in answers:
-            if not answer.text:
-                break
-            if answer.confidence >= min_confidence:
-                offered.append((number, text, answer))
+    offered = [
+        (number, text, answer)
+        for number, text, answers in passages
+        for answer in takewhile(attrgetter("text"), answers)
+    ]
     kept: list[Answer] = []
     seen: set[str] = set()  # the answers' texts
     taken: dict[str, list[tuple[int, int]]] = {}  # by passage: the spans that are kept, or that repeat a kept text
@@ -41,7 +42,7 @@ def rank_across(passages: Sequence[tuple[int, str, list[Answer]]], top_k: int, m
             if any(start < last and first < end for first, last in taken.setdefault(text, [])):
                 continue
             taken[text].append((start, end))
-            answer = replace(answer, text=text[start:end], start=start, end=end)
+            answer = with_sentence(replace(answer, text=text[start:end], start=start, end=end), text)
         if (plain := " ".join(answer.text.casefold().split())) not in seen:
             seen.add(plain)
             kept.append(replace(answer, passage=number))

@@ -1,7 +1,7 @@
 """From a set's logits to its predictions and metrics, and to the files that hold them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from mrc_ds.data.examples import Example, any_has_parts
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields, as_list
+from mrc_ds.data.reading.parts import lists_answers, lists_mean_parts
 from mrc_ds.data.reading.repairs import identifier
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
@@ -79,9 +80,10 @@ def judge(
     scorer: Scorer,
     tuned_on: str | None = None,
     calibration: Calibration | None = None,
+    cut: Mapping[str, str] | None = None,
 ) -> Results:
     """`tuned_on` is the `set_digest` of the questions on which `answers` was chosen, if it was."""
-    decoded = confident_answers(logits, examples, answers, calibration)
+    decoded = confident_answers(logits, examples, answers, calibration, cut=cut)
     tagger = logits.tags is not None
     predictions = {e.id: prediction_of(parts, tagger) for e, parts in zip(examples, decoded.parts, strict=True)}
     if all(example.references is None for example in examples):
@@ -91,6 +93,8 @@ def judge(
         metrics["best_threshold"] = _best_threshold_for(examples, logits, decoded, scorer) | {"tuned_on_this_set": True}
     if logits.carried and answers.xlrc_carry:
         metrics["carried"] = logits.carried.counts(answers.xlrc_carry_floor)
+    if cut:
+        metrics["questions_cut"] = sum(example.question in cut for example in examples)
     if tuned_on == set_digest(examples):
         metrics["tuned_on_this_set"] = True
     metrics["calibrated"] = calibration is not None
@@ -199,6 +203,26 @@ def read_predictions(path: Path, examples: Sequence[Example]) -> dict[str, Predi
             f"and theirs is {examples[0].id!r}."
         )
     return predictions
+
+
+def is_in_result_folder(predictions: Path) -> bool:
+    """Whether the files beside it, or in it, may say how it was made."""
+    return predictions.is_dir() or predictions.resolve() == ResultFolder(predictions.resolve().parent).predictions
+
+
+def were_scored_as_parts(paths: Sequence[Path], examples: Sequence[Example]) -> bool:
+    """Whether the data's lists of answers are parts, where the user has not said, for these files of predictions.
+
+    Only answers of several spans raise the question. The folder that holds them has the data as their run read it.
+    """
+    for path in paths if lists_answers(examples) else ():
+        if any(not isinstance(answer, str) for answer in read_predictions(path, examples).values()):
+            stored = ResultFolder(path if path.is_dir() else path.resolve().parent).questions
+            read = list(map(Example.from_row, read_journal(stored))) if is_in_result_folder(path) else []
+            known = True if any_has_parts(read) else False if lists_answers(read) else None
+            if lists_mean_parts(examples, known, path):
+                return True
+    return False
 
 
 def evaluate(examples: Sequence[Example], predictions: Path, settings: MetricSettings) -> dict[str, Any]:

@@ -1,26 +1,16 @@
 """Settings from layers of text: a YAML file, a recipe, flags. Names are checked before any value is used."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import MISSING, Field
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group
 from mrc_ds.settings.shipped import HEAD_FIELDS, TECHNIQUE_FIELDS
-from mrc_ds.system.errors import UserError, check_format, suggest
-from mrc_ds.system.values import convert, options_of, read_yaml
+from mrc_ds.system.errors import UserError, suggest
+from mrc_ds.system.values import convert, options_of
 
-SETTINGS_FORMAT = 1
 FIELDS = Settings.declared() | HEAD_FIELDS | TECHNIQUE_FIELDS
-# What a stored run or model means by not naming a setting, where that is not the default.
-FORMERLY = {name: item.metadata["formerly"] for name, item in FIELDS.items() if "formerly" in item.metadata}
-# An earlier release's way holds only for the data or the model of its run, so these flags put an end to it.
-_FORMERLY_ABOUT = {
-    "label_rules": {"train_file", "dataset_name"},
-    "several_answers": {"train_file", "dataset_name"},
-    "input_rules": {"model_name_or_path"},
-}
 SHORTHANDS = ("fp16", "bf16")
 SWITCHES = {*SHORTHANDS, *(name for name, item in FIELDS.items() if bool in options_of(item.type))}
 
@@ -101,28 +91,11 @@ def checked_layer(values: Mapping[str, Any], origin: str | None = None, users_co
     return layer
 
 
-def is_runs_own(path: Path) -> bool:
-    """Whether a file of settings is the `run.yaml` that a run wrote."""
-    return "format_version" in read_yaml(path)
-
-
-def read_settings_file(path: Path, users_code: bool = False) -> dict[str, Any]:
-    values = read_yaml(path)
-    if "format_version" in values:  # a run's own run.yaml
-        check_format(convert(values.pop("format_version"), int, f"{path}: format_version"), SETTINGS_FORMAT, path)
-        values = FORMERLY | values
-        values.pop("trust_remote_code", None)  # a run's folder may be a stranger's, and cannot vouch for itself
-    return checked_layer(values, str(path), users_code)
-
-
-def settings_from(flags: Mapping[str, Any], config: str | None = None) -> Settings:
-    """Defaults, then the file, then the flags."""
-    stored = read_settings_file(Path(config), names_users_code(flags)) if config else {}
-    if config and is_runs_own(Path(config)):
-        for name, subjects in _FORMERLY_ABOUT.items():
-            if flags.keys() & subjects and name in FORMERLY and stored[name] == FORMERLY[name]:
-                del stored[name]
-    return Settings(**stored | checked_layer(flags, users_code=names_users_code(stored)))
+def without_idle(values: Mapping[str, Any], switches: Container[str] = FIELDS) -> dict[str, Any]:
+    """Without the settings that need one of `switches`, where that is off."""
+    needs = {name: FIELDS[name].metadata.get("needs", "") for name in values if name in FIELDS}
+    idle = {name for name, switch in needs.items() if switch in switches and not values.get(switch)}
+    return {name: value for name, value in values.items() if name not in idle}
 
 
 def describe(item: Field[Any]) -> tuple[str, str]:

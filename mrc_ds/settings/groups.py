@@ -11,7 +11,9 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
 SEGMENT_MARKS = ",.?!，。？！．｡､،؟۔।॥։።፣။។"
-LABEL_RULES = 2
+VALIDATION_SEED = 42
+# The settings for what a model can answer besides one span, each with its name in the `ModelSpec`.
+ABILITIES = {"can_abstain": "abstains", "can_say_yes_or_no": "yes_no", "can_give_several_spans": "tagger"}
 WHOLE_GATE = 32.0  # the --xlrc_carry_weight at which a gate is neither weakened nor strengthened
 Scoring = Literal["raw", "ilf", "linear", "expected"]
 Metric = Literal["auto", "squad", "cmrc", "drcd", "cjrc", "mlqa", "korquad", "multispan"]
@@ -36,21 +38,48 @@ class EncoderSettings(Group):
     decoder_attention: Literal["bidirectional", "causal"] | None = setting(
         None, "How a decoder such as Llama reads. Default: in both directions, but a trained reader keeps its way."
     )
-    input_rules: int = setting(
-        2,
-        "The version of the rules by which each family is given its windows. A stored run goes on with its own.",
-        at_least=1,
-        at_most=2,
-        formerly=1,
-    )
     keep_layers: int | None = setting(None, "Start from so many evenly spaced layers of the model.", at_least=1)
     keep_layers_within: float = setting(
-        0.75, "Space them over this share of the model's depth, from the bottom.", above=0, at_most=1, formerly=1.0
+        0.75,
+        "Space them over this share of the model's depth, from the bottom.",
+        above=0,
+        at_most=1,
+        needs="keep_layers",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSettings(Group):
+class ReadingSettings(Group):
+    """Reading data"""
+
+    on_bad_record: OnBadRecord = setting("error", "What to do with a record that cannot be mended.")
+    encoding: str | None = setting(None, "The text encoding of the data files. Default: detected.")
+    columns: dict[str, str] = setting({}, "A table's own names, as context=review,answer=human_ans_spans.")
+    blank_is_no_answer: bool | None = setting(
+        None, "A blank answer means that the passage holds none. Default: that nobody has labelled the question."
+    )
+    several_answers: bool | None = setting(
+        None, "Read the listed answers of a question as the parts of one answer. Default: where the format says so."
+    )
+
+    def reading(self) -> dict[str, Any]:
+        """The options of `read_files`."""
+        return {name: getattr(self, name) for name in ReadingSettings.declared()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSettings(ReadingSettings):
+    """Reading data"""
+
+    # For the commands that train no model, where this can mean nothing else.
+    can_abstain: bool = setting(False, "The same as --blank_is_no_answer.")
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"blank_is_no_answer": self.blank_is_no_answer or self.can_abstain}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(ReadingSettings):
     """Data"""
 
     train_file: tuple[str, ...] = setting((), "One training file, or several as a.json,b.csv.", path=True)
@@ -64,31 +93,19 @@ class DataSettings(Group):
         None, "A file to predict after training, or several as name=path,name=path. They need no answers.", path=True
     )
     dataset_name: str | None = setting(None, "A data set for the datasets library, in place of --train_file.")
-    dataset_config_name: str | None = setting(None, "The configuration of --dataset_name.")
+    dataset_config_name: str | None = setting(None, "The configuration of --dataset_name.", needs="dataset_name")
     train_translations: dict[str, str] = setting({}, "Translations, as en=a.json,ja=b.json.", path=True)
     validation_translations: dict[str, str] = setting({}, "The same for the validation files.", path=True)
     test_translations: dict[str, str] = setting({}, "The same for the test file.", path=True)
     validation_fraction: float = setting(
         0.0, "Hold out about this share of the training questions, by whole articles.", at_least=0, below=1
     )
+    validation_seed: int | None = setting(
+        None, f"Chooses those articles. Default: {VALIDATION_SEED}.", at_least=0, needs="validation_fraction"
+    )
     train_fraction: float = setting(1.0, "Train on this share of the questions, from the start.", above=0, at_most=1)
     max_train_samples: int | None = setting(None, "Train on the first so many questions.", at_least=1)
     max_eval_samples: int | None = setting(None, "Validate on the first so many questions of each set.", at_least=1)
-    on_bad_record: OnBadRecord = setting("error", "What to do with a record that cannot be mended.")
-    encoding: str | None = setting(None, "The text encoding of the data files. Default: detected.")
-    columns: dict[str, str] = setting({}, "A table's own names, as context=review,answer=human_ans_spans.")
-    several_answers: bool | None = setting(
-        None,
-        "Read the listed answers of a question as the parts of one answer. Default: where the format says so.",
-        formerly=False,
-    )
-    label_rules: int = setting(
-        LABEL_RULES,
-        "The version of the rules that turn answers into labels. A stored run goes on with its own.",
-        at_least=1,
-        at_most=LABEL_RULES,
-        formerly=1,
-    )
     cache_dir: str | None = setting(
         None, "Where windows are cached. Every node must see it. Default: under $MRC_CACHE.", path=True, free=True
     )
@@ -108,11 +125,6 @@ class DataSettings(Group):
         for name in DATA_FILES:
             map_paths(getattr(self, name), found.append)
         return found
-
-    def reading(self) -> dict[str, Any]:
-        """The options of `read_files`."""
-        names = ("on_bad_record", "encoding", "columns", "several_answers", "label_rules")
-        return {name: getattr(self, name) for name in names}
 
 
 DATA_FILES = [name for name, item in DataSettings.declared().items() if "path" in item.metadata and name != "cache_dir"]
@@ -136,7 +148,7 @@ class WindowSettings(Group):
     doc_step: int | None = setting(None, "Tokens from one window to the next, in place of --doc_stride.", at_least=1)
     segment_marks: str = setting(SEGMENT_MARKS, "The characters after which a segment ends.")
     segment_by_script: bool = setting(
-        True, "Also cut as the passage's script needs: Japanese at 、, and Thai at its spaces.", formerly=False
+        True, "Also cut as the passage's script needs: Japanese at 、, and Thai at its spaces."
     )
     max_segments: int = setting(128, "Past this many segments in a window, the shortest neighbours merge.", at_least=3)
 
@@ -155,7 +167,9 @@ class TrainingSettings(Group):
         0.1, "The chance of hiding a language from a training question.", at_least=0, at_most=1
     )
     learning_rate: float | None = setting(
-        None, "The peak learning rate. Default: 3e-5, or a technique's own, as LoRA's 5e-4.", at_least=0
+        None,
+        "The peak learning rate. Default: 3e-5, or with LoRA 5e-4; for a decoder, scaled by its weights' size.",
+        at_least=0,
     )
     head_learning_rate: float | None = setting(None, "The same for the head. Default: --learning_rate.", at_least=0)
     lr_scheduler_type: Literal["linear", "cosine", "constant", "constant_with_warmup", "inverse_sqrt"] = setting(
@@ -171,9 +185,11 @@ class TrainingSettings(Group):
     weight_decay: float = setting(0.0, "AdamW's decay, of matrices only.", at_least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 turns that off.", at_least=0)
     can_abstain: bool | None = setting(
-        None, "Let the model give no answer, and read a blank answer as none. Default: if the training data says none."
+        None, "Let the model give no answer. Default: if the starting model can, or the training data has such answers."
     )
-    seed: int = setting(42, "Fixes new weights, data order, dropout and the held-out articles.", at_least=0)
+    can_say_yes_or_no: bool | None = setting(None, "The same for yes and no.")
+    can_give_several_spans: bool | None = setting(None, "The same for answers of several spans.")
+    seed: int = setting(42, "Fixes new weights, data order and dropout.", at_least=0)
     precision: Precision | None = setting(None, "Also --fp16 and --bf16. Default: fp16 on a GPU, fp32 on a CPU.")
     deepspeed: str = setting(
         "zero1", "A DeepSpeed JSON file, or zero0 to zero3, or zero1_offload to zero3_offload.", path=True
@@ -192,7 +208,7 @@ class TrainingSettings(Group):
 
     @property
     def peak_rate(self) -> float:
-        """`training.plan.resolve` first puts in a technique's own default, if there is one."""
+        """`training.plan.resolve` first puts in the default that suits the model and the techniques."""
         return 3e-5 if self.learning_rate is None else self.learning_rate
 
 
@@ -339,9 +355,6 @@ class Settings(
                 return self.technique_options[name]
             return TECHNIQUE_FIELDS[name].default if name in TECHNIQUE_FIELDS else super().__getattr__(name)
 
-    def reading(self) -> dict[str, Any]:
-        return super().reading() | {"can_abstain": bool(self.can_abstain)}
-
     def check_complete(self) -> None:
         """Refuses settings that are each valid but do not make a run together."""
         validates = self.validation_file or self.validation_fraction or self.dataset_name
@@ -372,6 +385,10 @@ class Settings(
             "--test_translations needs --test_file.": self.test_translations and not self.test_file,
             f"--validation_file: the name {', '.join(twice)} belongs to --test_file. Choose another.": twice,
         }
+        for name, item in (self.declared() | TECHNIQUE_FIELDS).items():
+            is_given = name in self.technique_options or (name in vars(self) and getattr(self, name) != item.default)
+            if (switch := item.metadata.get("needs")) and is_given and not getattr(self, switch):
+                faults[f"--{name} does nothing without --{switch}. Pass that too, or leave it out."] = True
         for message, found in faults.items():
             if found:
                 raise UserError(message)

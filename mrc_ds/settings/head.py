@@ -9,6 +9,7 @@ from mrc_ds.system.errors import UserError, suggest
 
 # Each is the file of that name in `heads/`, with its class.
 SHIPPED_HEADS = {"span": "SpanHead", "esp": "ESPHead", "xlrc": "XLRCHead"}
+AUTO, USUAL_HEAD = "auto", "esp"
 
 
 def is_users_head(head: object) -> bool:
@@ -31,12 +32,16 @@ class _GatheringOptions(type):
 class HeadSettings(Group, metaclass=_GatheringOptions):
     """Head"""
 
-    head: str = setting("esp", "span, esp, xlrc, or package.module:Class for your own. A + joins them, as in esp+xlrc.")
+    head: str = setting(
+        AUTO,
+        "span, esp, xlrc, or package.module:Class for your own. A + joins them, as in esp+xlrc. "
+        "auto keeps a trained reader's head, and gives any other model esp.",
+    )
     head_options: dict[str, Any] = field(default_factory=dict)  # only those given, until `heads.complete` adds the rest
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        parts = self.head.split("+")
+        parts = [] if self.head == AUTO else self.head.split("+")
         if len(set(parts)) < len(parts) or not all(part in SHIPPED_HEADS or is_users_head(part) for part in parts):
             raise UserError(
                 f"--head must be one of {', '.join(SHIPPED_HEADS)} or package.module:Class, "

@@ -18,7 +18,7 @@ def setting(default: Any, help: str, **traits: Any) -> Any:
     - the bounds `at_least`, `above`, `at_most` and `below`;
     - `path`: variables in it are expanded;
     - `free`: it may change when a run resumes;
-    - `formerly`: what it means where a stored run or model does not name it, if that is not the default.
+    - `needs`: the setting without which it would do nothing, and so is refused.
     """
     metadata = {"help": help, **traits}
     if default == {}:

@@ -1,9 +1,9 @@
 """LoRA adapters in PEFT's format: writing one, and merging one into its base, which gives an ordinary model folder.
 
-A folder of ours also has the head, the tokenizer and the reader's settings, in files that PEFT passes over.
+A folder of ours also has the head, the tokenizer and the reader's settings, in files that PEFT passes over. We merge
+such a one ourselves, a piece at a time. Any other is left to `foreign_adapters.py`.
 """
 
-import json
 import logging
 import pickle
 import re
@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import file_digest, locked, read_stored_json, value_digest, write_json, written_aside
+from mrc_ds.system.foreign_adapters import merge_with_peft
 from mrc_ds.system.text import read_text
 from mrc_ds.system.values import json_object
 
@@ -29,15 +30,10 @@ log = logging.getLogger(__name__)
 CONFIG, WEIGHTS, HEAD, READER = "adapter_config.json", "adapter_model", "head.safetensors", "reader_config.json"
 _WRAPPED = "base_model.model."  # before every name in PEFT's file
 _BASE = "base_weights"  # in the reader's settings: the digest of those on which the adapter was trained
+_TRANSPOSED = "transposed_modules"  # likewise: those that store W as [in, out], if only some of them do
+_MERGING = 2  # the version of our way to merge, so that the cache gives nothing that an earlier one got wrong
 _PIECE_BYTES = 2**30
 _TOKENIZER = re.compile(r"\w*(token|vocab)\w*\.(json|txt|model)|merges\.txt|.*\.(model|spm|codes)")
-# Each makes an adapted layer compute something else than W x + s · B A x.
-_VARIANTS = (
-    *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "alora_invocation_tokens", "arrow_config", "kasa_config"),
-    *("layer_replication", "target_parameters", "trainable_token_indices"),
-)
-# The other ways to start an adapter, such as PiSSA, take something out of the base's weights.
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
 def add_product(weight: "Tensor", down: "Tensor", up: "Tensor", scale: float, *, transposed: bool) -> None:
@@ -50,7 +46,7 @@ class Adapter(NamedTuple):
     base_folder: Path
     pairs: dict[str, tuple["Tensor", "Tensor"]]  # A and B, by the name of the weight in the bare transformers encoder
     scale: int  # α / r
-    transposed: bool
+    transposed: set[str]  # those of the weights that are stored as [in, out], as GPT-2 and its kin do
     head: dict[str, "Tensor"]  # all weights beyond the encoder's
 
     def write(self, folder: Path, model: Path, prefix: str | None) -> None:
@@ -80,13 +76,15 @@ class Adapter(NamedTuple):
             "lora_alpha": self.scale * rank,
             "target_modules": sorted(modules),
             "modules_to_save": ["qa_outputs"] if prefix else None,
-            "fan_in_fan_out": self.transposed,
+            "fan_in_fan_out": bool(self.transposed),
             "inference_mode": True,
         }
         write_json(folder / CONFIG, config)
         (folder / f"{WEIGHTS}.safetensors").write_bytes(save(tensors, {"format": "pt"}))
         (folder / HEAD).write_bytes(save(self.head, {"format": "pt"}))
-        write_json(folder / READER, read_stored_json(model / "config.json") | {_BASE: _digest(self.base_folder)})
+        notes: dict[str, Any] = {_BASE: _digest(self.base_folder)}
+        notes |= {_TRANSPOSED: sorted(self.transposed)} if set() < self.transposed < self.pairs.keys() else {}
+        write_json(folder / READER, read_stored_json(model / "config.json") | notes)
         for file in _tokenizer_files(model):
             shutil.copyfile(file, folder / file.name)
 
@@ -97,18 +95,10 @@ def is_adapter(folder: Path) -> bool:
 
 
 def base_of(adapter: Path) -> tuple[str, str | None]:
-    """Its name and revision. What cannot be merged is refused here, before a base is downloaded for it."""
+    """Its name and revision."""
     config = _object_in(adapter / CONFIG)
     if not isinstance(name := config.get("base_model_name_or_path"), str) or not name:
         raise UserError(f"{adapter / CONFIG} names no base model. Put its name into base_model_name_or_path.")
-    unusual = [key for key in _VARIANTS if config.get(key)]
-    unusual += ["peft_type"] * (config.get("peft_type") != "LORA")
-    unusual += ["init_lora_weights"] * (config.get("init_lora_weights", True) not in _PLAIN_STARTS)
-    if unusual:
-        raise UserError(
-            f"{adapter} is not a plain LoRA adapter: its {unusual[0]} is {json.dumps(config.get(unusual[0]))}. "
-            "Merge it with peft's merge_and_unload, save that model, and open it here."
-        )
     return name, config.get("revision")
 
 
@@ -124,15 +114,17 @@ def merged(adapter: Path, base: Path) -> Path:
             f"The adapter {adapter} was trained on other weights than {base} has now. Name those in {CONFIG}.\n"
             f"If they are the same but saved anew, remove {_BASE} from {READER}."
         )
-    key = value_digest([weights, *([file.name, file_digest(file)] for file in sources)])[:16]
+    key = value_digest([_MERGING, weights, *([file.name, file_digest(file)] for file in sources)])[:16]
     folder = cache_root() / "merged" / key / adapter.resolve().name  # the name of a Hub model's folder is its commit
     with locked(folder.parent / ".lock"):
         if not folder.exists():
             log.info("Merging the adapter %s with %s, into %s.", adapter, base, folder)
             with written_aside(folder) as aside:
                 aside.mkdir()
-                _write_settings(adapter, base, aside)
-                _write_weights(adapter, base, aside)
+                config, tensors = _object_in(adapter / CONFIG), _adapters_tensors(adapter)
+                (_merge_ours if (adapter / READER).exists() else merge_with_peft)(adapter, config, tensors, base, aside)
+                for file in [*(_tokenizer_files(adapter) or _tokenizer_files(base)), *adapter.glob("README.md")]:
+                    shutil.copyfile(file, aside / file.name)
     return folder
 
 
@@ -152,90 +144,65 @@ def _tokenizer_files(folder: Path) -> list[Path]:
     return [file for file in sorted(folder.iterdir()) if _TOKENIZER.fullmatch(file.name)]
 
 
-def _write_settings(adapter: Path, base: Path, target: Path) -> None:
-    from transformers.models.auto.modeling_auto import MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES as CLASSES
-
-    config = _object_in(base / "config.json")
-    if (adapter / READER).exists():
-        # The weights keep the base's names, which follow from its class.
-        config = _object_in(adapter / READER) | {"architectures": config.get("architectures")}
-        config.pop(_BASE, None)
-    elif _object_in(adapter / CONFIG).get("task_type") == "QUESTION_ANS":
-        config.pop("mrc_ds", None)  # if the base is a reader of ours, the adapter's span layer replaces its head
-        config["architectures"] = [CLASSES.get(config.get("model_type", ""), "ForQuestionAnswering")]
-    try:
-        head = config["mrc_ds"]["head"]["head"]
-    except (KeyError, TypeError):  # it is no reader of ours, or a damaged one, which is refused when it is opened
-        head = None
-    if ":" in str(head):
-        # The guard against a stranger's code looks into the folder that is opened, which would be the merged one.
-        raise UserError(f"The adapter {adapter} would import the head {head}. Open the model/ of its run instead.")
-    write_json(target / "config.json", config)
-    for file in [
-        *(_tokenizer_files(adapter) or _tokenizer_files(base)),
-        *base.glob("*.py"),
-        *adapter.glob("README.md"),
-    ]:
-        shutil.copyfile(file, target / file.name)
-
-
-def _write_weights(adapter: Path, base: Path, target: Path) -> None:
-    """The matrices that an adapter changes are merged in fp32, and stay so."""
-    from safetensors.torch import save_file
-
-    config = _object_in(adapter / CONFIG)
+def _adapters_tensors(adapter: Path) -> dict[str, "Tensor"]:
     stored = sorted(adapter.glob(f"{WEIGHTS}.*"), key=lambda file: file.suffix != ".safetensors")
     if not stored:
         raise UserError(f"{adapter} has no weights: {WEIGHTS}.safetensors is missing.")
-    left = {name.removeprefix(_WRAPPED).replace(".base_layer.", "."): value for name, value in _tensors(stored[0])}
-    index: dict[str, str] = {}
-    for number, weights in enumerate(_pieces(base), 1):
-        with _fitting(adapter, base):
-            _apply(left, weights, config)
-        save_file(weights, target / f"model-{number:05}.safetensors", {"format": "pt"})
-        index |= dict.fromkeys(weights, f"model-{number:05}.safetensors")
-    if homeless := [name for name in left if ".lora_" in name]:
-        raise UserError(f"The adapter {adapter} does not fit its base {base}, which has no place for {min(homeless)}.")
+    tensors = dict(_tensors(stored[0]))
+    if not tensors or not all(tensor.numel() for tensor in tensors.values()):
+        raise UserError(
+            f"{stored[0]} holds {'empty' if tensors else 'no'} tensors. That happens when an adapter is saved under "
+            "ZeRO-3 without gathering its weights. Save it again from its checkpoint."
+        )
+    return tensors
+
+
+def _merge_ours(adapter: Path, config: dict[str, Any], tensors: dict[str, "Tensor"], base: Path, target: Path) -> None:
+    """The matrices that the adapter changes are merged in fp32, and stay so."""
+    from safetensors.torch import save_file
+
+    # The weights keep the base's names, which follow from its class.
+    reader = _object_in(adapter / READER)
+    reader["architectures"] = _object_in(base / "config.json").get("architectures")
+    reader.pop(_BASE, None)
+    transposed, index = reader.pop(_TRANSPOSED, None), dict[str, str]()
+    with _fitting(adapter, base):
+        if ":" in str(head := reader["mrc_ds"]["head"]["head"]):
+            # The guard against a stranger's code looks into the folder that is opened, which would be the merged one.
+            raise UserError(f"The adapter {adapter} would import the head {head}. Open the model/ of its run instead.")
+        stored = {own: tensor for name, tensor in tensors.items() for own in _spellings(name.removeprefix(_WRAPPED))}
+        left = set(config["target_modules"])
+        for number, weights in enumerate(_pieces(base), 1):
+            for name in weights:
+                for module in left.intersection(_spellings(name.removesuffix(".weight"))):
+                    down, up = (stored[f"{module}.lora_{letter}.weight"] for letter in "AB")
+                    is_transposed = config["fan_in_fan_out"] if transposed is None else f"{module}.weight" in transposed
+                    weights[name] = weights[name].float()
+                    add_product(weights[name], down, up, config["lora_alpha"] / config["r"], transposed=is_transposed)
+                    left.remove(module)
+            save_file(weights, target / f"model-{number:05}.safetensors", {"format": "pt"})
+            index |= dict.fromkeys(weights, f"model-{number:05}.safetensors")
+    if left:
+        raise UserError(f"The adapter {adapter} does not fit its base {base}, which has no place for {min(left)}.")
+    write_json(target / "config.json", reader)
     write_json(target / "model.safetensors.index.json", {"metadata": {}, "weight_map": index})
-    # What is left is a head. By its name this file is read last, so it replaces any head that the base has.
-    if head := dict(_tensors(adapter / HEAD)) if (adapter / HEAD).exists() else left:
-        save_file(head, target / "model_head.safetensors", {"format": "pt"})
+    # By its name this file is read last, so it replaces any head that the base has.
+    save_file(dict(_tensors(adapter / HEAD)), target / "model_head.safetensors", {"format": "pt"})
+    for file in base.glob("*.py"):
+        shutil.copyfile(file, target / file.name)
 
 
 @contextmanager
 def _fitting(adapter: Path, base: Path) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, KeyError, TypeError, AttributeError, re.error) as error:
-        raise UserError(f"The adapter {adapter} does not fit its base {base}: {first_line(error)}") from None
-
-
-def _apply(left: dict[str, "Tensor"], weights: dict[str, "Tensor"], config: dict[str, Any]) -> None:
-    """Takes from `left` what belongs to these weights. Besides A and B, that may be whole weights that were trained."""
-    # Either side may have the name of the encoder within a task's model in front, such as `bert.`, or lack it.
-    places = {spelling: name for name in weights for spelling in _spellings(name)} | {name: name for name in weights}
-    for key in sorted(left, key=lambda key: ".lora_" in key):
-        found = re.fullmatch(r"(.+)\.lora_(A\.weight|embedding_A)", key)
-        name = next((places[own] for own in _spellings(f"{found[1]}.weight" if found else key) if own in places), None)
-        if name and found:
-            down, up = left.pop(key), left.pop(f"{found[1]}.lora_{found[2].replace('A', 'B')}")
-            weights[name] = weights[name].float()
-            transposed = found[2] == "embedding_A" or bool(config.get("fan_in_fan_out"))
-            add_product(weights[name], down, up, _scale(config, found[1], len(down)), transposed=transposed)
-        elif name:
-            weights[name] = left.pop(key)
+    except (RuntimeError, KeyError, TypeError, ZeroDivisionError) as error:
+        raise UserError(f"The adapter {adapter} is damaged, or does not fit its base {base}: {error!r}.") from None
 
 
 def _spellings(name: str) -> list[str]:
-    name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
-    return [name, name.partition(".")[2]] if name.count(".") > 1 else [name]
-
-
-def _scale(config: dict[str, Any], module: str, rank: int) -> float:
-    own = (
-        alpha for key, alpha in (config.get("alpha_pattern") or {}).items() if re.fullmatch(rf"(.*\.)?({key})", module)
-    )
-    return float(next(own, config.get("lora_alpha", 8)) / (rank**0.5 if config.get("use_rslora") else rank))
+    """Either side may have the name of the encoder within a task's model in front, such as `bert.`, or lack it."""
+    return [name, name.partition(".")[2]]
 
 
 def _pieces(model: Path) -> Iterator[dict[str, "Tensor"]]:

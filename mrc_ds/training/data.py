@@ -7,14 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mrc_ds.data.examples import Example, Kind, any_has_parts
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
+from mrc_ds.data.reading.parts import lists_answers
 from mrc_ds.data.reading.sets import Questions, read_questions
 from mrc_ds.data.windows import cache
 from mrc_ds.data.windows.reach import Reach
 from mrc_ds.data.windows.store import WindowStore, write_evaluation, write_training
 from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.runs.trained_on import digests_of, trained_on
+from mrc_ds.scoring.overlap import warn_of_overlap
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
@@ -41,7 +46,9 @@ class Sets(NamedTuple):
     test: list[EvaluationSet]
     kinds: set[Kind]  # of the answers that the labels and the techniques teach
     has_parts: bool  # whether some of them consist of several spans
+    several_answers: bool | None  # whether the data's lists of answers were read as parts, if it has any
     labels: int  # how many training questions have one
+    trained_on: np.ndarray  # on rank 0 alone: the digests of what the model will have learnt from, here or before
     skipped: list[dict[str, Any]]
 
 
@@ -53,12 +60,13 @@ class _Prepared(NamedTuple):
     test: dict[str, Path]
     kinds: set[Kind]
     has_parts: bool
+    several_answers: bool | None
     labels: int
 
 
 def read_sets(settings: Settings) -> Questions:
     translations, labels = reads_translations(settings), reads_translation_labels(settings)
-    return read_questions(settings, settings.seed, translations=translations, translation_labels=labels)
+    return read_questions(settings, translations=translations, translation_labels=labels)
 
 
 def read_training_again(settings: Settings, fingerprint: dict[str, Any]) -> list[Example]:
@@ -86,7 +94,7 @@ def _as_the_model_reads(questions: Questions, settings: Settings) -> Questions:
 def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windower) -> Sets:
     evaluated: dict[str, list[Example]] = {}
     skipped: list[dict[str, Any]] = []
-
+    learnt = digests_of([])
     techniques = technique_classes(settings)
 
     def entry(examples: list[Example], build: Any, option: bool, **further: bool) -> Path:
@@ -96,12 +104,16 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         return path
 
     def prepare() -> _Prepared:
+        nonlocal learnt
         questions = _as_the_model_reads(read_sets(settings), settings)
+        learnt = _learnt_from(questions, settings)
         require_same_files(settings, fingerprint)
         evaluated.update(questions.validation | questions.test)
         skipped.extend(record._asdict() for record in questions.skipped)
         with_offsets = any(technique.reads_offsets for technique in techniques)
-        train = entry(questions.train, write_training, settings.answer_windows_only, with_offsets=with_offsets)
+        has_parts = any_has_parts(questions.train)
+        further = {"with_offsets": with_offsets, "with_tags": has_parts or bool(settings.can_give_several_spans)}
+        train = entry(questions.train, write_training, settings.answer_windows_only, **further)
         report_reach(questions, windower, settings.max_answer_length)
         _report_windows(questions.train, cache.summary_of(train))
         validation, test = (
@@ -109,7 +121,9 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
             for sets in (questions.validation, questions.test)
         )
         labels = [example.kind for example in questions.train if example.references is not None]
-        return _Prepared(train, validation, test, set(labels), any_has_parts(questions.train), len(labels))
+        has_lists = any(map(lists_answers, (questions.train, *evaluated.values())))
+        several_answers = settings.several_answers or (False if has_lists else None)
+        return _Prepared(train, validation, test, set(labels), has_parts, several_answers, len(labels))
 
     shared = ranks.on_main(prepare)
     is_here = all(map(cache.is_whole, (shared.train, *shared.validation.values(), *shared.test.values())))
@@ -122,7 +136,18 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         for paths in (own.validation, own.test)
     )
     kinds = own.kinds.union(*ranks.on_main(lambda: [technique.answer_kinds(settings) for technique in techniques]))
-    return Sets(WindowStore(own.train / "train.arrow"), validation, test, kinds, own.has_parts, own.labels, skipped)
+    train = WindowStore(own.train / "train.arrow")
+    return Sets(train, validation, test, kinds, own.has_parts, own.several_answers, own.labels, learnt, skipped)
+
+
+def _learnt_from(questions: Questions, settings: Settings) -> np.ndarray:
+    """The training questions in all their languages, and those of the starting model and the teachers."""
+    models = settings.model_name_or_path, *settings.technique_options.get("teacher", ())
+    own = digests_of(texts for e in questions.train for texts in (e.texts, *e.translations.values()))
+    learnt: np.ndarray = np.unique(np.concatenate([own, *map(trained_on, models)]))
+    for name, examples in (questions.validation | questions.test).items():
+        warn_of_overlap(examples, learnt, f"the set {name}")
+    return learnt
 
 
 def report_reach(questions: Questions, windower: Windower, max_answer_length: int, prefix: str = "") -> None:

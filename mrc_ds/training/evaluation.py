@@ -18,6 +18,7 @@ from mrc_ds.scoring.calibration import MOST_QUESTIONS, Outcomes, fit, paired, wi
 from mrc_ds.scoring.gate import fit_gates
 from mrc_ds.scoring.intervals import interval_between
 from mrc_ds.scoring.metrics import Score, Scorer
+from mrc_ds.scoring.overlap import overlap_mark
 from mrc_ds.scoring.results import Results, judge, set_digest
 from mrc_ds.settings.groups import MetricSettings, Settings
 from mrc_ds.system import ranks
@@ -98,8 +99,10 @@ class Evaluator:
             assert logits is not None
             spec, scorer = self.spec, self._scorer(chosen)
             marked = replace(logits, model=self._digest)
-            results = judge(chosen.examples, marked, spec.answers, scorer, spec.tuned_on, spec.calibration)
+            cut = self.windower.cut_questions(chosen.examples)
+            results = judge(chosen.examples, marked, spec.answers, scorer, spec.tuned_on, spec.calibration, cut)
             if metrics := results.metrics:
+                metrics |= overlap_mark(chosen.examples, self.sets.trained_on)
                 if self.settings.tracks_best and chosen.name == self._deciding_set():
                     metrics["best_checkpoint_chosen_on_this_set"] = True
                 log.info("Step %d, %s: EM %.2f, F1 %.2f.", step, chosen.name, metrics["exact_match"], metrics["f1"])

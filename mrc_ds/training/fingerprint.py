@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.reading.files import open_dataset
-from mrc_ds.settings.flags import FORMERLY, is_free
+from mrc_ds.runs import migrations
+from mrc_ds.settings.flags import is_free
 from mrc_ds.settings.groups import DATA_FILES, Settings
 from mrc_ds.settings.schema import map_paths
 from mrc_ds.settings.shipped import TECHNIQUE_FIELDS
@@ -56,7 +57,7 @@ def fingerprint(settings: Settings) -> dict[str, Any]:
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """One line for each. A setting that is newer than the stored run had its former value, or else its default."""
-    before = json.loads(json.dumps(Settings().values() | _SWITCHED_OFF | FORMERLY)) | before
+    """One line for each. A setting that is newer than the stored run had its default."""
+    before = json.loads(json.dumps(Settings().values() | _SWITCHED_OFF)) | migrations.comparable(before, now)
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
     return [f"--{name}: was {before[name]}, is now {now[name]}" for name in changed]

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.modeling.trust import check_run_code
+from mrc_ds.runs import migrations
 from mrc_ds.runs.folder import RunFolder, Status
-from mrc_ds.settings.flags import is_runs_own
+from mrc_ds.runs.settings_file import is_runs_own
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Interrupted, first_line
@@ -19,9 +20,10 @@ from mrc_ds.system.logs import show_logs
 from mrc_ds.training.checkpoints.final_model import FinalModel, trained_state
 from mrc_ds.training.checkpoints.resume import refuse_changes, repair_status
 from mrc_ds.training.checkpoints.store import Checkpoints, TrainingState
+from mrc_ds.training.defaults import with_model_defaults
 from mrc_ds.training.faults import explained, watching_nccl
 from mrc_ds.training.fingerprint import differences, fingerprint
-from mrc_ds.training.plan import check_default_head, check_run_folder, prefers_bf16, resolve, warn_of_waste
+from mrc_ds.training.plan import check_run_folder, prefers_bf16, resolve, warn_of_waste
 from mrc_ds.training.tracking import ChainPlace
 from mrc_ds.training.trainer import Trainer
 from mrc_ds.training.zero.backend import restoring_torch
@@ -46,31 +48,29 @@ def _keeping_environment() -> Iterator[None]:
 
 
 @_keeping_environment()
-def fit(
-    settings: Settings,
-    *,
-    chain: ChainPlace | None = None,
-    config_file: str | None = None,
-    head_is_default: bool = False,
-) -> dict[str, Any]:
+def fit(settings: Settings, *, chain: ChainPlace | None = None, config_file: str | None = None) -> dict[str, Any]:
     """Trains a reader into `settings.output_dir`, and returns the main validation set's metrics.
 
-    Under a launcher, every rank calls this and gets the same result. The last two arguments say where the settings
-    came from, so that this file is not replaced, and a head that nobody chose does not replace a trained one.
+    Under a launcher, every rank calls this and gets the same result. `config_file` is where the settings came from,
+    so that it is not replaced.
     """
     show_logs()
     if config_file and is_runs_own(Path(config_file)) and not settings.trust_remote_code:
         check_run_code(settings, RunFolder(Path(config_file).parent))
-    precision_is_open, settings = settings.precision is None, resolve(settings)
+    given, settings = (
+        settings,
+        resolve(settings),
+    )  # most mistakes show before the model is fetched
     run = RunFolder(Path(settings.output_dir))
-    zero = load_zero(settings, begun=run.has_begun())
+    load_zero(settings, begun=run.has_begun())
     with restoring_torch(), ExitStack() as job, explained():
         ranks.join(settings.ddp_timeout)
-        if precision_is_open and ranks.on_main(lambda: prefers_bf16(settings)):
-            settings = replace(settings, precision="bf16")
-            zero = load_zero(settings, begun=run.has_begun())
-        current = ranks.on_main(lambda: fingerprint(settings))
         ranks.on_main(lambda: check_run_folder(settings, config_file))
+        settings = resolve(ranks.on_main(lambda: with_model_defaults(given)))
+        if given.precision is None and ranks.on_main(lambda: prefers_bf16(settings)):
+            settings = replace(settings, precision="bf16")
+        zero = load_zero(settings, begun=run.has_begun())
+        current = ranks.on_main(lambda: fingerprint(settings))
         with ranks.held_by_main(run.lock):
             status = ranks.on_main(lambda: repair_status(run))
             if status and status.state == "finished":
@@ -81,13 +81,13 @@ def fit(
             checkpoint = None if trained else Checkpoints(run.checkpoints, settings.trust_remote_code).newest()
             if state := trained or (checkpoint and checkpoint.state):
                 refuse_changes(run, state.fingerprint, current)
+                if migrations.is_earlier_run(state.fingerprint):
+                    log.warning("An earlier release began this run. It goes on from there, under today's rules.")
             else:  # nothing to lose, so changed settings simply start the run again
                 same_run = status and not differences(status.fingerprint, current) and status.wandb_id
                 state = TrainingState(current, same_run or _new_wandb_id(chain))
             warn_of_waste(settings)
-            trainer = Trainer(settings, zero, run, state, resumes=bool(trained or checkpoint))
-            if head_is_default and not (checkpoint or trained):
-                check_default_head(settings, trainer.start)
+            trainer = Trainer(settings, zero, run, state, checkpoint, resumes=bool(trained or checkpoint))
             with _recorded(run, state, trainer.total_steps):
                 trainer.train(checkpoint, trained is not None, chain, job)
             ranks.on_main(FinalModel(run, state).forget)

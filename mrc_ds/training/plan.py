@@ -7,15 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.encoders.choosing import encoder_class, packed_in_first_release
+from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.heads.lookup import complete, head_class
 from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.runs import migrations
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import check_run
 from mrc_ds.runs.spec import ModelSpec
-from mrc_ds.settings.flags import FIELDS, FORMERLY
-from mrc_ds.settings.groups import DATA_FILES, AnswerSettings, EncoderSettings, Precision, Settings, WindowSettings
-from mrc_ds.settings.head import HeadSettings
+from mrc_ds.settings.flags import FIELDS
+from mrc_ds.settings.groups import (
+    DATA_FILES,
+    VALIDATION_SEED,
+    AnswerSettings,
+    EncoderSettings,
+    Precision,
+    Settings,
+    WindowSettings,
+)
+from mrc_ds.settings.head import AUTO, HeadSettings
 from mrc_ds.settings.schema import map_paths
 from mrc_ds.system import ranks
 from mrc_ds.system.devices import has_bf16
@@ -29,29 +38,41 @@ log = logging.getLogger(__name__)
 
 
 def resolve(settings: Settings) -> Settings:
-    """Fills in the defaults that depend on the machine, the head or the techniques, and makes local paths absolute."""
+    """Fills in the defaults that depend on the machine, the head or the techniques, and makes local paths absolute.
+
+    It opens no model. `with_model_defaults` comes before it wherever the starting model is at hand.
+    """
     settings.check_complete()
-    if begun := RunFolder(Path(settings.output_dir)).stored_choices():  # a default may have changed since
-        stored = {name: begun.get(name, value) for name, value in FORMERLY.items()}
-        own = {name: stored.pop(name) for name in Settings.declared() if name in stored}
-        kept = {name: value for name, value in own.items() if getattr(settings, name) == FIELDS[name].default}
-        settings = replace(settings, **kept, head_options=stored | settings.head_options)
+    settings = with_kept_settings(settings)
+    if settings.validation_fraction and settings.validation_seed is None:
+        settings = replace(settings, validation_seed=VALIDATION_SEED)
     paths = {name: map_paths(getattr(settings, name), os.path.abspath) for name in (*DATA_FILES, "output_dir")}
     for name in ("model_name_or_path", "deepspeed", "dataset_name"):
         if os.path.exists(getattr(settings, name) or ""):
             paths[name] = os.path.abspath(getattr(settings, name))
     settings = with_technique_settings(settings)
     located = {name: map_paths(value, _located) for name, value in _technique_paths(settings).items()}
-    rates = (technique.default_learning_rate for technique in technique_classes(settings))
-    usual_rate = next(filter(None, rates), settings.peak_rate)
     return replace(
         complete(settings),
         technique_options=settings.technique_options | located,
-        learning_rate=usual_rate if settings.learning_rate is None else settings.learning_rate,
+        learning_rate=usual_rate(settings) if settings.learning_rate is None else settings.learning_rate,
         precision=settings.precision or _usual_precision(RunFolder(Path(settings.output_dir))),
         scoring=settings.scoring or head_class(settings.head).default_scoring,
         **paths,
     )
+
+
+def with_kept_settings(settings: Settings) -> Settings:
+    """A run that an earlier release began keeps those of that release's defaults without which it could not go on."""
+    run = RunFolder(Path(settings.output_dir))
+    kept = migrations.kept_by_run(run.stored_choices()) if run.has_work() else {}
+    return replace(settings, **{name: kept[name] for name in kept if getattr(settings, name) == FIELDS[name].default})
+
+
+def usual_rate(settings: Settings) -> float:
+    """For a model whose weights are as large as BERT's."""
+    rates = (technique.default_learning_rate for technique in technique_classes(settings))
+    return next(filter(None, rates), settings.peak_rate)
 
 
 def _located(name: str) -> str:
@@ -76,9 +97,7 @@ def _is_on_gpu() -> bool:
 
 def _trained_in(run: RunFolder) -> str | None:
     """The precision of the work that a run has done. None if it has none to keep, and so may start again in another."""
-    status = run.read_status()
-    has_work = any(run.checkpoints.glob("step-*")) or (status and (status.step or status.state == "finished"))
-    return run.stored_choices().get("precision") if has_work else None
+    return run.stored_choices().get("precision") if run.has_work() else None
 
 
 def _usual_precision(run: RunFolder) -> Precision:
@@ -109,7 +128,8 @@ def reads_translations(settings: Settings) -> bool:
 
 
 def model_reads_translations(settings: Settings) -> bool:
-    return head_class(settings.head).reads_translations or reads_translation_labels(settings)
+    """Until the head is known, it may."""
+    return settings.head == AUTO or head_class(settings.head).reads_translations or reads_translation_labels(settings)
 
 
 def reads_translation_labels(settings: Settings) -> bool:
@@ -155,10 +175,21 @@ def spec_for(settings: Settings, earlier: ModelSpec | None) -> ModelSpec:
     )
 
 
+def starting_model(path: Path, settings: EncoderSettings, stored: dict[str, Any]) -> ModelFolder:
+    """As the run with that fingerprint trains it."""
+    if migrations.reads_without_conventions(stored):  # they can add layers, for which its checkpoints have no weights
+        return ModelFolder.open(path, settings.trust_remote_code, with_conventions=False)
+    return ModelFolder.open(path, settings.trust_remote_code).to_train(settings)
+
+
 def runs_packed(settings: EncoderSettings, start: ModelFolder, stored: dict[str, Any], *, resumes: bool) -> bool:
     """A checkpoint loads only into the same parameters, so a run that began padded stays so. `stored` notes it."""
     can_pack = encoder_class(start.config, settings.packed_encoder).packed
-    return bool(stored.setdefault("runs_packed", can_pack and (not resumes or packed_in_first_release(start.config))))
+    return bool(
+        stored.setdefault(
+            "runs_packed", can_pack and (not resumes or start.config.model_type in migrations.FIRST_PACKED)
+        )
+    )
 
 
 def warn_of_waste(settings: Settings) -> None:
@@ -181,18 +212,3 @@ def warn_of_waste(settings: Settings) -> None:
         and not settings.validation_translations
     ):
         log.warning("There are no --validation_translations, so the validation scores may be lower.")
-
-
-def check_default_head(settings: HeadSettings, start: ModelFolder) -> None:
-    answers = any(name.endswith("ForQuestionAnswering") for name in start.config.architectures or ())
-    earlier = start.spec.head.head if start.spec else "span" if answers else settings.head
-    if set(earlier.split("+")) - {"span", *settings.head.split("+")}:  # every head keeps the span layer
-        raise UserError(
-            f"The starting model has the {earlier} head, whose weights the default, {settings.head}, would drop. "
-            f"Pass --head {earlier} to keep it, or --head {settings.head} to drop it."
-        )
-    if earlier != settings.head:
-        log.warning(
-            "The starting model has the %s head, and this run trains the default, %s. To keep it, pass --head %s.",
-            *(earlier, settings.head, earlier),
-        )

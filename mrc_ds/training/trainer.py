@@ -22,8 +22,9 @@ from mrc_ds.modeling.frozen import freeze_encoder, require_same_base
 from mrc_ds.modeling.writer import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.ownership import make_way_for_model, writing_results
+from mrc_ds.runs.trained_on import write_trained_on
 from mrc_ds.scoring.results import save_skipped
-from mrc_ds.settings.groups import EncoderSettings, Settings, WindowSettings
+from mrc_ds.settings.groups import ABILITIES, EncoderSettings, Settings, WindowSettings
 from mrc_ds.settings.head import is_users_head
 from mrc_ds.system import memory, ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
@@ -37,7 +38,7 @@ from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.loop import Loop, seed_torch
 from mrc_ds.training.meter import Meter
 from mrc_ds.training.objective import Objective, windows_to_train
-from mrc_ds.training.plan import runs_packed, spec_for
+from mrc_ds.training.plan import runs_packed, spec_for, starting_model
 from mrc_ds.training.speedups import fast_paths, verdicts
 from mrc_ds.training.speedups.fast_paths import FastPath
 from mrc_ds.training.speedups.graphs import Pass
@@ -56,11 +57,19 @@ _NO_SHAPE = ("_name_or_path", "architectures", "dtype", "transformers_version", 
 
 
 class Trainer:
-    def __init__(self, settings: Settings, zero: Zero, run: RunFolder, state: TrainingState, resumes: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        zero: Zero,
+        run: RunFolder,
+        state: TrainingState,
+        checkpoint: Checkpoint | None,
+        resumes: bool,
+    ) -> None:
         """Loads the tokenizer and the data. `settings` must have been resolved."""
         self.zero, self.run, self.state = zero, run, state
         backend.check_precision(settings.precision or "fp32")
-        self.start = ModelFolder.open(self._model_folder(settings), settings.trust_remote_code).to_train(settings)
+        self.start = starting_model(self._model_folder(settings), settings, state.fingerprint)
         spec = spec_for(settings, self.start.spec)
         self.packed = runs_packed(settings, self.start, state.fingerprint, resumes=resumes)
         empty_encoder(self.start, spec, packed=self.packed)  # refuses windows that are too long, early
@@ -73,10 +82,8 @@ class Trainer:
         if settings.validates_in_training and not self.sets.validation:
             raise UserError(f"{settings.dataset_name} has no validation split. Pass --validation_fraction.")
         advise_on_few_labels(self.sets, settings, self.start)
-        abstains = Kind.NONE in self.sets.kinds if settings.can_abstain is None else settings.can_abstain
-        yes_no = bool(self.sets.kinds & {Kind.YES, Kind.NO})
-        self.spec = replace(spec, abstains=abstains, yes_no=yes_no, tagger=self.sets.has_parts)
-        state.fingerprint["abstains"] = abstains  # so that a checkpoint can answer without the training data
+        self.spec = replace(spec, **self._abilities(checkpoint))
+        state.spec = self.spec.stored()
         self.order = TrainingOrder(
             self.sets.train.tokens,
             batch_size=settings.batch_size,
@@ -87,6 +94,19 @@ class Trainer:
         self.feed = Feed(self.sets.train, self.order, settings.source_dropout, settings.seed)
         by_epochs = math.ceil(settings.num_train_epochs * self.order.steps_per_epoch)
         self.total_steps = by_epochs if settings.max_steps is None else settings.max_steps
+
+    def _abilities(self, checkpoint: Checkpoint | None) -> dict[str, Any]:
+        """What the settings leave open, the data decides. A checkpoint loads only into the layers that it has."""
+        kinds, asked = self.sets.kinds, {own: getattr(self.settings, name) for name, own in ABILITIES.items()}
+        found = {
+            "abstains": Kind.NONE in kinds,
+            "yes_no": bool(kinds & {Kind.YES, Kind.NO}),
+            "tagger": self.sets.has_parts,
+        }
+        found |= {name: value for name, value in asked.items() if value is not None}
+        if checkpoint:
+            found |= ranks.on_main(checkpoint.abilities)
+        return {**found, "several_answers": self.sets.several_answers if found["tagger"] else None}
 
     def _model_folder(self, settings: EncoderSettings) -> Path:
         """A Hub model's commit joins the fingerprint, and a resumed run keeps to it, wherever the branch has moved."""
@@ -261,6 +281,7 @@ class Trainer:
 
     def _write_start(self) -> None:
         self.run.write_settings(self.settings)
+        write_trained_on(self.run, self.sets.trained_on)
         self.run.cut_logs(self.state.step, self.state.evaluated_step)
         for folder in (self.run.path, self.run.model, self.run.checkpoints):
             remove_leftovers(folder)

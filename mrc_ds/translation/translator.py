@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
+from mrc_ds.data.sentences import halves, sentences
 from mrc_ds.ops.attention import without_cudnn_attention
 from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.system.hub import model_folder
 from mrc_ds.translation.languages import set_direction, word_separator
-from mrc_ds.translation.sentences import halves, sentences
 
 log = logging.getLogger(__name__)
 

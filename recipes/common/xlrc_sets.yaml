@@ -10,6 +10,7 @@ stages:
     train_file: ${MRC_DATA}/squad/train-v1.1.json
     validation_file: ${MRC_DATA}/squad/dev-v1.1.json
   - name: drcd
+    can_abstain: false  # every question has an answer, whatever an earlier stage has taught
     train_file: ${MRC_DATA}/drcd/DRCD_training.json
     train_translations:
       en: ${MRC_DATA}/drcd/DRCD_training.en.json
@@ -19,6 +20,7 @@ stages:
       en: ${MRC_DATA}/drcd/DRCD_dev.en.json
       ja: ${MRC_DATA}/drcd/DRCD_dev.ja.json
   - name: cmrc
+    can_abstain: false
     train_file: ${MRC_DATA}/cmrc2018/cmrc2018_train.json
     train_translations:
       en: ${MRC_DATA}/cmrc2018/cmrc2018_train.en.json

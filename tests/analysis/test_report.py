@@ -318,3 +318,31 @@ def test_a_chain_shows_each_stage(opened, tiny, tmp_path, cli):
     stages = ["c/english", "c/japanese", "c/chinese"]
     assert page.locator("#scores .run").all_text_contents() == page.locator(".look h3").all_text_contents() == stages
     assert "Validation F1" in page.locator("figcaption").all_text_contents()
+
+
+def test_the_validation_curve_ends_with_the_runs_last_step(trained):
+    run = trained(**LEARNING)
+    (curve,) = next(chart for chart in training_charts(open_runs([run])) if chart.title == "Validation F1").figure.data
+    assert (curve.x, curve.y[-1]) == ((8, 16, 24), read_json(run / "metrics.json")["f1"])
+
+
+def test_long_names_stay_apart_in_the_legend_and_a_title_is_found_without_its_brackets(opened, tmp_path, cli):
+    examples = [Example("title", "《战国无双3》是谁做的？", "光荣做的。", (Reference("光荣", 0),))]
+    examples.append(Example("other", "谁？", "别人做的。", (Reference("别人", 0),)))
+    names = [f"{'chinese-roberta-wwm-ext-large-cmrc2018-' * 2}seed-{seed}" for seed in (1, 2)]
+    for name in names:
+        write_results(tmp_path / name, examples, [{"光荣": 1}, {"别人": 1}])
+    cli("report", *(tmp_path / name for name in names), "--output", tmp_path / "report.html")
+    page = opened(tmp_path / "report.html", **PHONE)
+    shown = page.eval_on_selector_all(
+        ".legendtext",
+        """all => all.map(text => {
+            const own = text.getBoundingClientRect(), box = text.closest('.legend').querySelector('.bg').getBoundingClientRect();
+            return [text.textContent, own.right <= Math.min(box.right, 390) + 1 && own.bottom <= box.bottom + 1];
+        })""",
+    )
+    assert {name for name, _ in shown} >= set(names)
+    assert all(is_whole for _, is_whole in shown)
+    for words in ("战国无双3是谁", "<战国无双3>是"):
+        page.fill("#words", words)
+        assert ids(page) == ["title"]

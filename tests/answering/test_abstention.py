@@ -44,8 +44,7 @@ def reasons(caplog):
         ("team/roberta-base-squad2", None, "name has squad2"),
         ("team/bert-SQuAD-v2.0-large", "[our-own-set]", "name has SQuAD-v2.0"),
         ("team/bert_squad_v2_epoch3", "[a: b: [", "name has squad_v2"),
-        ("/cache/models--team--bert-squad2/snapshots/adc3b0", None, "name has squad2"),
-        ("runs/bert-squad2/checkpoint-500", "7", "name has squad2"),
+        ("team/bert-squad2", "7", "name has squad2"),
         ("team/roberta-base-squad2-finetuned-squad", "[rajpurkar/squad]", None),
         ("squad2-experiments/bert-squad", None, None),
         *((f"team/bert-squad{end}", None, None) for end in ("", "-v1.1", "-2epochs", "-2-epochs", "-2023", "-2e-5")),
@@ -56,6 +55,19 @@ def test_the_card_decides_or_else_the_name(tmp_path, caplog, name, datasets, rea
         (tmp_path / "README.md").write_text(f"---\r\ndatasets: {datasets}\r\n---\r\nBetter than squad_v2.")
     assert trained_to_abstain(name, tmp_path) == bool(reason)
     assert [reason in line for line in reasons(caplog)] == [True] * bool(reason)
+
+
+def test_a_folders_name_changes_nothing(doubter, tmp_path, cli):
+    named = shutil.copytree(doubter, tmp_path / "bert-squad2")
+    assert Reader.from_pretrained(named).answer(QUESTION, CONTEXT) == Reader.from_pretrained(doubter).answer(
+        QUESTION, CONTEXT
+    )
+    (named / "README.md").write_text("---\ndatasets: [squad_v2]\n---\n")
+    data = write_lines(tmp_path / "data", [{"question": QUESTION, "context": CONTEXT, "answer": "1901"}])
+    cli("train", "--model_name_or_path", named, "--train_file", data, "--max_steps=0", "--output_dir", tmp_path / "run")
+    cli("export", tmp_path / "run/model", "--output_dir", tmp_path / "plain")
+    assert not (tmp_path / "plain/README.md").exists()
+    assert Reader.from_pretrained(tmp_path / "plain").answer(QUESTION, CONTEXT).text == ""
 
 
 def test_a_checkpoint_that_was_trained_to_abstain_does(doubter, tmp_path, cli, caplog, monkeypatch):

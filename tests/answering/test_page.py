@@ -166,3 +166,20 @@ def test_a_page_of_another_site_cannot_put_the_model_to_work(browser, trained): 
             page.evaluate(post, [f"{url}/answer", json.dumps(SHORT)])
             assert passes.begun == passes_made
         page.close()
+
+
+def test_a_quotation_is_its_whole_sentence_and_a_pasted_line_is_named(desktop):
+    sentence = (
+        "There is no evidence"
+        + ", however hard anyone has looked," * 6
+        + " that Mr. J. Smith's bridge is 120 metres long."
+    )
+    with serving(squad_reader()) as url:
+        desktop.goto(url)
+        said = ask(desktop, QUESTION, f"😀 The mill is old.\nIt rained.\nWe went home. {sentence} So we left.")
+        assert (desktop.inner_text("#answers .sentence"), desktop.inner_text("#answers mark")) == (
+            sentence,
+            "120 metres",
+        )
+        assert desktop.inner_text("#answers small").endswith(", line 3")
+        assert not said.startswith("The answer")

@@ -111,3 +111,14 @@ def test_named_files_are_scored_apart_and_plain_ones_together(trained, tmp_path,
     flags = "--translations", DEV_TRANSLATIONS, "--output_dir", tmp_path / "translated"
     translated = json.loads(cli("predict", trained(**XLRC) / "model", f"zh={zh}", *flags))
     assert translated == {"zh": read_json(trained(**XLRC) / "metrics.json")}
+
+
+def test_ask_reads_a_file_of_passages_as_its_passages(trained, tmp_path, cli):
+    texts = ['桥长"120"米。\n它很老。', "河在东边。"]
+    command = "ask", trained() / "model", "--question=多长？", "--passages"
+    wanted = cli(*command, json.dumps(texts))
+    (tmp_path / "list.json").write_text(json.dumps(texts, indent=1), encoding="utf-8-sig")
+    write_lines(tmp_path / "lines.jsonl", [{"id": 1, "text": texts[0]}, texts[1]])
+    assert cli(*command, tmp_path / "list.json") == cli(*command, tmp_path / "lines.jsonl") == wanted
+    write_lines(tmp_path / "odd.jsonl", [texts[0], {"body": texts[1]}])
+    assert "passage 2 must be text" in cli(*command, tmp_path / "odd.jsonl", status=2)

@@ -8,7 +8,8 @@ import pytest
 from mrc_ds import Settings, UserError
 from mrc_ds.cli.arguments import bind
 from mrc_ds.cli.registry import COMMANDS, SETTINGS_OF
-from mrc_ds.settings.flags import FIELDS, settings_from
+from mrc_ds.runs.settings_file import settings_from
+from mrc_ds.settings.flags import FIELDS
 from tests.support.files import ROOT, SAMPLE, write_lines
 
 

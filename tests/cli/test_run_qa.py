@@ -11,7 +11,7 @@ import transformers
 from mrc_ds.cli import run_qa
 from mrc_ds.cli.run_qa_flags import translate_flags
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.settings.flags import settings_from
+from mrc_ds.runs.settings_file import settings_from
 from tests.support import launching
 from tests.support.files import SAMPLE, logged, read_json, weights_bytes, write_lines
 

@@ -44,3 +44,13 @@ def test_it_lists_faults_and_its_advice_works(cli, tiny, tmp_path):
     advice = fit["answers_in_no_window"]["fix"].split(",")[0].split() + fit["answers_too_long"]["fix"].split()
     fixed = json.loads(cli(*flags, *advice, "--json"))["model"]
     assert fixed["answers_in_no_window"] == fixed["answers_too_long"] == {"count": 0}
+
+
+def test_it_reads_as_train_does(tmp_path, cli):
+    (sheet := tmp_path / "sheet.csv").write_text("question,context,answer\nq,a mill,mill\nr,a mill,\ns,a mill,barn\n")
+    found = [json.loads(cli("inspect", sheet, "--json", *flags)) for flags in ((), ["--blank_is_no_answer"])]
+    assert [(own["answers"]["unanswerable"], len(own["bad_records"])) for own in found] == [(0, 1), (1, 1)]
+    assert "is not in its passage" in cli("inspect", sheet, "--on_bad_record=error", status=2)
+    (tmp_path / "set").mkdir()
+    sheet.rename(tmp_path / "set/train.csv")
+    assert json.loads(cli("inspect", "--dataset_name", tmp_path / "set", "--json"))["questions"] == 3

@@ -16,6 +16,7 @@ from mrc_ds.modeling.writer import named_weights
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, EncoderSettings, HeadSettings, WindowSettings
 from mrc_ds.system.hub import model_folder
+from mrc_ds.training.plan import starting_model
 from tests.support.decoders import tiny_decoder
 from tests.support.files import SAMPLE, logged, quick_settings, read_json
 from tests.support.launching import assert_finished, job, run_jobs
@@ -144,11 +145,11 @@ def test_a_run_under_the_first_rules_and_a_trained_reader_stay_causal(tmp_path, 
         tiny_decoder(tmp_path / "bare"),
         tiny_decoder(tmp_path / "qa", auto_class=AutoModelForQuestionAnswering),
     )
-    for folder, settings in ((bare, EncoderSettings(input_rules=1)), (reader, EncoderSettings())):
-        start = ModelFolder.open(folder).to_train(settings)
+    for folder, fingerprint in ((bare, {"input_rules": 1}), (reader, {})):
+        start = starting_model(folder, EncoderSettings(), fingerprint)
         assert start.config.to_dict() == ModelFolder.open(folder).config.to_dict()
         assert TextTokenizer.of(start.tokenizer()).template.length == 0
-    assert caplog.text.count("This decoder stays causal") == 2
+    assert caplog.text.count("This decoder stays causal") == 1
 
 
 def test_a_packed_decoder_trains_as_the_padded_one_with_both_heads(tmp_path):

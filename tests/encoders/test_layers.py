@@ -9,6 +9,7 @@ from transformers import AutoModel
 
 from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.data.batches import pack
+from mrc_ds.encoders.decoders import is_decoder
 from mrc_ds.encoders.layers import evenly_spaced
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.writer import named_weights, save_model
@@ -38,7 +39,8 @@ def test_the_student_is_its_model_with_the_other_layers_skipped(tmp_path, kind):
     path, changes = FAMILIES[kind]
     deep = tiny_model(tmp_path / "deep", kind, tiny_tokenizer("roberta"), AutoModel, **changes)
     every_other = {"keep_layers": 3, "keep_layers_within": 1}
-    start = ModelFolder.open(tmp_path / "deep").to_train(EncoderSettings(**every_other, input_rules=1))
+    causal = {"decoder_attention": "causal"} if is_decoder(deep.config) else {}
+    start = ModelFolder.open(tmp_path / "deep").to_train(EncoderSettings(**every_other, **causal))
     assert start.kept_layers == (0, 2, 4)
     for skipped in deep.get_submodule(path)[1::2]:
         skipped.register_forward_hook(

@@ -12,10 +12,11 @@ from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.answering.export.transformers_folder import export
 from mrc_ds.data.examples import Example
 from mrc_ds.data.windows.tokens import TextTokenizer
-from mrc_ds.modeling.builder import ModelFolder, build_model
+from mrc_ds.modeling.builder import build_model
 from mrc_ds.modeling.writer import named_weights, save_model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, EncoderSettings, HeadSettings, WindowSettings
+from mrc_ds.training.plan import starting_model
 from tests.support.files import SAMPLE, logged, quick_settings, read_json
 from tests.support.readers import tiny_config, tiny_model, tiny_tokenizer
 
@@ -71,9 +72,9 @@ def test_each_class_gives_its_own_logits_or_is_refused(tmp_path, kind):
         assert_same_logits(tmp_path, model)
 
 
-def saved_as_ours(source, folder, **settings):
-    """As a run of no steps would save it."""
-    start = ModelFolder.open(source).to_train(EncoderSettings(**settings))
+def saved_as_ours(source, folder, input_rules=2):
+    """As a run of no steps would save it, which an earlier release has begun under those rules."""
+    start = starting_model(source, EncoderSettings(), {"input_rules": input_rules})
     spec = ModelSpec(HeadSettings(head="span"), WindowSettings(max_seq_length=128), AnswerSettings())
     save_model(folder, named_weights(build_model(start, spec)[0]), spec, start, start.tokenizer(), str(source))
     return folder

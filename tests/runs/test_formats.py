@@ -1,4 +1,4 @@
-"""Version 1 of what users store. A change that fails here needs a new version and a migration, not a new list."""
+"""What users store. A change that fails here needs a new version and a migration, not a new list."""
 
 import re
 
@@ -78,6 +78,7 @@ def test_the_run_folder_and_the_checkpoint(trained):
         "evaluated_step",
         "best_step",
         "best_f1",
+        "spec",
     }
     assert set(checkpoint["state"]) == state
     with safe_open(run / "logits.safetensors", "np") as file:
@@ -95,5 +96,5 @@ def test_the_run_folder_and_the_checkpoint(trained):
     versions += [
         read_json(run / name)["format_version"] for name in ("status.json", "metrics.json", "model/config.json")
     ]
-    assert versions == [1] * 5
+    assert versions == [1, 2, 1, 1, 1]
     assert (run / "run.yaml").read_text().startswith("format_version: 1\n")

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from mrc_ds import Settings, fit
-from mrc_ds.settings.flags import settings_from
 from mrc_ds.system.files import file_digest
 from mrc_ds.training.checkpoints.store import Checkpoint
 from mrc_ds.training.evaluation import Evaluator
@@ -82,10 +81,8 @@ def test_asking_a_finished_run_for_more_gives_a_command_that_works(trained, tiny
 def test_train_warns_of_a_pass_beyond_the_batch_and_of_a_head_that_nobody_chose(trained, tmp_path, cli, caplog):
     start = trained(head="span") / "model"
     cli("train", *as_flags(quick_settings(start, tmp_path / "a", max_steps=0, head="esp")))
-    assert "To keep it" not in caplog.text
     assert "only limits a pass" not in caplog.text
     cli("train", *as_flags(quick_settings(start, tmp_path / "b", max_steps=0, per_device_train_batch_size=32)))
-    assert "To keep it, pass --head span" in caplog.text
     assert "only limits a pass" in caplog.text
     message = cli("train", "--do_train", "--sed=1", "--gradient_accumulation_steps=2", status=2)
     assert all(name in message for name in ("--do_train", "--sed", "--gradient_accumulation_steps", "mrc_ds.run_qa"))
@@ -130,9 +127,3 @@ def test_a_trained_head_is_not_dropped_for_the_default_one(trained, tmp_path, cl
 def test_a_test_set_that_was_trained_on_is_named(tiny, tmp_path, cli, caplog):
     cli("train", *as_flags(quick_settings(tiny, tmp_path, max_steps=1, test_file=SAMPLE / "train.zh.json")))
     assert "80 of the 80 questions of the set test are also in the training data" in caplog.text
-
-
-def test_an_earlier_runs_label_rules_hold_only_for_its_own_data(tmp_path):
-    (tmp_path / "run.yaml").write_text("format_version: 1\ntrain_file: old.csv")
-    rules = [settings_from(flags, str(tmp_path / "run.yaml")).label_rules for flags in ({}, {"train_file": "new.csv"})]
-    assert rules == [1, 2]

@@ -1,7 +1,7 @@
 """`mrc-ds export --format onnx`: writes the folder, and holds it to the model that it came from."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,13 @@ def export_onnx(
     int8: bool,
     examples: Sequence[Example],
     metric: MetricSettings,
+    as_parts: Callable[[], Sequence[Example]] | None = None,
     trust_remote_code: bool,
 ) -> dict[str, Any]:
-    """Returns what the checks found, with the change in the scores if there are `examples`."""
+    """Returns what the checks found, with the change in the scores if there are `examples`.
+
+    `as_parts` reads those again with their listed answers as parts, if the user has left that to the model.
+    """
     source = model_folder(name, revision)
     if is_exported(source):
         raise UserError(f"{name} is an ONNX model already. Name the model that it was exported from.")
@@ -48,6 +52,8 @@ def export_onnx(
         raise UserError(f"{name} reads translations, which an ONNX model cannot. Use it as it is, with mrc_ds.Reader.")
     if read_config(source).get("mrc_ds", {}).get("answers", {}).get("xlrc_carry"):
         log.warning("An ONNX model cannot carry answers, so it and the scores here are without --xlrc_carry.")
+    if as_parts and original.reads_lists_as_parts(examples):
+        examples = as_parts()
 
     with new_folder(output) as folder:
         exact = folder.with_name("fp32") if int8 else folder

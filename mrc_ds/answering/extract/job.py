@@ -10,9 +10,8 @@ from typing import Any
 from mrc_ds.answering.extract.folders import Group, Source, groups_of, sources_in, turns_of
 from mrc_ds.answering.extract.journal import Journal, journal_for
 from mrc_ds.answering.extract.table import FILE, PROBLEM, Row, cells_of, header_of, read_questions, writer_for
-from mrc_ds.answering.long_questions import part_read
 from mrc_ds.answering.reader import Reader
-from mrc_ds.system.errors import UserError
+from mrc_ds.data.examples import Example
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.outputs import Guard, has_receipt
 from mrc_ds.system.progress import progress
@@ -36,12 +35,9 @@ class Extraction:
 
     def run(self, reader: Reader) -> dict[str, Any]:
         """Returns a summary."""
-        for name, question in self.questions.items():
-            if start := part_read(reader, question):
-                raise UserError(
-                    f'The question for {name} is too long. The model would read only "{start}". '
-                    "Shorten it, or raise --max_question_length."
-                )
+        cut = reader.cut_questions([Example(name, question, "") for name, question in self.questions.items()])
+        starts = {name: cut[question] for name, question in self.questions.items() if question in cut}
+        notes = [f'of the question for {name}, the model read only "{start}"' for name, start in starts.items()]
         if not reader.spec.may_give_no_answer:
             log.warning(
                 "This model cannot abstain: it fills every cell, even where a document has no answer. Use one that "
@@ -52,7 +48,7 @@ class Extraction:
         with journal_for(self.table) as journal:
             problems = self._fill(journal, keys, reader)
             with self.guard.replacing(self.table) as new, new.open("wb") as file:
-                self.write(file, header_of(self.questions), (journal[key] for key in keys.values()))
+                self.write(file, header_of(self.questions), (_with_notes(journal[key], notes) for key in keys.values()))
         if problems:
             log.warning("%d of %d files were not read whole. The column %s says why.", problems, len(keys), PROBLEM)
         return {
@@ -61,7 +57,7 @@ class Extraction:
             "problems": problems,
             "abstains": reader.spec.may_give_no_answer,
             "calibrated": reader.spec.calibration is not None,
-        }
+        } | ({"questions_cut_to": starts} if starts else {})
 
     def _fill(self, journal: Journal, keys: dict[Source, str], reader: Reader) -> int:
         """Returns how many files have a problem. Those are always tried again, as a library may have been the cure."""
@@ -86,6 +82,10 @@ class Extraction:
             for (row, document), name in cells:
                 row |= cells_of(name, document, next(found) if document.text else [], reader.spec.tagger)
         return rows
+
+
+def _with_notes(row: Row, notes: list[str]) -> Row:
+    return row | {PROBLEM: "; ".join(filter(None, [row[PROBLEM], *notes])) or None}
 
 
 def _stamp(path: str) -> tuple[object, ...]:

@@ -1,67 +1,95 @@
-"""`mrc-ds ask --passages`: the best answers to one question, from texts or from a folder's documents."""
+"""`mrc-ds ask --passages`: one question, asked of texts or of a folder's documents."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from mrc_ds.answering.extract.folders import Source, groups_of
+from mrc_ds.answering.extract.folders import Source, groups_of, sources_in
 from mrc_ds.answering.reader import Reader
-from mrc_ds.data.documents.files import Document
+from mrc_ds.answering.response import Response
+from mrc_ds.data.documents.files import Document, needs_library
+from mrc_ds.data.formats.json_text import json_values
+from mrc_ds.data.formats.records import Fields, as_list
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.ranking import rank_across
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.progress import progress
+from mrc_ds.system.text import read_text
+from mrc_ds.system.values import convert
+
+_LISTS = {".json", ".jsonl", ".ndjson"}
 
 
-def answers_in(
-    reader: Reader,
-    question: str,
-    texts: Sequence[str],
-    sources: Sequence[Source],
-    top_k: int,
-    in_parts: bool,
-    translating: dict[str, Any],
-) -> list[dict[str, Any]]:
-    """From `sources` if there are any, and then each answer names its file and line. Otherwise from `texts`.
+class Passages(NamedTuple):
+    """The texts themselves, or else the documents that are to be read once the model is there."""
 
-    With `in_parts`, it gives the parts of the answer in the best passage, in place of the ranking.
-    """
-    ranker = reader.for_choosing_passages() if in_parts else reader
-    if sources:
-        answers, documents = _best_answers(ranker, question, sources, top_k, translating)
-    else:
-        answers, documents = ranker.answer_from(question, texts, top_k, **translating), {}
-    if in_parts and answers:
-        number = answers[0].passage
-        text = documents[number].text if sources else texts[number]
-        answers = [replace(part, passage=number) for part in reader.answer_all(question, text, **translating)]
-    if not sources:
-        return [answer.to_dict() for answer in answers]
-    return [
-        a.to_dict()
-        | {"file": whole_characters(sources[a.passage].path), "line": documents[a.passage].place_of(a.start)}
-        for a in answers
-    ]
+    texts: Sequence[str] = ()
+    sources: Sequence[Source] = ()
+
+    @classmethod
+    def named(cls, given: str) -> "Passages":
+        if given.lstrip().startswith("[") and not os.path.exists(given):
+            return cls(_listed(given, Path("--passages")))
+        paths = list(map(Path, [given] if os.path.isdir(given) else convert(given, tuple[str, ...], "--passages")))
+        if any(path.is_dir() or needs_library(path) for path in paths):
+            return cls(sources=sources_in(paths))
+        return cls([text for path in paths for text in _texts_in(path)])
+
+    def ask(
+        self, reader: Reader, question: str, top_k: int, in_parts: bool, **translating: Any
+    ) -> list[dict[str, Any]]:
+        """The ranking, or `in_parts` the whole answer. An answer from a document names its file and line."""
+        if not self.sources:
+            (response,) = reader.respond([question], [self.texts], top_k, **translating)
+            return [answer.to_dict() for answer in (response.parts if in_parts else response.answers)]
+        response, documents = _from_documents(reader, question, self.sources, top_k, translating)
+        return [
+            a.to_dict()
+            | {"file": whole_characters(self.sources[a.passage].path), "line": documents[a.passage].place_of(a.start)}
+            for a in (response.parts if in_parts else response.answers)
+        ]
 
 
-def _best_answers(
+def _texts_in(path: Path) -> list[str]:
+    is_list = not _LISTS.isdisjoint(suffix.lower() for suffix in path.suffixes)
+    return _listed(read_text(path), path) if is_list else [read_text(path)]
+
+
+def _listed(json_text: str, path: Path) -> list[str]:
+    """A JSON list or JSON Lines, of texts or of objects that have one."""
+    items = [item for _, value in json_values(json_text, path) for item in as_list(value)]
+    texts: list[Any] = [Fields(item)["context"] if isinstance(item, Mapping) else item for item in items]
+    if odd := [number for number, text in enumerate(texts, 1) if not isinstance(text, str)]:
+        raise UserError(f"{path}: passage {odd[0]} must be text, or an object with a `text` or a `context`.")
+    return texts
+
+
+def _from_documents(
     reader: Reader, question: str, sources: Sequence[Source], top_k: int, translating: dict[str, Any]
-) -> tuple[list[Answer], dict[int, Document]]:
-    """As `Reader.answer_from`. Of the documents that have been read, only those of the best answers are kept."""
-    best: list[Answer] = []
+) -> tuple[Response, dict[int, Document]]:
+    """As `Reader.respond`. Of the documents that have been read, only those of the best answers are kept."""
+    best = Response([], [], -1.0, None)
     kept: dict[int, Document] = {}
     first, any_read = 0, False
     with progress("reading", len(sources), "documents") as advance:
         for group in groups_of(sources, 1, None):
             read = {number: document for number, (_, document) in enumerate(group, first) if document.text}
             numbers, kept = list(read), kept | read
-            found = reader.answer_from(question, [document.text for document in read.values()], top_k, **translating)
-            offers = [*best, *(replace(answer, passage=numbers[answer.passage]) for answer in found)]
-            best = rank_across([(answer.passage, kept[answer.passage].text, [answer]) for answer in offers], top_k, 0)
-            kept = {answer.passage: kept[answer.passage] for answer in best}
+            (found,) = reader.respond([question], [[document.text for document in read.values()]], top_k, **translating)
+            offers = [*best.answers, *_renumbered(found.answers, numbers)]
+            if found.lead > best.lead:
+                best = found._replace(parts=_renumbered(found.parts, numbers))
+            best = best._replace(answers=rank_across([(a.passage, kept[a.passage].text, [a]) for a in offers], top_k))
+            kept = {answer.passage: kept[answer.passage] for answer in (*best.answers, *best.parts)}
             first, any_read = first + len(group), any_read or bool(read)
             advance(len(group))
     if not any_read:
         raise UserError("None of the files in --passages can be read. The warnings above say why.")
     return best, kept
+
+
+def _renumbered(answers: Sequence[Answer], numbers: Sequence[int]) -> list[Answer]:
+    return [replace(answer, passage=numbers[answer.passage]) for answer in answers]

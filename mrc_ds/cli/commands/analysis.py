@@ -1,23 +1,22 @@
 """Commands for predictions and finished runs."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mrc_ds.cli.registry import command, show, take
-from mrc_ds.settings.groups import MetricSettings, OnBadRecord
+from mrc_ds.settings.groups import FileSettings, MetricSettings
 from mrc_ds.system.outputs import Guard, write_sealed
 
+if TYPE_CHECKING:
+    from mrc_ds.data.examples import Example
 
-@command(MetricSettings)
+
+@command(FileSettings, MetricSettings)
 def evaluate(
     data: tuple[str, ...],
     predictions: str,
-    *,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    can_abstain: bool = False,
-    several_answers: bool | None = None,
     **flags: str,
 ) -> None:
     """Score predictions as the official scorers do.
@@ -25,22 +24,25 @@ def evaluate(
     Args:
         data: The questions with their references.
         predictions: A JSON object from id to answer, or a folder with predictions.json.
-        on_bad_record: error, or skip to go on with bad records, which still count.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        can_abstain: Read a blank answer as no answer.
-        several_answers: Read the listed answers of a question as the parts of one answer.
     """
-    from mrc_ds.data.reading.files import Use, read_files
     from mrc_ds.scoring import results
 
-    metric = take(flags, MetricSettings)
-    labels: Any = {"columns": columns, "can_abstain": can_abstain, "several_answers": several_answers}
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, **labels).examples
-    show(results.evaluate(examples, Path(predictions), metric))
+    examples = _references(data, [predictions], take(flags, FileSettings))
+    show(results.evaluate(examples, Path(predictions), take(flags, MetricSettings)))
 
 
-@command(MetricSettings)
+def _references(data: Sequence[str], predictions: Sequence[str], settings: FileSettings) -> list["Example"]:
+    """With lists of answers read as they were by the runs that made these predictions."""
+    from mrc_ds.data.reading.files import Use, read_files
+    from mrc_ds.scoring.results import were_scored_as_parts
+
+    examples = read_files(data, Use.SCORE, **settings.reading()).examples
+    if settings.several_answers is None and were_scored_as_parts(list(map(Path, predictions)), examples):
+        return read_files(data, Use.SCORE, **replace(settings, several_answers=True).reading()).examples
+    return examples
+
+
+@command(FileSettings, MetricSettings)
 def compare(
     data: tuple[str, ...],
     pred_a: tuple[str, ...],
@@ -49,11 +51,6 @@ def compare(
     json: bool = False,
     resamples: int = 10000,
     seed: int = 0,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    can_abstain: bool = False,
-    several_answers: bool | None = None,
     **flags: str,
 ) -> None:
     """Test whether predictions B are better than predictions A, as they are and decoded alike.
@@ -65,17 +62,10 @@ def compare(
         json: Print one JSON object.
         resamples: The size of the bootstrap.
         seed: The seed of the bootstrap.
-        on_bad_record: error, or skip to go on with bad records, which still count.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        can_abstain: Read a blank answer as no answer.
-        several_answers: Read the listed answers of a question as the parts of one answer.
     """
     from mrc_ds.analysis import comparison
-    from mrc_ds.data.reading.files import Use, read_files
 
-    labels: Any = {"columns": columns, "can_abstain": can_abstain, "several_answers": several_answers}
-    examples = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, **labels).examples
+    examples = _references(data, [*pred_a, *pred_b], take(flags, FileSettings))
     found = comparison.compare(examples, pred_a, pred_b, take(flags, MetricSettings), resamples=resamples, seed=seed)
     show(found if json else comparison.as_text(found, examples))
 

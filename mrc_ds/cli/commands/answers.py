@@ -1,29 +1,20 @@
 """Commands that answer questions."""
 
-import json
-import logging
-import os
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from mrc_ds.cli.readers import open_reader
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.settings.flags import checked_layer
-from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, FileSettings, MetricSettings, Precision, WindowSettings
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.outputs import Guard
-from mrc_ds.system.text import read_text
-from mrc_ds.system.values import convert, json_object
-
-if TYPE_CHECKING:
-    from mrc_ds.answering.extract.folders import Source
-
-log = logging.getLogger(__name__)
+from mrc_ds.system.values import json_object
 
 
-@command(WindowSettings, AnswerSettings, MetricSettings)
+@command(FileSettings, WindowSettings, AnswerSettings, MetricSettings)
 def predict(
     model: str,
     data: tuple[str, ...],
@@ -38,11 +29,6 @@ def predict(
     precision: Precision | None = None,
     model_revision: str | None = None,
     trust_remote_code: bool = False,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    can_abstain: bool = False,
-    several_answers: bool | None = None,
     overwrite: bool = False,
     **flags: str,
 ) -> None:
@@ -63,44 +49,40 @@ def predict(
         precision: fp16, bf16 or fp32. The default is half precision on a GPU.
         model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
-        on_bad_record: error, or skip to list bad records and still count them.
-        encoding: The text encoding of the files. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        can_abstain: Read a blank answer as no answer. By default such a question is not labelled.
-        several_answers: Read the listed answers of a question as the parts of one answer.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
-    metric = take(flags, MetricSettings)
+    metric, reading = take(flags, MetricSettings), take(flags, FileSettings).reading()
     checked_layer(flags)
     from mrc_ds.answering import prediction, retrieved
+    from mrc_ds.runs.trained_on import trained_on
 
     files, output = prediction.named_sets(data), Path(output_dir)
-    labels: dict[str, Any] = {"can_abstain": can_abstain, "several_answers": several_answers}
-    if several_passages:
-        if translations or on_bad_record != "error" or ranks.size() > 1:
-            raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
-        prediction.check_limit(max_eval_samples)
-        pooled = {
-            name: retrieved.read_retrieved(own, encoding, columns, **labels)[:max_eval_samples]
-            for name, own in files.items()
-        }
-    else:
-        options = {"on_bad_record": on_bad_record, "encoding": encoding, "columns": columns, **labels}
-        sets = prediction.read_sets(files, translations or {}, max_eval_samples, **options)
+    if several_passages and (translations or reading.pop("on_bad_record") != "error" or ranks.size() > 1):
+        raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
+    prediction.check_limit(max_eval_samples)
+
+    def read(**options: Any) -> dict[str, Any]:
+        if not several_passages:
+            return prediction.read_sets(files, translations or {}, max_eval_samples, **options)
+        return {name: retrieved.read_retrieved(own, **options)[:max_eval_samples] for name, own in files.items()}
+
+    sets = read(**reading)
     inputs = [model, *(path for own in files.values() for path in own), *(translations or {}).values()]
     guard = Guard(inputs, overwrite)
     prediction.check_output(output, files, guard)
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
     reader = open_reader(model, flags, trust_remote_code, **loading)
-    answered = {}
-    for name in files:
+    reader.trained_on, answered = trained_on(model), {}
+    for name, questions in sets.items():
+        examples = [question.example for question in questions] if several_passages else questions[0]
+        if reading["several_answers"] is None and reader.reads_lists_as_parts(examples):
+            questions = read(**reading | {"several_answers": True})[name]
         if several_passages:
             translating = {"translation_model": translation_model, "translate_from": translate_from}
-            answered[name] = retrieved.answer_retrieved(reader, pooled[name], metric, **translating)
+            answered[name] = retrieved.answer_retrieved(reader, questions, metric, **translating)
         else:
-            examples, skipped = sets[name]
-            examples = reader.translated(examples, translation_model, translate_from)
-            if results := prediction.answer_set(reader, examples, skipped, metric):
+            examples = reader.translated(questions[0], translation_model, translate_from)
+            if results := prediction.answer_set(reader, examples, questions[1], metric):
                 answered[name] = results
     folders = {name: prediction.folder_of(name, output) for name in answered}
     prediction.write_sets({folders[name]: results for name, results in answered.items()}, guard)
@@ -132,7 +114,7 @@ def ask(
         model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         question: The question.
         context: The passage.
-        passages: In its place, a folder, files as a.txt,b.pdf, or a JSON list of texts. Prints the best answers.
+        passages: In its place, a folder, files as a.txt,b.pdf, or a list of texts in JSON. Prints the best answers.
         top_k: Print a list of the best so many answers. With --passages, the default is 3.
         translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
@@ -145,41 +127,19 @@ def ask(
     if passages is not None and translations:
         raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
     given = json_object(translations or "{}", "--translations")
-    texts, sources = ([], []) if passages is None else _passages(passages)
+    from mrc_ds.answering.extract.search import Passages
+
+    several = None if passages is None else Passages.named(passages)
     reader = open_reader(model, flags, trust_remote_code, revision=model_revision)
-    from mrc_ds.answering.long_questions import part_read
-
-    if start := part_read(reader, question):
-        log.warning('The model reads only the start of the question: "%s". --max_question_length sets that.', start)
-    translating = {"translation_model": translation_model, "translate_from": translate_from}
+    translating: dict[str, Any] = {"translation_model": translation_model, "translate_from": translate_from}
     in_parts = reader.spec.tagger and top_k is None
-    if passages is not None:
-        from mrc_ds.answering.extract.search import answers_in
-
-        show(answers_in(reader, question, texts, sources, 3 if top_k is None else top_k, in_parts, translating))
+    if several:
+        show(several.ask(reader, question, 3 if top_k is None else top_k, in_parts, **translating))
     elif in_parts:
         show([part.to_dict() for part in reader.answer_all(question, context, translations=given, **translating)])
     else:
         answers = reader.answer(question, context, top_k=top_k or 1, translations=given, **translating)
         show([answer.to_dict() for answer in answers] if top_k else answers[0].to_dict())
-
-
-def _passages(given: str) -> tuple[list[str], list["Source"]]:
-    """The texts themselves, or else the documents that are to be read once the model is there."""
-    from mrc_ds.answering.extract.folders import sources_in
-    from mrc_ds.data.documents.files import needs_library
-
-    if given.lstrip().startswith("[") and not os.path.exists(given):
-        try:
-            return json.loads(given), []
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"--passages is not valid JSON: {error}.") from None
-    paths = [
-        Path(name) for name in ([given] if os.path.isdir(given) else convert(given, tuple[str, ...], "--passages"))
-    ]
-    if any(path.is_dir() or needs_library(path) for path in paths):
-        return [], sources_in(paths)
-    return [read_text(path) for path in paths], []
 
 
 @command(WindowSettings, AnswerSettings)

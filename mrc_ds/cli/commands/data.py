@@ -6,69 +6,78 @@ from pathlib import Path
 import yaml
 
 from mrc_ds.cli.registry import command, show, take
-from mrc_ds.settings.groups import AnswerSettings, OnBadRecord, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, FileSettings, WindowSettings
+from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import Guard
 
 log = logging.getLogger(__name__)
 
 
-@command(WindowSettings)
+@command(FileSettings, WindowSettings)
 def inspect(
-    data: tuple[str, ...],
+    data: tuple[str, ...] = (),
     *,
+    dataset_name: str | None = None,
+    dataset_config_name: str | None = None,
     json: bool = False,
     model_name_or_path: str | None = None,
     model: str | None = None,
+    model_revision: str | None = None,
+    do_lower_case: bool | None = None,
     max_answer_length: int = AnswerSettings.max_answer_length,
     trust_remote_code: bool = False,
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    several_answers: bool | None = None,
     **flags: str,
 ) -> None:
     """Show what a data set holds and what is wrong with it.
 
+    It lists all bad records, unless you pass --on_bad_record error.
+
     Args:
         data: The file, or several with commas between.
+        dataset_name: In its place, a data set for the datasets library, whose train split is read.
+        dataset_config_name: The configuration of that set.
         json: Print one JSON object.
         model_name_or_path: Also check the data against this model's tokenizer and the windows below.
         model: The same.
+        model_revision: The branch, tag or commit of a Hub model.
+        do_lower_case: Lower-case the text. The default is to do so when the vocabulary has no capital letters.
         max_answer_length: The most tokens in an answer.
         trust_remote_code: Let the tokenizer's own Python code run.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        several_answers: Read the listed answers of a question as the parts of one answer.
     """
-    from mrc_ds.data import inspection
+    from mrc_ds.data.inspection import describe_data, describe_fit
+    from mrc_ds.data.reading.files import Use, open_dataset, read_files, read_rows
+    from mrc_ds.data.windows.tokens import tokenizer_of
+    from mrc_ds.system.hub import model_folder
 
-    windows, name = take(flags, WindowSettings), model_name_or_path or model
-    options = {"encoding": encoding, "columns": columns, "several_answers": several_answers}
-    found = inspection.inspect_files(data, windows, name, trust_remote_code, max_answer_length, **options)
+    if bool(data) == bool(dataset_name):
+        raise UserError("`mrc-ds inspect` needs DATA or --dataset_name, and not both. See `mrc-ds inspect --help`.")
+    windows, options = take(flags, WindowSettings), take({"on_bad_record": "skip"} | flags, FileSettings).reading()
+    if dataset_name:
+        del options["encoding"]
+        rows = open_dataset(dataset_name, dataset_config_name)["train"]
+        reading = read_rows(rows, f"{dataset_name} (train)", Use.PREDICT, **options)
+    else:
+        reading = read_files(data, Use.PREDICT, **options)
+    found = describe_data(reading, windows)
+    if name := model_name_or_path or model:
+        tokenizer = tokenizer_of(model_folder(name, model_revision), trust_remote_code, do_lower_case)
+        found["model"] = describe_fit(reading.examples, tokenizer, windows, max_answer_length)
     show(found if json else yaml.safe_dump(found, allow_unicode=True, sort_keys=False, width=200).rstrip())
 
 
-@command()
+@command(FileSettings)
 def convert(
     data: tuple[str, ...],
     *,
     output: str,
-    on_bad_record: OnBadRecord = "error",
-    can_abstain: bool = False,
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
-    several_answers: bool | None = None,
     overwrite: bool = False,
+    **flags: str,
 ) -> None:
     """Write data as it was read and mended.
 
     Args:
         data: The file, or several with commas between.
         output: The file to write. Its suffix chooses the format, such as .jsonl, .csv or .parquet.
-        on_bad_record: error, or skip to move bad records to OUTPUT.skipped.jsonl.
-        can_abstain: Write a blank answer as no answer. By default it is written as not labelled.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
-        several_answers: Read the listed answers of a question as the parts of one answer.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.formats.output import writer_for
@@ -77,15 +86,7 @@ def convert(
     writer_for(Path(output))  # refuses a format that we cannot write, before the work
     outputs = Path(output), Path(f"{output}.skipped.jsonl")
     with Guard(data, overwrite).replacing(*outputs) as aside:
-        reading = read_files(
-            data,
-            Use.CONVERT,
-            on_bad_record=on_bad_record,
-            encoding=encoding,
-            columns=columns,
-            can_abstain=can_abstain,
-            several_answers=several_answers,
-        )
+        reading = read_files(data, Use.CONVERT, **take(flags, FileSettings).reading())
         reading.write(aside)
     if reading.bad:
         log.warning("The %d bad records are listed in %s.", len(reading.bad), outputs[1])

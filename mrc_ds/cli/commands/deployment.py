@@ -1,12 +1,13 @@
 """Commands that take a model into production."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from mrc_ds.cli.readers import open_reader, opened
 from mrc_ds.cli.registry import command, show, take
-from mrc_ds.settings.groups import AnswerSettings, MetricSettings, OnBadRecord, Precision, WindowSettings
+from mrc_ds.settings.groups import AnswerSettings, FileSettings, MetricSettings, Precision, WindowSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.extras import require_extra
 from mrc_ds.system.outputs import require_empty
@@ -14,7 +15,7 @@ from mrc_ds.system.outputs import require_empty
 _WINDOWS_IN_A_CPU_PASS = 4  # A short request waits for the running pass, and one of 32 takes a CPU seconds.
 
 
-@command(MetricSettings)
+@command(FileSettings, MetricSettings)
 def export(
     model: str,
     *,
@@ -25,11 +26,6 @@ def export(
     max_eval_samples: int | None = None,
     model_revision: str | None = None,
     trust_remote_code: bool = False,
-    on_bad_record: OnBadRecord = "error",
-    can_abstain: bool = False,
-    several_answers: bool | None = None,
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
     **flags: str,
 ) -> None:
     """Write a model for ONNX Runtime, or a span model for AutoModelForQuestionAnswering.
@@ -43,13 +39,8 @@ def export(
         max_eval_samples: Use only the first so many of them.
         model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
-        on_bad_record: error, or skip to go on with bad records, which still count.
-        can_abstain: Read a blank answer as no answer.
-        several_answers: Read the listed answers of a question as the parts of one answer.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
     """
-    metric, output = take(flags, MetricSettings), Path(output_dir)
+    reading, metric, output = take(flags, FileSettings).reading(), take(flags, MetricSettings), Path(output_dir)
     if format == "transformers" and (int8 or data):
         raise UserError("--int8 and --data are for ONNX. Pass --format onnx.")
     require_empty(output)
@@ -66,9 +57,12 @@ def export(
     from mrc_ds.data.reading.files import Use, read_files
 
     prediction.check_limit(max_eval_samples)
-    labels: Any = {"can_abstain": can_abstain, "several_answers": several_answers}
-    reading = read_files(data, Use.SCORE, on_bad_record=on_bad_record, encoding=encoding, columns=columns, **labels)
-    options: Any = {"int8": int8, "examples": reading.examples[:max_eval_samples], "metric": metric}
+
+    def read(**changes: Any) -> list[Any]:
+        return read_files(data, Use.SCORE, **reading | changes).examples[:max_eval_samples]
+
+    options: Any = {"int8": int8, "examples": read(), "metric": metric}
+    options["as_parts"] = partial(read, several_answers=True) if reading["several_answers"] is None else None
     with opened(model, trust_remote_code) as name:
         show(onnx_folder.export_onnx(name, model_revision, output, trust_remote_code=trust_remote_code, **options))
 

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from mrc_ds.cli.registry import command, show
-from mrc_ds.settings.flags import read_settings_file, settings_from
+from mrc_ds.runs.settings_file import settings_from
 from mrc_ds.settings.groups import GROUPS
 from mrc_ds.system import memory, ranks, signals
 
@@ -22,8 +22,7 @@ def train(*, config: str | None = None, **flags: str) -> None:
         from mrc_ds.training.fit import fit
 
         memory.reuse_freed_tensors()
-        given = flags | (read_settings_file(Path(config), users_code=True) if config else {})
-        show(fit(settings, config_file=config, head_is_default="head" not in given))
+        show(fit(settings, config_file=config))
 
 
 @command(*GROUPS)

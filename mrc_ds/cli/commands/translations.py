@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.cli.registry import command, show
+from mrc_ds.cli.registry import command, show, take
 from mrc_ds.runs.ownership import is_corpus
-from mrc_ds.settings.groups import OnBadRecord, Precision
+from mrc_ds.settings.groups import FileSettings, Precision
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.outputs import Guard
 from mrc_ds.translation import aligner
 
 
-@command()
+@command(FileSettings)
 def translate(
     data: tuple[str, ...],
     *,
@@ -30,13 +30,9 @@ def translate(
     align_model: str = aligner.DEFAULT_MODEL,
     align_model_revision: str | None = None,
     min_confidence: float = aligner.MIN_CONFIDENCE,
-    can_abstain: bool = False,
-    several_answers: bool | None = None,
     trust_remote_code: bool = False,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
     overwrite: bool = False,
+    **flags: str,
 ) -> None:
     """Build one side of a parallel corpus. The same command resumes it.
 
@@ -57,12 +53,7 @@ def translate(
         align_model: The multilingual encoder that aligns the words.
         align_model_revision: Its branch, tag or commit on the Hub.
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
-        can_abstain: Read a blank answer as no answer.
-        several_answers: Read the listed answers of a question as the parts of one answer.
         trust_remote_code: Let the model's own Python code run.
-        on_bad_record: error, or skip to leave bad records out.
-        encoding: The text encoding of the data. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
         overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
     from mrc_ds.data.reading.files import Use, read_files
@@ -70,13 +61,7 @@ def translate(
     from mrc_ds.translation.corpus import input_digests
 
     guard = Guard([*data, import_texts, exported_texts, model, align_model], overwrite)
-    reading: Any = {
-        "on_bad_record": on_bad_record,
-        "encoding": encoding,
-        "columns": columns,
-        "can_abstain": can_abstain,
-        "several_answers": several_answers,
-    }
+    reading = take(flags, FileSettings).reading()
     examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
     if export_texts:
         service.export_texts(examples, Path(export_texts), guard)
@@ -107,7 +92,7 @@ def translate(
         show(aligner.align_files(data, corpus, Path(output), **options, **reading))
 
 
-@command()
+@command(FileSettings)
 def align(
     labelled: tuple[str, ...],
     translation: str,
@@ -118,13 +103,9 @@ def align(
     min_confidence: float = aligner.MIN_CONFIDENCE,
     batch_size: int = 32,
     precision: Precision | None = None,
-    can_abstain: bool = False,
-    several_answers: bool | None = None,
     trust_remote_code: bool = False,
-    on_bad_record: OnBadRecord = "error",
-    encoding: str | None = None,
-    columns: dict[str, str] | None = None,
     overwrite: bool = False,
+    **flags: str,
 ) -> None:
     """Label a translation with the answers of its original, by word alignment. The same command resumes it.
 
@@ -137,12 +118,7 @@ def align(
         min_confidence: Questions whose label is less sure than this, from 0 to 1, are dropped.
         batch_size: Windows in one pass.
         precision: fp16, bf16 or fp32. The default is the one in which the model would answer.
-        can_abstain: Read a blank answer as no answer.
-        several_answers: Read the listed answers of a question as the parts of one answer.
         trust_remote_code: Let the model's own Python code run.
-        on_bad_record: error, or skip to leave bad records out.
-        encoding: The text encoding of the files. The default is to detect it.
-        columns: A table's own names, as context=review,answer=human_ans_spans.
         overwrite: Replace a file that mrc-ds did not write, or that was edited. Never an input.
     """
     Guard([*labelled, translation, model], overwrite).check_files([Path(output)], is_corpus)
@@ -157,10 +133,6 @@ def align(
         precision=precision,
         trust_remote_code=trust_remote_code,
         overwrite=overwrite,
-        on_bad_record=on_bad_record,
-        encoding=encoding,
-        columns=columns,
-        can_abstain=can_abstain,
-        several_answers=several_answers,
+        **take(flags, FileSettings).reading(),
     )
     show(counts)

@@ -1,7 +1,6 @@
 """What a workbook's cell shows. A spreadsheet stores the typed answers $5, 12% and 007 as 5, 0.12 and 7."""
 
 import datetime
-import re
 from typing import Any
 
 from openpyxl.utils.escape import unescape
@@ -23,7 +22,7 @@ def spellings(cell: Any) -> list[Any]:
     """The cell as the sheet shows it, and then the other ways in which its author may have seen or typed it."""
     value = cell.value
     if isinstance(value, str | bool):
-        return [as_first_read(cell)]
+        return [unescape(value) if isinstance(value, str) else value]
     code = _REGIONAL_FORMATS.get(cell.number_format, cell.number_format)
     try:
         if isinstance(value, int | float):
@@ -33,14 +32,4 @@ def spellings(cell: Any) -> list[Any]:
             texts = [format_moment(value, form) for form in (code, *(_PARTS_OF_DATES.get(code, _DATES) * is_day))]
     except (ArithmeticError, ValueError):  # a code that is not valid, or a value that it cannot hold
         texts = []
-    return list(dict.fromkeys(filter(None, texts))) or [as_first_read(cell)]
-
-
-def as_first_read(cell: Any) -> Any:
-    """Under the first label rules, which know no format but thousands, decimals and percent."""
-    value = cell.value
-    if isinstance(value, str | bool):
-        return unescape(value) if isinstance(value, str) else value
-    if isinstance(value, int | float) and (form := re.fullmatch(r"(#,##)?0(?:\.(0+))?(%)?", cell.number_format)):
-        return format(value, f"{',' if form[1] else ''}.{len(form[2] or '')}{form[3] or 'f'}")
-    return str(value).removesuffix(" 00:00:00").removesuffix(".0")
+    return list(dict.fromkeys(filter(None, texts))) or [str(value).removesuffix(" 00:00:00").removesuffix(".0")]

@@ -16,8 +16,7 @@ from mrc_ds.system.text import decode, read_bytes
 CORPUS_FORMAT = 1  # of the files that `mrc-ds translate` and `mrc-ds align` write
 
 
-def file_records(path: Path, encoding: str | None, columns: Columns, *, as_shown: bool = True) -> Iterator[Record]:
-    """`as_shown` is for the numbers and dates of a workbook."""
+def file_records(path: Path, encoding: str | None, columns: Columns) -> Iterator[Record]:
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
         yield from tables.parquet_records(data, path, columns)
@@ -25,7 +24,7 @@ def file_records(path: Path, encoding: str | None, columns: Columns, *, as_shown
     if data.startswith(b"PK\x03\x04"):
         from mrc_ds.data.formats.workbooks import workbook_records  # it imports openpyxl, which takes its time
 
-        yield from workbook_records(data, path, columns, as_shown)
+        yield from workbook_records(data, path, columns)
         return
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"{path} is an old workbook, or one with a password. Save the sheet as CSV or plain .xlsx.")

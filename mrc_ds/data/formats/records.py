@@ -125,11 +125,17 @@ def as_parts(spans: list[RawAnswer], group: int = 0) -> list[RawAnswer]:
     return [span._replace(group=group) for span in spans] if len(spans) > 1 else spans
 
 
+def _is_offset_and_text(item: Any) -> bool:
+    """As ParsiNLU writes an answer."""
+    return isinstance(item, list) and [type(value) for value in item] == [int, str]
+
+
 def parse_answers(value: Any, start: Any = None) -> list[RawAnswer]:
     """Every way in which the formats write answers: text, lists, objects, and an object of parallel lists."""
     if isinstance(start, list) and not isinstance(value, list | Mapping):
         value = [value] if start or value else []
     if isinstance(value, list):
+        value = [{"start": item[0], "text": item[1]} if _is_offset_and_text(item) else item for item in value]
         if any(isinstance(item, list) and len(item) > 1 and isinstance(item[0], int) for item in value):
             raise Malformed("an answer is a list of numbers, where its text or a list of its parts should stand")
         starts = start if isinstance(start, list) and start else [None if start == [] else start] * len(value)

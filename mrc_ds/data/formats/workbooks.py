@@ -15,7 +15,7 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from mrc_ds.data.examples import NOWHERE
-from mrc_ds.data.formats.cell_text import as_first_read, spellings
+from mrc_ds.data.formats.cell_text import spellings
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.records import Fields, Record
 from mrc_ds.data.formats.tables import LINES_ABOVE_HEADER, Row, is_header, table_records
@@ -43,7 +43,7 @@ class _Table(NamedTuple):
     rows: dict[int, Cells]  # below the header, by their numbers
 
 
-def workbook_records(data: bytes, path: Path, columns: Columns, as_shown: bool) -> Iterator[Record]:
+def workbook_records(data: bytes, path: Path, columns: Columns) -> Iterator[Record]:
     above: list[list[Any]] = []
     with _opened(data, path) as book:
         visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
@@ -55,7 +55,7 @@ def workbook_records(data: bytes, path: Path, columns: Columns, as_shown: bool) 
     if len(tables) > 1:
         names = ", ".join(table.sheet for table in tables)
         raise UserError(f"{path} has questions on several sheets ({names}). Save each as a file of its own.")
-    yield from table_records(list(_texts(tables[0], path, columns, as_shown)), path, columns)
+    yield from table_records(list(_texts(tables[0], path, columns)), path, columns)
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def _filled_rows(parser: _Parser, sheet: Any) -> Iterator[tuple[int, Cells]]:
             yield number, filled
 
 
-def _texts(table: _Table, path: Path, columns: Columns, as_shown: bool) -> Iterator[Row]:
+def _texts(table: _Table, path: Path, columns: Columns) -> Iterator[Row]:
     names = {column: spellings(cell)[0] for column, cell in table.header.items()}
     yield "the header", list(names.values())
     roles = columns.renamed(Fields({name: column for column, name in names.items()}))
@@ -118,7 +118,7 @@ def _texts(table: _Table, path: Path, columns: Columns, as_shown: bool) -> Itera
                     f"{path}, cell {cell.coordinate}: the formula {cell.value[:40]!r} has no stored result. "
                     "Open the file in a spreadsheet and save it, or make the cell text."
                 )
-            shown = spellings(cell) if as_shown else [as_first_read(cell)]
+            shown = spellings(cell)
             choices = shown if len(shown) > 1 and column != roles["id"] else []
             texts[column] = next((text for text in choices if _stands_in(text, str(passage))), shown[0])
         if any(str(text).strip() for text in texts.values()):

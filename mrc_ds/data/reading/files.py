@@ -15,10 +15,10 @@ from mrc_ds.data.formats.detect import file_records
 from mrc_ds.data.formats.objects import records_of
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.data.formats.records import Record
+from mrc_ds.data.offsets import is_blank
 from mrc_ds.data.reading.labels import has_answer, mark_yes_and_no, settle_labels
 from mrc_ds.data.reading.parts import as_one_answer, grouped, missing_part, refuse_parts, stated_places
 from mrc_ds.data.reading.repairs import Mender, identifier
-from mrc_ds.settings.groups import LABEL_RULES
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import write_json_lines
 
@@ -44,9 +44,8 @@ class _Rules(NamedTuple):
 
     use: Use
     on_bad_record: str
-    can_abstain: bool
+    blank_is_no_answer: bool | None
     several_answers: bool | None
-    current: bool  # False for a run that began under the first label rules, whose labels must not change
 
 
 class BadRecord(NamedTuple):
@@ -85,20 +84,19 @@ def read_files(
     on_bad_record: str = "error",
     encoding: str | None = None,
     columns: Mapping[str, str] | None = None,
-    can_abstain: bool = False,
+    blank_is_no_answer: bool | None = None,
     several_answers: bool | None = None,
-    label_rules: int = LABEL_RULES,
 ) -> Reading:
     """Several files are one set. An id that an earlier file has taken gets its file's name in front.
 
-    A blank answer means that nobody has labelled the question, or with `can_abstain`, that it has no answer.
+    A blank answer means that nobody has labelled the question, unless `blank_is_no_answer`.
     Listed answers are alternatives, or with `several_answers`, the parts of one. If that is False, no answer has parts.
     """
-    whole, rules = Reading(), _Rules(use, on_bad_record, can_abstain, several_answers, label_rules == LABEL_RULES)
+    whole, rules = Reading(), _Rules(use, on_bad_record, blank_is_no_answer, several_answers)
     taken: set[str] = set()
     for path in map(Path, paths):
         names = Columns(columns)
-        part = _read(file_records(path, encoding, names, as_shown=rules.current), str(path), rules, names)
+        part = _read(file_records(path, encoding, names), str(path), rules, names)
         for example in part.examples:
             id = free_id(example.id, path.name, taken)
             if id != example.id:
@@ -139,13 +137,12 @@ def read_rows(
     use: Use,
     on_bad_record: str,
     columns: Mapping[str, str] | None = None,
-    can_abstain: bool = False,
+    blank_is_no_answer: bool | None = None,
     several_answers: bool | None = None,
-    label_rules: int = LABEL_RULES,
 ) -> Reading:
     names = Columns(columns)
     records = (record for number, row in enumerate(rows, 1) for record in records_of(row, f"row {number}", names))
-    rules = _Rules(use, on_bad_record, can_abstain, several_answers, label_rules == LABEL_RULES)
+    rules = _Rules(use, on_bad_record, blank_is_no_answer, several_answers)
     return _read(records, name, rules, names)
 
 
@@ -154,11 +151,10 @@ def _read(records: Iterable[Record], name: str, rules: _Rules, columns: Columns)
     for record in listed if rules.several_answers is False else ():
         refuse_parts(record)
     labelled = _check_fields(listed, name, use, columns)
-    settle_labels(listed, labelled, blank_is_none=rules.can_abstain or not rules.current)
-    if rules.current:
-        mark_yes_and_no(listed)
+    settle_labels(listed, labelled, blank_is_none=bool(rules.blank_is_no_answer))
+    mark_yes_and_no(listed)
     file = Listing(name, translation=listed[0].translation)
-    mender, bad = Mender(whole_first=rules.current), []
+    mender, bad = Mender(), []
     entries: dict[str, tuple[Example, Record, str | None]] = {}
     stated: dict[str, set[Reference]] = {}
     for number, (record, id) in enumerate(zip(listed, _ids(listed), strict=True), 1):
@@ -204,6 +200,9 @@ def _check_fields(records: list[Record], name: str, use: Use, columns: Columns) 
     if not any(record.question is not None and record.context is not None for record in records):
         lacks = "context" if any(record.question is not None for record in records) else "question"
         raise UserError(f"{name} holds no question with a passage: no record has a {lacks}. {advice}")
+    empty = sum(isinstance(record.question, str) and is_blank(record.question) for record in records)
+    if empty > len(records) / 2:  # a public set has the odd one
+        raise UserError(f"{name}: {empty} of its {len(records)} questions are empty. {advice}")
     labelled = use is not Use.TRANSLATE and any(
         record.marked_unanswerable or record.label_fault or has_answer(record) for record in records
     )
@@ -259,7 +258,7 @@ def _refusal(bad: list[BadRecord]) -> str:
         more = f" and {len(blank) - 20} more" * (len(blank) > 20)
         lines += [
             f"{bad[0].file}: the answer is blank for {', '.join(blank[:20])}{more}.",
-            "If a blank means that the passage holds no answer, pass --can_abstain. "
+            "If a blank means that the passage holds no answer, pass --blank_is_no_answer. "
             "If such rows are not labelled yet, pass --on_bad_record skip to leave them out.",
         ]
     return "\n".join(lines)

@@ -1,15 +1,19 @@
 """Which of a question's references are the parts of one answer, and which are alternatives."""
 
+import logging
 import re
 from collections.abc import Sequence, Set
 
-from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference
+from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference, any_has_parts
 from mrc_ds.data.formats.records import Record
 from mrc_ds.data.words import worst_cut
+from mrc_ds.system.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def refuse_parts(record: Record) -> None:
-    """For `--several_answers false`. A stored run relies on what this does with each format, so it must not change."""
+    """For `--several_answers false`."""
     groups = [answer.group for answer in record.answers or [] if answer.group is not None]
     if groups and record.tool in ("Label Studio", "Prodigy"):
         record.answers = [answer._replace(group=None) for answer in record.answers or []]
@@ -66,6 +70,29 @@ def _moved(part: Reference, context: str, covered: bytearray) -> Reference:
         if not any(covered[match.start() : match.end()]) and not worst_cut(context, *match.span()):
             return part._replace(start=match.start())
     return part
+
+
+def lists_answers(examples: Sequence[Example]) -> bool:
+    """Whether some question has different answers, in a set that nowhere marks such as the parts of one."""
+    several = any(len({reference.text for reference in example.references or ()}) > 1 for example in examples)
+    return several and not any_has_parts(examples)
+
+
+def lists_mean_parts(examples: Sequence[Example], known: bool | None, source: object) -> bool:
+    """For answers of several spans from `source`, which has `known` as its meaning of a list, where the user gave none.
+
+    If so, the data has to be read again with `several_answers`.
+    """
+    if not lists_answers(examples):
+        return False
+    if known is None:
+        raise UserError(
+            f"The data lists several answers for a question, and {source} has answers of several spans. If the listed "
+            "ones are the parts of one answer, pass --several_answers. If they are alternatives, pass "
+            "--several_answers false."
+        )
+    log.info("Listed answers are read as %s, as they were for %s.", "parts" if known else "alternatives", source)
+    return known
 
 
 def missing_part(example: Example) -> Reference | None:

@@ -35,8 +35,7 @@ def identifier(value: object) -> str:
 class Mender:
     """Counts its mends, and keeps one copy of each passage."""
 
-    def __init__(self, whole_first: bool = True) -> None:
-        self.whole_first = whole_first
+    def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self._passages: dict[str, str] = {}
 
@@ -93,13 +92,13 @@ class Mender:
             return Reference("", NOWHERE), None
         if answer.by_tags and answer.start is not None:
             return Reference(text, answer.start), None
-        if answer.by_offsets and answer.start is not None and self.whole_first:
+        if answer.by_offsets and answer.start is not None:
             if found := locate_span(context, answer.start, answer.start + len(text)):
                 return found
             raise Malformed(f'its offsets mark "{text[:80]}", which cuts words, as if the passage had changed')
         if self._is_yes_or_no(context, word := text.strip(), answer.start):
             return Reference(word.upper(), NOWHERE), None
-        return locate(context, text, answer.start, self.whole_first)
+        return locate(context, text, answer.start)
 
     def _is_yes_or_no(self, context: str, word: str, start: int | None) -> bool:
         """As opposed to a span of the passage that happens to read so."""
@@ -107,7 +106,7 @@ class Mender:
             return False
         if start == NOWHERE and word in YES_AND_NO:
             return True
-        if start is not None and start != NOWHERE and (context.startswith(word, start) or not self.whole_first):
+        if start is not None and start != NOWHERE and context.startswith(word, start):
             return False
         return all(worst_cut(context, *place.span()) for place in re.finditer(word, context))
 
@@ -116,11 +115,11 @@ class Mender:
         text, spellings = answer.text.strip(), []
         if whole := re.fullmatch(r"(-?\d+)\.0", text):
             spellings.append(whole[1])
-        if self.whole_first and re.fullmatch(r"\d+(\.\d+)?", text):
+        if re.fullmatch(r"\d+(\.\d+)?", text):
             numbers = dict.fromkeys(_NUMBER.findall(context))
             spellings += [number for number in numbers if Decimal(number.replace(",", "")) == Decimal(text)]
         for spelling in spellings:
-            reference, _ = locate(context, spelling, answer.start, self.whole_first)
+            reference, _ = locate(context, spelling, answer.start)
             if reference.start != NOWHERE:
                 return reference, "number written in another way"
         return None

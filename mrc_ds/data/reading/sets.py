@@ -11,7 +11,8 @@ import xxhash
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading.files import BadRecord, Use, open_dataset, read_files, read_rows, require_some_answer
 from mrc_ds.data.reading.translations import join_translations
-from mrc_ds.settings.groups import LABEL_RULES, DataSettings
+from mrc_ds.runs.trained_on import text_digest
+from mrc_ds.settings.groups import VALIDATION_SEED, DataSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED
 
@@ -25,7 +26,7 @@ class Questions(NamedTuple):
     skipped: list[BadRecord]
 
 
-def read_questions(settings: DataSettings, seed: int, *, translations: bool, translation_labels: bool) -> Questions:
+def read_questions(settings: DataSettings, *, translations: bool, translation_labels: bool) -> Questions:
     skipped: list[BadRecord] = []
     splits = open_dataset(settings.dataset_name, settings.dataset_config_name) if settings.dataset_name else {}
 
@@ -57,55 +58,38 @@ def read_questions(settings: DataSettings, seed: int, *, translations: bool, tra
         validation[UNNAMED] = read("validation", Use.VALIDATE)
     translate(list(validation.values()), settings.validation_translations)
     if settings.validation_fraction:
+        seed = VALIDATION_SEED if settings.validation_seed is None else settings.validation_seed
         train, validation[UNNAMED] = hold_out(train, settings.validation_fraction, seed)
-    if settings.label_rules < LABEL_RULES:
-        log.warning(
-            "This run keeps the first label rules, which may place an answer inside a word and train a blank one as "
-            "none. For the current rules, start a run with --label_rules %d.",
-            LABEL_RULES,
-        )
-        train = list(map(_with_first_label_only, train))
     test = {name: read((path,), Use.PREDICT) for name, path in settings.test_files.items()}
     translate(list(test.values()), settings.test_translations)
     if unlabelled:
-        held_out = validation[UNNAMED] if settings.validation_fraction else []
-        train += _new_questions(unlabelled, [train, *validation.values(), *test.values()], held_out)
+        scored = [example for own in (validation | test).values() for example in own if example.is_scored]
+        train += _new_questions(unlabelled, train, scored)
         if not train:
             raise UserError(
-                "Every question of --unlabelled_file is also one that is scored, so none is left to train on."
+                "Every question of --unlabelled_file is on a passage that is scored, so none is left to train on."
             )
     train = train[: math.ceil(len(train) * settings.train_fraction)][: settings.max_train_samples]
     validation = {name: examples[: settings.max_eval_samples] for name, examples in validation.items()}
-    _warn_of_leaks(train, validation | test)
     return Questions(train, validation, test, skipped)
 
 
-def _new_questions(unlabelled: list[Example], sets: list[list[Example]], held_out: list[Example]) -> list[Example]:
-    """People's unlabelled questions often include the ones that they went on to label. A teacher's answer to those
-    would flatter a score or dilute a label, so they are left out, and so is any on a passage that is held out."""
-
-    def plain(text: str) -> str:
-        return "".join(text.casefold().split())
-
-    labelled = {(plain(e.question), plain(e.context)) for examples in sets for e in examples if e.is_scored}
-    passages = {plain(e.context) for e in held_out}
+def _new_questions(unlabelled: list[Example], labelled: list[Example], scored: list[Example]) -> list[Example]:
+    """People's unlabelled questions often include the ones that they went on to label. A teacher's answer would dilute
+    such a label. On a passage that is scored it would flatter the score, however the question is worded."""
+    known = {(text_digest(e.question), text_digest(e.context)) for e in labelled}
+    passages = {text_digest(e.context) for e in scored}
     new = [
         replace(e, translation_references={})
         for e in unlabelled
-        if (plain(e.question), passage := plain(e.context)) not in labelled and passage not in passages
+        if (text_digest(e.question), passage := text_digest(e.context)) not in known and passage not in passages
     ]
     if len(new) < len(unlabelled):
         log.info(
-            "%d of the %d unlabelled questions are left out, as they have a label in another set%s.",
-            *(len(unlabelled) - len(new), len(unlabelled), " or ask about a held-out passage" * bool(held_out)),
+            "%d of the %d unlabelled questions are left out, as they have a label or their passage is scored.",
+            *(len(unlabelled) - len(new), len(unlabelled)),
         )
     return new
-
-
-def _with_first_label_only(example: Example) -> Example:
-    """Under the first label rules, a window that holds only a further reference has no answer."""
-    translated = {language: references[:1] for language, references in example.translation_references.items()}
-    return replace(example, references=(example.label,) if example.label else (), translation_references=translated)
 
 
 def hold_out(examples: list[Example], fraction: float, seed: int) -> tuple[list[Example], list[Example]]:
@@ -127,14 +111,3 @@ def hold_out(examples: list[Example], fraction: float, seed: int) -> tuple[list[
     log.info("Held out %d of %d articles, with %d questions.", len(held), len(sizes), count)
     rest = [example for example in examples if articles[example.context] not in held]
     return rest, [example for example in examples if articles[example.context] in held]
-
-
-def _warn_of_leaks(train: list[Example], evaluated: dict[str, list[Example]]) -> None:
-    seen = {(example.question, example.context) for example in train}
-    for name, examples in evaluated.items():
-        if leaked := [example.id for example in examples if (example.question, example.context) in seen]:
-            log.warning(
-                "%d of the %d questions of the set %s are also in the training data, so its scores flatter the model. "
-                "The first is %s.",
-                *(len(leaked), len(examples), name, leaked[0]),
-            )

@@ -11,7 +11,7 @@ import pyarrow as pa
 from datasets import Dataset
 from datasets.arrow_writer import ArrowWriter
 
-from mrc_ds.data.examples import Example, Kind, any_has_parts
+from mrc_ds.data.examples import Example, Kind
 from mrc_ds.data.windows.windower import Source, Window, Windower
 
 _WINDOWS_AT_ONCE = 1000
@@ -45,14 +45,20 @@ def write_evaluation(examples: list[Example], windower: Windower, carries: bool,
 
 
 def write_training(
-    examples: list[Example], windower: Windower, answers_only: bool, folder: Path, *, with_offsets: bool = False
+    examples: list[Example],
+    windower: Windower,
+    answers_only: bool,
+    folder: Path,
+    *,
+    with_offsets: bool = False,
+    with_tags: bool = False,
 ) -> dict[str, Any]:
     """The tokens' offsets would more than double the file, so they are kept only for a technique that reads them."""
     count = 0
 
     def windows() -> Iterator[Window]:
         nonlocal count
-        for window in windower.cut(examples, with_tags=any_has_parts(examples)):
+        for window in windower.cut(examples, with_tags=with_tags):
             if not answers_only or window.kind == Kind.SPAN or examples[window.example].kind is not Kind.SPAN:
                 count += 1
                 kept = slice(None if with_offsets else 0)

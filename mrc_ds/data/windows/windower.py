@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference, Translation
+from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference
 from mrc_ds.data.windows.segments import merge_shortest, segment_cuts
 from mrc_ds.data.windows.tags import IGNORED, passage_tags
 from mrc_ds.data.windows.tokens import TextTokenizer, Tokens
@@ -83,7 +83,7 @@ class Windower:
 
         Each distinct passage is tokenized once.
         """
-        texts = [Translation(example.question, example.context) for example in examples]
+        texts = [example.texts for example in examples]
         texts += [text for example in examples for text in example.translations.values()]
         passages = self.tokenizer.tokenize(text.context for text in texts)
         questions = self.tokenizer.token_ids(text.question for text in texts)
@@ -137,6 +137,15 @@ class Windower:
             for source in sources.values() if answer_translations else ():
                 yield from map(source.window, range(len(source.frames.spans)))
 
+    def cut_questions(self, examples: Sequence[Example]) -> dict[str, str]:
+        """Each question that is too long for a window, with the start of it that is read."""
+        room = self.question_room(self.settings.max_seq_length)
+        tokens = self.tokenizer.tokenize(example.question for example in examples)
+        return {question: question[: own.ends[room - 1]] for question, own in tokens.items() if len(own.ids) > room}
+
+    def question_room(self, length: int) -> int:
+        return min(self.settings.max_question_length, length // 2)
+
     def filler(self) -> Window:
         """The shortest valid window, for a rank that has no share in a pass."""
         frames = self.frames([0], Tokens(np.zeros(1, np.int32), _NO_OFFSETS, _NO_OFFSETS), self.settings.max_seq_length)
@@ -144,7 +153,7 @@ class Windower:
 
     def frames(self, question: list[int], passage: Tokens, length: int) -> "Frames":
         template, settings = self.tokenizer.template, self.settings
-        question = question[: min(settings.max_question_length, length // 2)]
+        question = question[: self.question_room(length)]
         room = length - template.length - len(question)
         step = min(settings.doc_step, room) if settings.doc_step else room - min(settings.doc_stride, room // 2)
         count = len(passage.ids)

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
 from mrc_ds.data.examples import Kind
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.frozen import frozen_base, frozen_weights
-from mrc_ds.modeling.model import KIND_CLASSIFIER, TAGGER
 from mrc_ds.modeling.trust import check_run_code
 from mrc_ds.modeling.writer import named_weights, save_model
 from mrc_ds.runs.folder import RunFolder
+from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError
@@ -23,7 +24,7 @@ from mrc_ds.system.hub import model_folder
 from mrc_ds.training.checkpoints.store import Checkpoint
 from mrc_ds.training.data import read_sets
 from mrc_ds.training.objective import Objective
-from mrc_ds.training.plan import runs_packed, spec_for
+from mrc_ds.training.plan import runs_packed, spec_for, starting_model, with_kept_settings
 from mrc_ds.training.techniques.lookup import techniques_for, with_technique_settings
 from mrc_ds.training.zero.files import pickles_in, refuse_code, weights_in
 
@@ -37,15 +38,11 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
     settings, stored = Settings(**run.read_settings()), checkpoint.state.fingerprint
     if not trust_remote_code:
         check_run_code(settings, run)
-    settings = with_technique_settings(settings)
+    settings = with_technique_settings(replace(settings, trust_remote_code=trust_remote_code))
     trained = _weights(checkpoint, trust_remote_code)
     revision = stored.get("model_commit", settings.model_revision)
-    start = ModelFolder.open(model_folder(settings.model_name_or_path, revision), trust_remote_code).to_train(settings)
-    abstains = stored.get("abstains")
-    if abstains is None:  # the first release did not note it
-        abstains = any(example.kind is Kind.NONE for example in read_sets(settings).train)
-    yes_no, tagger = (f"{layer}.weight" in trained for layer in (KIND_CLASSIFIER, TAGGER))
-    spec = replace(spec_for(settings, start.spec), abstains=abstains, yes_no=yes_no, tagger=tagger)
+    start = starting_model(model_folder(settings.model_name_or_path, revision), settings, stored)
+    spec = _spec_of(checkpoint, settings, start)
     techniques, packed = techniques_for(settings), runs_packed(settings, start, stored, resumes=True)
     changes = [technique.change_model for technique in techniques]
     model, _ = build_model(start, spec, fused=True, packed=packed, changes=changes, place=_empty_frozen)
@@ -62,6 +59,16 @@ def model_of_checkpoint(path: Path, trust_remote_code: bool) -> Iterator[Path]:
         save_model(Path(scratch, "model"), weights, spec, start, tokenizer, settings.model_name_or_path)
         del model, trained, techniques, changes, weights
         yield Path(scratch, "model")
+
+
+def _spec_of(checkpoint: Checkpoint, settings: Settings, start: ModelFolder) -> ModelSpec:
+    """Version 1 of a checkpoint does not store it."""
+    if checkpoint.state.spec:
+        return ModelSpec.from_stored(checkpoint.state.spec)
+    abilities: dict[str, Any] = checkpoint.abilities()
+    if "abstains" not in abilities:
+        abilities["abstains"] = any(e.kind is Kind.NONE for e in read_sets(with_kept_settings(settings)).train)
+    return replace(spec_for(settings, start.spec), **abilities)
 
 
 def _empty_frozen(module: nn.Module) -> None:

@@ -22,7 +22,7 @@ from mrc_ds.training.objective import Objective
 
 log = logging.getLogger(__name__)
 
-FINAL_FORMAT = 1
+FINAL_FORMAT = 2  # as that of a checkpoint
 _LARGEST_PIECE = 1 << 30
 Write = Callable[[dict[str, Tensor]], None]
 

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 from safetensors.torch import load_file, save_file
 
+from mrc_ds.modeling.model import KIND_CLASSIFIER, TAGGER
 from mrc_ds.runs.folder import CHECKPOINT_STATE
+from mrc_ds.settings.groups import ABILITIES
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Failure, UserError, check_format, first_line
 from mrc_ds.system.files import (
@@ -27,11 +29,11 @@ from mrc_ds.system.files import (
 )
 from mrc_ds.training.techniques.contract import Technique
 from mrc_ds.training.zero.engine import Engine
-from mrc_ds.training.zero.files import pickles_in, refuse_code, to_universal
+from mrc_ds.training.zero.files import parameter_names, pickles_in, refuse_code, to_universal
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2  # which adds the model's spec
 _TECHNIQUES = "techniques.safetensors"  # their state, if any has one
 _ASIDE = ".partial"
 Name = TypeVar("Name", str, Path)
@@ -49,6 +51,7 @@ class TrainingState:
     evaluated_step: int = 0
     best_step: int | None = None
     best_score: float | None = None
+    spec: dict[str, Any] | None = None  # the stored `ModelSpec`, so that a checkpoint can answer without the data
 
     def stored(self) -> dict[str, Any]:
         """The format calls the best score `best_f1`, whichever metric it is."""
@@ -77,6 +80,14 @@ class Checkpoint:
         stored = {"format_version": CHECKPOINT_FORMAT, "state": self.state.stored(), "ranks": self.ranks}
         stored["files"] = self.files
         write_json(self.path / CHECKPOINT_STATE, stored | {"digest": value_digest(stored)})
+
+    def abilities(self) -> dict[str, bool]:
+        """What its model can answer besides one span. Without a spec, that is told by its layers and fingerprint."""
+        if spec := self.state.spec:
+            return {name: spec.get(name, False) for name in ABILITIES.values()}
+        names, noted = parameter_names(self.path), self.state.fingerprint
+        found = {"yes_no": f"{KIND_CLASSIFIER}.weight" in names, "tagger": f"{TAGGER}.weight" in names}
+        return found | ({"abstains": noted["abstains"]} if "abstains" in noted else {})
 
     def restore(self, techniques: Sequence[Technique]) -> None:
         """Gives each its state back."""

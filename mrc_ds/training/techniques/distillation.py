@@ -45,9 +45,15 @@ class DistillationSettings(Group):
         (), "A reader to learn from, or several with commas between. In a chain, also an earlier stage.", path=True
     )
     teacher_weight: float = setting(
-        0.5, "The teachers' share in the loss of a labelled question. Its label has the rest.", at_least=0, at_most=1
+        0.5,
+        "The teachers' share in the loss of a labelled question. Its label has the rest.",
+        at_least=0,
+        at_most=1,
+        needs="teacher",
     )
-    teacher_temperature: float = setting(2.0, "T, by which the logits of teacher and student are divided.", above=0)
+    teacher_temperature: float = setting(
+        2.0, "T, by which the logits of teacher and student are divided.", above=0, needs="teacher"
+    )
 
 
 def teachers_of(settings: Settings) -> list[Teacher]:
@@ -101,8 +107,9 @@ class Distillation(Technique):
         opinions = [opinions_of(teacher, examples, self.run) for teacher in teachers]
         labels = [None if example.references is None else example.kind for example in examples]
         kinds = taught | {kind for kind in labels if kind is not None}
-        if self.run.can_abstain is not None:
-            kinds = kinds | {Kind.NONE} if self.run.can_abstain else kinds - {Kind.NONE}
+        for asked, own in ((self.run.can_abstain, {Kind.NONE}), (self.run.can_say_yes_or_no, {Kind.YES, Kind.NO})):
+            if asked is not None:
+                kinds = kinds | own if asked else kinds - own
         able = ranks.on_main(lambda: [teacher.kinds() for teacher in teachers])
         self.learn_from(opinions, able, labels, kinds)
 

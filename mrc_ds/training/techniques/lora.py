@@ -79,7 +79,7 @@ class LoRA(Technique):
         if settings.keep_layers:
             log.info("No adapter/ is saved, as with --keep_layers it would not fit the starting model.")
             self.folder = None
-        self.transposed = False  # GPT-2 and its kin store each W as [in, out]
+        self.transposed: set[str] = set()  # GPT-2 and its kin store a W as [in, out]
 
     def change_model(self, model: Model) -> None:
         self.model, encoder = model, model.encoder
@@ -90,8 +90,9 @@ class LoRA(Technique):
         if not layers:
             raise UserError("--lora_rank adapts linear layers, and this encoder has none.")
         for path, layer in layers.items():
-            self.transposed |= isinstance(layer, Conv1D)
-            adapt(layer, len(encoder.stored_names(f"{path}.weight")), self.settings.lora_rank)
+            names = encoder.stored_names(f"{path}.weight")
+            self.transposed.update(names if isinstance(layer, Conv1D) else ())
+            adapt(layer, len(names), self.settings.lora_rank)
 
     def finish(self, weights: Tensors) -> Tensors:
         self.pairs: dict[str, tuple[Tensor, Tensor]] = {}  # A and B, by the name of the stored matrix
@@ -100,7 +101,7 @@ class LoRA(Technique):
             downs, ups = (weights.pop(f"{path}.lora_{letter}").chunk(len(names)) for letter in "AB")
             self.pairs |= dict(zip(names, zip(downs, ups, strict=True), strict=True))
         for name, (down, up) in self.pairs.items():
-            add_product(weights[name], down, up, SCALE, transposed=self.transposed)
+            add_product(weights[name], down, up, SCALE, transposed=name in self.transposed)
         return weights
 
     def save(self, folder: Path, weights: Tensors, start: ModelFolder, saved: ModelFolder) -> None:

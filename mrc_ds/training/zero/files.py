@@ -100,6 +100,11 @@ def to_universal(source: Path, target: Path) -> None:
         ds_to_universal.main(options)
 
 
+def parameter_names(checkpoint: Path) -> set[str]:
+    with redirect_stdout(sys.stderr):
+        return set(torch.load(min(checkpoint.glob("*model_states.pt")), "cpu", weights_only=False, mmap=True)["module"])
+
+
 def weights_in(checkpoint: Path) -> dict[str, torch.Tensor]:
     """The whole model's parameters and buffers, with no engine."""
     with redirect_stdout(sys.stderr):

@@ -190,7 +190,7 @@ FILES = {
 
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_as_really_saved_gives_the_clean_result(tmp_path, kind):
-    assert seen(read(tmp_path, FILES[kind], can_abstain=True)) == WANTED
+    assert seen(read(tmp_path, FILES[kind], blank_is_no_answer=True)) == WANTED
 
 
 def test_convert_writes_what_was_read_and_reads_it_again(tmp_path, cli):
@@ -353,10 +353,10 @@ def test_columns_names_the_fields_and_standard_files_are_still_read(tmp_path, ca
     rows = [dict(zip(header, row, strict=True)) for row in cells]
     own = table(header, cells), workbook([header, *cells]), rows, pd.DataFrame(rows).to_json()
     for content in (*own, table(), squad(), table(("id", "question", "text", "answer", "start"))):
-        assert seen(read(tmp_path, content, columns=columns, can_abstain=True)) == WANTED
-    assert seen(read_rows(rows, "rows", Use.TRAIN, "error", columns, can_abstain=True)) == WANTED
+        assert seen(read(tmp_path, content, columns=columns, blank_is_no_answer=True)) == WANTED
+    assert seen(read_rows(rows, "rows", Use.TRAIN, "error", columns, blank_is_no_answer=True)) == WANTED
     assert "which --columns names" not in caplog.text
-    read(tmp_path, own[0], columns=columns | {"id": "Nummer"}, can_abstain=True)
+    read(tmp_path, own[0], columns=columns | {"id": "Nummer"}, blank_is_no_answer=True)
     assert "no column 'Nummer', which --columns names" in caplog.text
     with pytest.raises(UserError, match=r"'Frage'.*Check the names in --columns: 'Fraeg'"):
         read(tmp_path, own[0], columns={"question": "Fraeg"})

@@ -24,7 +24,7 @@ def labels(tmp_path, rows, **options):
 
 
 def training_set(path, **settings):
-    return read_questions(Settings(train_file=str(path), **settings), 0, translations=False, translation_labels=False)
+    return read_questions(Settings(train_file=str(path), **settings), translations=False, translation_labels=False)
 
 
 @pytest.mark.parametrize(
@@ -87,16 +87,18 @@ def test_squad_without_its_offsets_gets_no_label_inside_a_word_that_people_marke
         example for example in examples if not worst_cut(example.context, example.label.start, example.label.end)
     ]
     rows = [{"context": example.context, "answer": example.label.text} for example in examples]
-    inside = [
-        sum(
-            row["context"][label.start - 1 : label.start + 1].isalnum() * (label.start > 0)
-            or row["context"][label.end - 1 : label.end + 1].isalnum() * (label.end < len(row["context"]))
-            for row, label in zip(rows, labels(tmp_path, rows, label_rules=rules), strict=True)
-            if row["context"].isascii()
-        )
-        for rules in (1, 2)
-    ]
-    assert (len(rows) > 10_500, inside[0] > 20, inside[1]) == (True, True, 0)
+    inside = sum(
+        row["context"][label.start - 1 : label.start + 1].isalnum() * (label.start > 0)
+        or row["context"][label.end - 1 : label.end + 1].isalnum() * (label.end < len(row["context"]))
+        for row, label in zip(rows, labels(tmp_path, rows), strict=True)
+        if row["context"].isascii()
+    )
+    assert (len(rows) > 10_500, inside) == (True, 0)
+
+
+def test_an_answer_may_be_its_offset_and_its_text():
+    (example,) = read_files([shared("cases/offset-text-pairs.jsonl")], Use.TRAIN).examples
+    assert (example.references, example.has_parts) == (((example.context[10:14], 10),), False)
 
 
 def test_yes_and_no_are_no_spans_of_a_passage_that_happens_to_hold_them(tmp_path):
@@ -120,11 +122,11 @@ def test_every_place_that_mrqa_has_detected_is_a_reference(tmp_path):
 
 def test_blank_cells_do_not_train_as_no_answer_unasked(tmp_path):
     (sheet := tmp_path / "sheet.csv").write_text(HALF_LABELLED)
-    for settings in ({}, {"can_abstain": False}):
-        with pytest.raises(UserError, match=r"(?s)question q2 \(line 3\).*--can_abstain.*--on_bad_record skip"):
+    for settings in ({}, {"can_abstain": True}):
+        with pytest.raises(UserError, match=r"(?s)question q2 \(line 3\).*--blank_is_no_answer.*--on_bad_record skip"):
             training_set(sheet, **settings)
-    assert [example.kind for example in training_set(sheet, can_abstain=True).train] == [Kind.SPAN, Kind.NONE]
-    skipping = training_set(sheet, on_bad_record="skip", validation_file=str(sheet))
+    assert [example.kind for example in training_set(sheet, blank_is_no_answer=True).train] == [Kind.SPAN, Kind.NONE]
+    skipping = training_set(sheet, on_bad_record="skip", can_abstain=True, validation_file=str(sheet))
     assert [[example.id for example in part] for part in (skipping.train, *skipping.validation.values())] == [
         ["q1"]
     ] * 2
@@ -137,7 +139,7 @@ def test_a_blank_is_not_excused_by_another_question_that_has_no_answer(tmp_path,
     rows = [{"context": "a mill"} | row for row in ({"answer": "mill"}, {"answer": "", "is_impossible": True}, blank)]
     with pytest.raises(UserError, match=r"the answer is blank for question 3 \(line 3\)\."):
         labels(tmp_path, rows)
-    assert labels(tmp_path, rows, can_abstain=True) == [("mill", 2), None, None]
+    assert labels(tmp_path, rows, blank_is_no_answer=True) == [("mill", 2), None, None]
 
 
 def test_blank_cells_are_predicted_and_converted_as_not_labelled_and_never_scored(tmp_path, cli):
@@ -194,13 +196,3 @@ def typed_workbook(path, cells):
 def test_a_workbook_gives_what_was_typed_into_it(tmp_path):
     examples = read_files([typed_workbook(tmp_path / "typed.xlsx", TYPED)], Use.TRAIN).examples
     assert [example.label for example in examples] == [(typed, 22) for *_, typed in TYPED]
-
-
-def test_a_run_of_the_first_label_rules_keeps_its_labels(tmp_path):
-    answers = {"text": ["5", "doors"], "answer_start": [None, None]}
-    rows = [{"answers": answers}, {"answer": "9"}, {"answer": ""}, {"answer": "no", "answer_start": 0}]
-    path = write_lines(tmp_path / "rows", [{"question": "?", "context": "1958: 5 doors, north"} | row for row in rows])
-    kept = [example.references for example in training_set(path, label_rules=1).train]
-    assert kept == [(("5", 2),), (("9", 1),), (), (("no", 15),)]
-    book = typed_workbook(tmp_path / "typed.xlsx", TYPED[:4])
-    assert [example.label.text for example in training_set(book, label_rules=1).train] == ["5", "12.5", "7", "12%"]

@@ -164,8 +164,8 @@ def test_a_translations_own_labels_are_kept_where_they_are_usable(saved, caplog)
     bare = [{"id": n, "question": "Q", "context": "A MILL"} for n in range(len(labels))]
     files = {"up": saved([row | label[1] for row, label in zip(bare, labels, strict=True)]), "bare": saved(bare)}
     for with_labels in (False, True):
-        examples = read_files([data], Use.TRAIN, can_abstain=True).examples
-        assert join_translations([examples], files, with_labels=with_labels, can_abstain=True) == []
+        examples = read_files([data], Use.TRAIN, blank_is_no_answer=True).examples
+        assert join_translations([examples], files, with_labels=with_labels, blank_is_no_answer=True) == []
         assert all(example.translations.keys() == files.keys() for example in examples)
         assert [example.translation_references for example in examples] == [
             {"up": wanted} if with_labels and wanted is not None else {} for *_, wanted in labels

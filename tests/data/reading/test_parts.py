@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from mrc_ds import Settings, UserError
+from mrc_ds import UserError
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.settings.flags import FORMERLY
 from mrc_ds.translation.corpus import input_digests
 from tests.support.files import read_json, shared, write_lines
 from tests.support.lists import shopping
@@ -76,12 +75,11 @@ def test_an_answer_with_a_part_missing_is_not_trained_on(tmp_path):
     assert answers(tmp_path, {"answers": [["Ann", "Di"]]}, use=Use.SCORE) == [(("Di", -1), ANN)]
 
 
-def test_a_run_of_an_earlier_release_reads_its_files_as_it_did(tmp_path):
-    former = {"several_answers": Settings(several_answers=FORMERLY["several_answers"]).reading()["several_answers"]}
-    assert answers(tmp_path, annotations([CY, ANN]), **former) == [(CY,), (ANN,)]
+def test_several_answers_false_leaves_no_answer_with_parts(tmp_path):
+    assert answers(tmp_path, annotations([CY, ANN]), several_answers=False) == [(CY,), (ANN,)]
     for label in ({"answers": [["Ann", "Bo"]]}, {"label": [[0, 3, "A"], [8, 10, "A"]]}):
         with pytest.raises(UserError, match="one answer consists of 2 spans"):
-            answers(tmp_path, label, **former)
+            answers(tmp_path, label, several_answers=False)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "csv", "tsv", "xlsx", "parquet"])

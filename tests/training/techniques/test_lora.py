@@ -3,16 +3,17 @@
 import json
 import shutil
 import signal
-from pathlib import Path
+import sys
 
 import numpy as np
 import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, AutoModelForQuestionAnswering
+from transformers import AutoModel, AutoTokenizer
 
 from mrc_ds import Reader, Settings, UserError, fit
+from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.modeling.builder import ModelFolder, build_model
 from mrc_ds.modeling.frozen import frozen_base
 from mrc_ds.modeling.writer import named_weights
@@ -222,52 +223,32 @@ def test_an_adapter_opens_from_the_hub_and_stands_for_its_commit(trained, tmp_pa
         assert [model_folder("team/adapter").name] == [path.name for path in tmp_path.glob("*/snapshots/*")]
 
 
-def pefts_folder(base, folder, **options):
-    """With the folder of the model that peft itself merges from it."""
-    torch.manual_seed(0)
-    config = peft.LoraConfig(task_type="QUESTION_ANS", r=4, lora_alpha=12, **options)
-    model = peft.get_peft_model(AutoModelForQuestionAnswering.from_pretrained(base), config)
-    for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
-        parameter.data.normal_(std=0.2)
-    model.save_pretrained(folder / "adapter", save_embedding_layers=False)
-    shutil.copytree(base, folder / "merged", ignore=shutil.ignore_patterns("model*"))
-    model.merge_and_unload().save_pretrained(folder / "merged")
-    return folder / "adapter", folder / "merged"
+def test_peft_answers_as_the_run_did_once_it_has_merged(trained, tmp_path):
+    """Before that, its wrapper for question answering hands BERT no token types."""
+    run = trained(**LORA, head="span", precision="bf16")
+    model = peft.AutoPeftModelForQuestionAnswering.from_pretrained(run / "adapter").merge_and_unload()
+    model.save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(run / "adapter").save_pretrained(tmp_path)
+    examples = read_files([SAMPLE / "dev.zh.json"], Use.SCORE).examples
+    reader = Reader.from_pretrained(tmp_path, max_seq_length=48, doc_stride=8)
+    assert {e.id: reader.answer(*e.texts).text for e in examples} == read_json(run / "predictions.json")
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"target_modules": ["value", "dense"], "use_rslora": True, "bias": "all"},
-        {"target_modules": ["key", "word_embeddings"], "rank_pattern": {"key": 2}, "alpha_pattern": {r"0\..*key": 5}},
-    ],
-)
-def test_a_folder_of_pefts_answers_as_the_model_that_peft_merges(tiny, tmp_path, monkeypatch, options):
+def test_our_own_adapter_opens_in_pieces_without_peft_unless_it_is_damaged(trained, tmp_path, monkeypatch):
+    run = trained(**LORA, max_segments=8)
     monkeypatch.setattr(adapters, "_PIECE_BYTES", 20_000)
-    base = shutil.copytree(tiny, tmp_path / "base", ignore=shutil.ignore_patterns("model*"))
-    kind = AutoModel if options else AutoModelForQuestionAnswering  # whose own span layer the adapter's must replace
-    kind.from_pretrained(tiny).save_pretrained(base, max_shard_size="40KB" if options else "1GB")
-    adapter, merged = pefts_folder(base, tmp_path, **options)
-    assert best_of(adapter) == best_of(merged)
+    monkeypatch.setitem(sys.modules, "peft", None)
+    monkeypatch.setenv("MRC_CACHE", str(tmp_path / "cache"))
+    assert best_of(run / "adapter") == best_of(run / "model")
 
-
-def test_an_adapter_that_cannot_be_merged_is_refused_with_the_reason(tiny, encoders, tmp_path):
-    adapter, _ = pefts_folder(tiny, tmp_path)
-    config = read_json(adapter / "adapter_config.json")
-    own_head = shutil.copytree(tiny, tmp_path / "own-head")
-    (own_head / "config.json").write_text(json.dumps({"mrc_ds": {"head": {"head": "my_head:Head"}}}))
-    for change, message in (
-        ({"base_model_name_or_path": str(own_head), "task_type": None}, "would import the head my_head:Head"),
-        ({"use_dora": True}, "its use_dora is true"),
-        ({"init_lora_weights": "pissa"}, 'its init_lora_weights is "pissa"'),
-        ({"peft_type": "IA3"}, "not a plain LoRA adapter"),
-        ({"base_model_name_or_path": None}, "names no base model"),
-        ({"base_model_name_or_path": str(adapter)}, "names itself as its base"),
-        ({"base_model_name_or_path": str(tmp_path / "gone")}, "needs the base"),
-        ({"base_model_name_or_path": str(encoders("bert", small=True, hidden_size=16))}, "does not fit its base"),
-        ({"base_model_name_or_path": str(encoders("distilbert", small=True))}, "has no place for"),
-    ):
-        Path(adapter, "adapter_config.json").write_text(json.dumps(config | change))
-        with pytest.raises(UserError, match=message):
-            model_folder(str(adapter))
+    adapter = shutil.copytree(run / "adapter", tmp_path / "adapter")
+    tensors, reader = load_file(adapter / "adapter_model.safetensors"), read_json(adapter / "reader_config.json")
+    save_file(
+        {name: own for name, own in tensors.items() if "layer.1" not in name}, adapter / "adapter_model.safetensors"
+    )
+    with pytest.raises(UserError, match=r"is damaged.*layer\.1"):
+        model_folder(str(adapter))
+    reader["mrc_ds"]["head"]["head"] = "my_head:Head"
+    (adapter / "reader_config.json").write_text(json.dumps(reader))
+    with pytest.raises(UserError, match="would import the head my_head:Head"):
+        model_folder(str(adapter))

@@ -46,6 +46,14 @@ def sentences(text: str, language: str) -> list[str]:
     return [part.strip() for sentence in found for part in _at_thai_spaces(sentence) if part.strip()]
 
 
+def sentence_spans(text: str, language: str) -> Iterator[tuple[int, int]]:
+    """Where each of the `sentences` starts and ends."""
+    end = 0
+    for sentence in sentences(text, language):
+        start = text.index(sentence, end)
+        yield start, (end := start + len(sentence))
+
+
 def _library_cuts(text: str, language: str) -> Iterator[int]:
     """sentencex reads a copy of the same length, without the characters that mislead it."""
     code = re.split("[-_]", language)[0]

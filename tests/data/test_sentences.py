@@ -4,7 +4,7 @@ import re
 import pytest
 
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.translation.sentences import sentences
+from mrc_ds.data.sentences import sentences
 from tests.support.files import shared
 
 
