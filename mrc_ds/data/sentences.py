@@ -15,6 +15,7 @@ _WIDE_STOP = re.compile(r"[。｡！？។៕]+(?:[”’」』]*(?=\s*[\dA-Za-z
 _BRACKETED = re.compile(
     r"[（(][^（()）]{0,100}[）)]|《[^《》]{0,100}》|〈[^〈〉]{0,100}〉|[“「『][^“「『”」』。]{0,30}[”」』]"
 )
+_STOP_ENDING_TITLE = re.compile(r"[！？!?](?=[！？!?]*[》〉])")
 # No sentence starts with a comma, a closing mark or Japanese's particle of quotation, and none is only punctuation.
 _GOES_ON = re.compile(r"\s*[，、；）》〉」』]|(?<=[」』])(?:と|って)|\W*$")
 
@@ -59,6 +60,7 @@ def _library_cuts(text: str, language: str) -> Iterator[int]:
     code = re.split("[-_]", language)[0]
     code = (langcodes.get(code).language or code) if langcodes.tag_is_valid(code) else code
     masked = _DIGIT_AFTER_WORD.sub("X", _ABBREVIATING_STOP.sub("x", text))
+    masked = _STOP_ENDING_TITLE.sub("x", masked)
     masked = re.sub(r"[^\S\n\r]", " ", masked)  # it panics at a no-break or wide space before a full stop
     at = 0
     for sentence in sentencex.segment(code, masked):

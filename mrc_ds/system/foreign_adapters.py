@@ -31,6 +31,7 @@ def merge_with_peft(adapter: Path, config: dict[str, Any], tensors: dict[str, An
             if missing or homeless:
                 cause = f"it lacks {missing[0]}" if missing else f"the base has no place for {homeless[0]}"
                 raise UserError(f"The adapter {adapter} does not fit its base {base}: {cause}.")
+            _untie(model)
             merged = adapted.merge_and_unload(safe_merge=True)
     except (RuntimeError, ValueError, KeyError, TypeError, AttributeError, NotImplementedError) as error:
         raise UserError(f"peft cannot merge the adapter {adapter} with its base {base}: {first_line(error)}") from None
@@ -47,12 +48,19 @@ def _base_model(config: dict[str, Any], tensors: dict[str, Any], base: Path) -> 
     named = _CLASSES.get(config.get("task_type", ""), (config.get("auto_mapping") or {}).get("base_model_class", ""))
     loader = getattr(transformers, named, transformers.AutoModel)
     model = loader.from_pretrained(base, dtype=torch.float32, trust_remote_code=False)
-    words = next(name for name, module in model.named_modules() if module is model.get_input_embeddings())
+    by_word = model.get_input_embeddings(), model.get_output_embeddings()  # of two that are tied, peft may save either
+    weights = {f"base_model.model.{name}.weight" for name, module in model.named_modules() if module in by_word}
     for name, tensor in tensors.items():
-        if name.replace(".base_layer.", ".") == f"base_model.model.{words}.weight":
+        if name.replace(".base_layer.", ".") in weights:
             model.resize_token_embeddings(len(tensor), mean_resizing=False)
-    if (output := model.get_output_embeddings()) is not None:
-        # While it trained, an adapter on the output layer left the embeddings alone. Tied, the merge would not.
-        output.weight = torch.nn.Parameter(output.weight.detach().clone())
-        model.config.tie_word_embeddings = False
     return model
+
+
+def _untie(model: Any) -> None:
+    """While it trained, an adapter on the output layer left the embeddings alone. Tied, the merge would not."""
+    import torch
+
+    output = model.get_output_embeddings()
+    if isinstance(layer := getattr(output, "base_layer", output), torch.nn.Linear):
+        layer.weight = torch.nn.Parameter(layer.weight.detach().clone())
+    model.config.tie_word_embeddings = False

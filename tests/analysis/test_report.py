@@ -337,7 +337,8 @@ def test_long_names_stay_apart_in_the_legend_and_a_title_is_found_without_its_br
     shown = page.eval_on_selector_all(
         ".legendtext",
         """all => all.map(text => {
-            const own = text.getBoundingClientRect(), box = text.closest('.legend').querySelector('.bg').getBoundingClientRect();
+            const own = text.getBoundingClientRect();
+            const box = text.closest('.legend').querySelector('.bg').getBoundingClientRect();
             return [text.textContent, own.right <= Math.min(box.right, 390) + 1 && own.bottom <= box.bottom + 1];
         })""",
     )
