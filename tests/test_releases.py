@@ -61,10 +61,11 @@ def stored(request, tiny, encoders, tmp_path_factory):
     texts = [t for a in english for p in a["paragraphs"] for t in (p["context"], *(q["question"] for q in p["qas"]))]
     (root / "en.txt").write_text("\n".join(texts))
     corpus = ["translate", f"{SAMPLE}/dev.zh.json", "--import_texts=en.txt", "--source=zh", "--target=en"]
+    export = [["translate", f"{SAMPLE}/dev.zh.json", "--export_texts=zh.txt"]]
     whole = (*RUNS, "chain", *["carry"] * (request.param != "7e081ff"))  # which could not carry yet
     run_release(
         root,
-        whole=[*(command(name, "whole") for name in whole), [*corpus, "--output=corpus.json"]],
+        whole=[*(command(name, "whole") for name in whole), *export, [*corpus, "--output=corpus.json"]],
         half=[command(name, "half") for name in (*HALF_DONE, "chain")],
     )
     head = root / f"head_{request.param}.py"  # its author takes the changelog's step
@@ -146,6 +147,10 @@ def test_a_half_done_chain_ends_as_it_would_have(stored, cli, caplog):
     cli(*command("chain", "half"))
     assert "english is finished" in caplog.text
     assert "Resuming after step 2 of 4" in caplog.text
+    if root.name.startswith("7e081ff"):  # whose XLRC had other gradients
+        assert len(logged(root / "half/chain/chinese")) == 4
+        assert logged(root / "half/chain/japanese")[:3] == pytest.approx(logged(root / "whole/chain/japanese")[:3])
+        return
     for stage in ("japanese", "chinese"):  # the last had not begun
         assert_same_training(root / "half/chain" / stage, root / "whole/chain" / stage)
 

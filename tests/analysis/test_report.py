@@ -94,7 +94,7 @@ def test_the_report_of_two_trained_runs_on_a_phone(opened, trained, cli, tmp_pat
     assert f"{b.name} scores {abs(found['difference']['f1']):.2f} F1" in lead
     assert "{:+.2f} to {:+.2f}".format(*found["interval_95"]["f1"]) in lead
     assert f"p = {found['mcnemar_p']:.3g}" in lead
-    assert f"scoring is raw in {a.name} and linear in {b.name}" in page.inner_text(".caution")
+    assert f"scoring is raw in {a.name} and linear in {b.name}" in page.inner_text(".caution:has(table)")
     assert page.locator(".caution td b").all_text_contents() == [
         f"{figures['difference'][key]:+.2f}"
         for figures in (found, *found["decoding"]["alike"])

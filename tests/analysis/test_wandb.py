@@ -64,6 +64,7 @@ def test_a_chain_is_a_group_whose_keys_are_the_dashboards(tiny, tmp_path, cli, c
     yes = write_lines(tmp_path / "yes.jsonl", [{"question": "Is it?", "context": "It is.", "answer": "YES"}])
     flags = ["--model_name_or_path", tiny, "--max_steps=4", "--logging_steps=1", "--head=esp+xlrc"]
     flags += ["--chinese.xlrc_carry=true", "--chinese.log_predictions=true", "--chinese.teacher=japanese"]
+    flags += ["--japanese.can_give_several_spans=false"]  # as a teacher may not
     write_examples(lists := tmp_path / "lists.jsonl", shopping(6))
     command = (
         "chain",

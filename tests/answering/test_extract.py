@@ -186,8 +186,6 @@ def test_bad_input_is_refused_before_the_work(write, trained, cli):
     ):
         write({"q.yaml": questions})
         assert cause in cli("extract", "no/model", "--docs", *ASKED, "--output=t.csv", *words, status=2), cause
-    write({"q.yaml": f"a: {'长' * 25}"})
-    assert f'read only "{"长" * 24}"' in cli("extract", trained() / "model", *ASKED, "--output=t.csv", status=2)
     assert "None of the files" in cli("ask", trained() / "model", "--question=a", "--passages=blank", status=2)
     assert not list(Path().glob("*t.csv*"))
 

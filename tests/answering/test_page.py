@@ -174,7 +174,7 @@ def test_a_quotation_is_its_whole_sentence_and_a_pasted_line_is_named(desktop):
         + ", however hard anyone has looked," * 6
         + " that Mr. J. Smith's bridge is 120 metres long."
     )
-    with serving(squad_reader()) as url:
+    with served(squad_reader()) as url:
         desktop.goto(url)
         said = ask(desktop, QUESTION, f"😀 The mill is old.\nIt rained.\nWe went home. {sentence} So we left.")
         assert (desktop.inner_text("#answers .sentence"), desktop.inner_text("#answers mark")) == (

@@ -24,6 +24,7 @@ def test_the_right_passage_wins_and_nonsense_has_no_confidence():
     assert banana.confidence < 0.05
     assert alone.confidence == pytest.approx(best.confidence, abs=1e-4)
     keys = ["text", "start", "end", "score", "probability", "confidence", "passage", "calibrated"]
+    keys += ["sentence", "sentence_start"]
     assert (list(best.to_dict()), best.calibrated) == (keys, False)
 
 
@@ -110,7 +111,9 @@ def test_named_files_are_scored_apart_and_plain_ones_together(trained, tmp_path,
     assert "a name for each file" in cli("predict", model, f"zh={zh},{ja}", "--output_dir", tmp_path, status=2)
     flags = "--translations", DEV_TRANSLATIONS, "--output_dir", tmp_path / "translated"
     translated = json.loads(cli("predict", trained(**XLRC) / "model", f"zh={zh}", *flags))
-    assert translated == {"zh": read_json(trained(**XLRC) / "metrics.json")}
+    own = read_json(trained(**XLRC) / "metrics.json")
+    del own["without_translations"]  # only a run reads its set a second time
+    assert translated == {"zh": own}
 
 
 def test_ask_reads_a_file_of_passages_as_its_passages(trained, tmp_path, cli):

@@ -69,7 +69,7 @@ def test_a_passage_of_a_million_characters(trained, sentence):
 def test_ask_takes_text_as_text(trained, reader, cli):
     for text in ("2018", "a, b", "北京#上海", "-5", "false", "none", "[1]", "--x y"):
         printed = json.loads(cli("ask", trained() / "model", "--question", text, "--context", text))
-        assert printed == vars(reader.answer(text, text))
+        assert printed == reader.answer(text, text).to_dict()
 
 
 def test_it_loads_from_a_hub_by_name_where_deepspeed_cannot_be_imported(trained, reader, tmp_path):

@@ -173,16 +173,16 @@ def test_bad_requests_are_refused_with_their_cause(trained, cli):
 
 def test_waiting_requests_share_a_call_and_a_full_queue_refuses(trained):
     reader, calls, go = Reader.from_pretrained(trained() / "model"), [], threading.Event()
-    answer_from = reader.answer_from
+    respond = reader.respond
 
     def held(questions, passages, top_k):
         calls.append(len(questions))
         go.wait(60)
         if ["fault"] in passages:
             raise Failure("a fault")
-        return answer_from(questions, passages, top_k)
+        return respond(questions, passages, top_k)
 
-    reader.answer_from = held
+    reader.respond = held
     with served(reader) as url, ThreadPoolExecutor(5) as pool:
         for words, sizes in (("a b c d e", [1, 4]), ("a b fault d e", [1, 4, 1, 1, 1, 1])):
             go.clear()

@@ -69,7 +69,7 @@ def test_the_default_chain_on_two_ranks_is_killed_and_resumes(tiny, tmp_path, mo
     killed = run_jobs(tmp_path, {"killed": chain("run", signal_in_step=[2 * 6 + 4, signal.SIGKILL])})["killed"]
     assert killed.statuses == [-signal.SIGKILL] * 2, killed.log[-3000:]
     assert all(work in killed.log for work in ("Translating zh to ja", "Aligning", "Fitted the gates for en, ja"))
-    assert [line.split("|")[2].strip() for line in cli("status", tmp_path / "run").splitlines()[2:]] == [
+    assert [line.split("|")[2].strip() for line in cli("status", tmp_path / "run").splitlines()[2:5]] == [
         "finished",
         "finished",
         "killed",

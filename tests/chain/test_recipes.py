@@ -13,7 +13,7 @@ from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.runs.folder import Status
 from mrc_ds.settings.flags import is_free
-from mrc_ds.settings.groups import WindowSettings
+from mrc_ds.settings.groups import ABILITIES, WindowSettings
 from mrc_ds.system.cache import shipped
 from mrc_ds.system.files import write_json
 from mrc_ds.training.plan import resolve
@@ -89,6 +89,8 @@ def test_the_xlrc_chains_train_our_best_model(name, monkeypatch):
 def test_the_papers_recipes_and_begun_chains_keep_the_settings_of_a_release(tmp_path, monkeypatch, release, edition):
     def training(recipe):
         stages = [stage.settings.values() for stage in recipe.stages]
+        # A stage used to lose these abilities unless its data had them, which today's recipes ask for in so many words.
+        stages = [values | {name: values[name] or None for name in ABILITIES} for values in stages]
         return [{name: value for name, value in values.items() if not is_free(name)} for values in stages]
 
     monkeypatch.chdir(tmp_path)

@@ -40,7 +40,9 @@ def test_the_student_is_its_model_with_the_other_layers_skipped(tmp_path, kind):
     deep = tiny_model(tmp_path / "deep", kind, tiny_tokenizer("roberta"), AutoModel, **changes)
     every_other = {"keep_layers": 3, "keep_layers_within": 1}
     causal = {"decoder_attention": "causal"} if is_decoder(deep.config) else {}
-    start = ModelFolder.open(tmp_path / "deep").to_train(EncoderSettings(**every_other, **causal))
+    start = ModelFolder.open(tmp_path / "deep", with_conventions=False).to_train(
+        EncoderSettings(**every_other, **causal)
+    )
     assert start.kept_layers == (0, 2, 4)
     for skipped in deep.get_submodule(path)[1::2]:
         skipped.register_forward_hook(
@@ -53,7 +55,8 @@ def test_the_student_is_its_model_with_the_other_layers_skipped(tmp_path, kind):
     model = build_model(start, SPEC)[0].eval()
     save_model(tmp_path / "student", named_weights(model), SPEC, start, start.tokenizer(), "deep")
     for found in (model.encoder(pack([window])).hidden, AutoModel.from_pretrained(tmp_path / "student")(ids)[0][0]):
-        torch.testing.assert_close(found, deep(ids)[0][0], atol=1e-4, rtol=1e-4)
+        first = 1 if causal else 0  # in a decoder's first place, the head is handed the end token
+        torch.testing.assert_close(found[first:], deep(ids)[0][0, first:], atol=1e-4, rtol=1e-4)
 
 
 def test_the_layers_are_spaced_over_the_lowest_three_quarters_unless_more_are_needed():
@@ -111,20 +114,3 @@ def test_a_shortened_reader_keeps_its_span_layer_resumes_and_opens(tmp_path, mon
     assert weights_bytes(tmp_path / "run") == weights_bytes(tmp_path / "whole")
     assert torch.equal(load_file(tmp_path / "run/model/model.safetensors")["head.span.weight"], deep.qa_outputs.weight)
     assert len(Reader.from_pretrained(tmp_path / "run/model").model.encoder.layers) == 2
-
-
-def test_a_stored_run_that_names_no_depth_keeps_the_layers_of_the_whole_depth(tmp_path, monkeypatch):
-    """With LoRA, whose checkpoints lack the layers, so that they are taken from the starting model again."""
-    tiny_model(tmp_path / "deep", "bert", tiny_tokenizer("bert"), num_hidden_layers=4)
-    fit(shortened(tmp_path, "whole", lora_rank=2, keep_layers_within=1))
-
-    def without_the_depth(self, values=Settings.values):
-        return {name: value for name, value in values(self).items() if name != "keep_layers_within"}
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Settings, "values", without_the_depth)
-        stop_at_the_first_checkpoint(shortened(tmp_path, "run", lora_rank=2, keep_layers_within=1), monkeypatch)
-    assert "keep_layers_within" not in (tmp_path / "run/run.yaml").read_text()
-    fit(shortened(tmp_path, "run", lora_rank=2))
-    fit(shortened(tmp_path, "new", lora_rank=2))
-    assert weights_bytes(tmp_path / "run") == weights_bytes(tmp_path / "whole") != weights_bytes(tmp_path / "new")

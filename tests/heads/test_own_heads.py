@@ -85,7 +85,7 @@ def test_nothing_outside_the_heads_and_encoders_names_their_parts():
         r"|loss_sentence|segment_logits|self_attended",
         "encoders": r"(Packed|Padded|Bert)Encoder",
     }
-    for file in (ROOT / "mrc_ds").rglob("*.py"):
+    for file in set((ROOT / "mrc_ds").rglob("*.py")) - {ROOT / "mrc_ds/runs/migrations.py"}:  # which knows the past
         for home, names in parts.items():
             assert file.parent.name == home or not re.search(names, file.read_text()), file
         assert not re.search(r"\.forward = ", file.read_text()), file

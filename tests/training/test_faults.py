@@ -128,14 +128,15 @@ def test_a_resumed_run_keeps_to_the_commit_of_its_hub_model(tiny, tmp_path, cli,
         asked.append(revision)
         return shutil.copytree(tiny, tmp_path / (revision or head[0]), dirs_exist_ok=True)
 
-    monkeypatch.setattr(trainer, "shared_model_folder", hub)
+    monkeypatch.setattr("mrc_ds.system.hub._own_folder", hub)
     words = as_flags(quick_settings("team/encoder", tmp_path / "run", max_steps=2))
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "step", lambda *arguments: signal.raise_signal(signal.SIGTERM) or step(*arguments))
         cli("train", *words, status=128 + signal.SIGTERM)
     head[0] = "b" * 40
+    asked.clear()
     cli("train", *words)
-    assert asked == [None, read_json(tmp_path / "run/status.json")["fingerprint"]["model_commit"]] == [None, "a" * 40]
+    assert set(asked) == {read_json(tmp_path / "run/status.json")["fingerprint"]["model_commit"]} == {"a" * 40}
 
 
 def test_the_cache_stores_each_set_once_and_can_be_listed_and_pruned(tiny, tmp_path, cli, monkeypatch):

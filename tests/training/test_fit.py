@@ -50,7 +50,7 @@ def test_a_tiny_model_learns_32_real_questions_by_heart(encoders, tmp_path, cli,
     assert "32 of the 32 questions of the set validation are also in the training data" in caplog.text
 
 
-def test_a_model_says_yes_no_and_nothing_only_if_its_latest_stage_did(tiny, tmp_path):
+def test_a_model_says_yes_no_and_nothing_until_a_stage_is_told_not_to(tiny, tmp_path):
     context = "镇图书馆建于1987年，位于河的西岸。"
     wanted = {"图书馆建于哪一年？": "1987年", "它在西岸吗？": "YES", "有地下室吗？": "NO", "门票多少钱？": ""}
     data = write_lines(
@@ -66,7 +66,8 @@ def test_a_model_says_yes_no_and_nothing_only_if_its_latest_stage_did(tiny, tmp_
     answers = Reader.from_pretrained(tmp_path / "first/model").answer(list(wanted), context)
     assert [answer.text for answer in answers] == list(wanted.values())
 
-    fit(Settings(**quick_settings(tmp_path / "first/model", tmp_path / "second", max_steps=0)))
+    spans_only = {"can_abstain": False, "can_say_yes_or_no": False}
+    fit(Settings(**quick_settings(tmp_path / "first/model", tmp_path / "second", max_steps=0, **spans_only)))
     answers = Reader.from_pretrained(tmp_path / "second/model").answer(list(wanted), context)
     assert all(answer.text and answer.text == context[answer.start : answer.end] for answer in answers)
 

@@ -47,7 +47,7 @@ def test_a_model_made_in_bf16_trains_so_where_the_card_has_it(qwen, tiny, tmp_pa
     (tmp_path / "ds.json").write_text(json.dumps({"fp16": {"enabled": True}}))
     assert chosen(deepspeed=tmp_path / "ds.json") == "fp16"
     earlier = RunFolder(tmp_path / "earlier")
-    earlier.write_status(Status("running", {"precision": "fp16"}))
+    earlier.write_status(Status("running", settings(precision="fp16").values()))
     assert chosen(folder="earlier") == "bf16"  # it has nothing to lose
     (earlier.checkpoints / "step-2").mkdir(parents=True)
     assert chosen(folder="earlier") == "fp16"

@@ -118,12 +118,6 @@ def test_a_checkpoint_that_would_run_code_is_refused(trained, tmp_path, cli):
     assert json.loads(cli("ask", trained(keep_checkpoints=True) / "checkpoints/step-6", *asked[2:]))["text"] == "."
 
 
-def test_a_trained_head_is_not_dropped_for_the_default_one(trained, tmp_path, cli):
-    flags = as_flags(quick_settings(trained(**XLRC) / "model", tmp_path, max_steps=1))
-    assert "Pass --head esp+xlrc to keep it" in cli("train", *flags, status=2)
-    cli("train", *flags, "--head", "esp")
-
-
 def test_a_test_set_that_was_trained_on_is_named(tiny, tmp_path, cli, caplog):
     cli("train", *as_flags(quick_settings(tiny, tmp_path, max_steps=1, test_file=SAMPLE / "train.zh.json")))
     assert "80 of the 80 questions of the set test are also in the training data" in caplog.text

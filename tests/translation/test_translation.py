@@ -247,8 +247,8 @@ def test_answering_takes_translations_a_model_or_neither(trained, models, tmp_pa
     assert given.score != bare[0].score
     assert reader.answer(question, context, translation_model=models["m2m100"], translate_from="zh") == given
     asked = "ask", model, "--question", question, "--context", context
-    assert json.loads(cli(*asked, "--translations", json.dumps(texts))) == vars(given)
-    assert json.loads(cli(*asked, "--translation_model", models["m2m100"], "--translate_from=zh")) == vars(given)
+    assert json.loads(cli(*asked, "--translations", json.dumps(texts))) == given.to_dict()
+    assert json.loads(cli(*asked, "--translation_model", models["m2m100"], "--translate_from=zh")) == given.to_dict()
     assert "en, ja, not in de" in cli(*asked, "--translations", '{"de": ["a", "b"]}', status=2)
 
     cli(

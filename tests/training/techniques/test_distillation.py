@@ -307,7 +307,7 @@ def test_only_an_xlrc_teacher_is_given_the_translations(trained, tiny, tmp_path,
 
 
 def test_translations_that_nobody_reads_get_a_warning(trained, caplog):
-    settings = Settings(teacher=f"{trained(head='span')}/model", train_translations=TRAIN_TRANSLATIONS)
+    settings = Settings(head="esp", teacher=f"{trained(head='span')}/model", train_translations=TRAIN_TRANSLATIONS)
     Distillation(settings).prepare(lambda: sample("train.zh.json")[:2])
     assert "Neither the esp head nor a teacher reads translations" in caplog.text
 
