@@ -40,7 +40,7 @@ class Gate(NamedTuple):
         return [float(self.own), *self.weights.ravel().tolist()]
 
 
-UNFITTED = Gate.patterned(1.0, 0.4, 0.4)
+UNFITTED = Gate.patterned(1.0, 0.5, 0.2)  # chosen on the parts `choose` and `fit` of benchmarks/translations
 
 
 def gated_spans(logits: Logits, settings: AnswerSettings) -> np.ndarray:
