@@ -4,7 +4,6 @@ head: esp
 deepspeed: zero2
 max_steps: 160
 batch_size: 8
-learning_rate: 4.0e-4
 answer_windows_only: true
 max_seq_length: 128
 doc_stride: 32

@@ -18,11 +18,11 @@ from mrc_ds.modeling.carried_answers import answer_chances
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.ops.alignment import Alignment
 from mrc_ds.runs.logits import evidence_of
-from mrc_ds.scoring.gate import Gate
+from mrc_ds.scoring.gate import UNFITTED
 from mrc_ds.system.files import write_json
 from mrc_ds.training.techniques.contract import Technique, Tensors
 
-START = torch.tensor(Gate.patterned(1.0, 0.25, 0.25).numbers())
+START = torch.tensor(UNFITTED.numbers())
 SCALE = 200  # so that at the encoder's learning rate, the gate can move by about 1 in a short run
 
 
@@ -48,7 +48,7 @@ class JointGate(Technique):
         return torch.where(batch.inputs["source"] >= 0, 0.5, 1.0)
 
     def losses(self, output: ModelOutput, batch: Batch) -> Tensors:
-        numbers, offsets = START + SCALE * self.gate.weight[0], batch.windows.offsets.tolist()
+        numbers, offsets = START + SCALE * self.gate.weight[0].float(), batch.windows.offsets.tolist()
 
         def passage(window: int) -> slice:
             last = offsets[window + 1] - 1  # the separator
@@ -60,9 +60,11 @@ class JointGate(Technique):
                 losses.append(0 * numbers.sum())
                 continue
             own, other = passage(window), passage(source)
-            chances = answer_chances(output.logits[other].detach(), -torch.inf)
+            chances = answer_chances(output.logits[other].detach().float(), -torch.inf)
             evidence = evidence_of(Alignment(self.middle[own], self.middle[other]).carried(chances).numpy())
-            gated = numbers[0] * output.logits[own] + torch.from_numpy(evidence).float() @ numbers[1:].view(-1, 2)
+            gated = numbers[0] * output.logits[own].float() + torch.from_numpy(evidence).float() @ numbers[1:].view(
+                -1, 2
+            )
             losses.append(
                 0.5 * functional.cross_entropy(gated.T, batch.span_labels[window] + offsets[window] - own.start)
             )

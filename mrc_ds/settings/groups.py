@@ -168,7 +168,7 @@ class TrainingSettings(Group):
     )
     learning_rate: float | None = setting(
         None,
-        "The peak learning rate. Default: 3e-5, or with LoRA 5e-4; for a decoder, scaled by its weights' size.",
+        "The peak learning rate. Default: 3e-5, or with LoRA 5e-4; a decoder's follows from its weights' size.",
         at_least=0,
     )
     head_learning_rate: float | None = setting(None, "The same for the head. Default: --learning_rate.", at_least=0)

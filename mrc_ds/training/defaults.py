@@ -23,6 +23,7 @@ from mrc_ds.training.plan import usual_rate, with_kept_settings
 log = logging.getLogger(__name__)
 
 _BERTS_WEIGHTS = 0.036  # the root mean square of the linear layers for which the usual rates were found
+_DECODERS_RATE = 7.5e-5  # at that size. A decoder has more to learn than an encoder: to read in both directions
 _MATRICES_READ = 16
 
 
@@ -44,7 +45,8 @@ def with_model_defaults(settings: Settings) -> Settings:
         return replace(settings, **{name: stored[name] for name in left})  # a finished run needs its start no more
     found = _of_reader(settings, start)
     if "learning_rate" in left and is_decoder(start.config):
-        found["learning_rate"] = float(f"{usual_rate(settings) * _size_of_weights(path) / _BERTS_WEIGHTS:.2g}")
+        rate = usual_rate(settings, otherwise=_DECODERS_RATE)
+        found["learning_rate"] = float(f"{rate * _size_of_weights(path) / _BERTS_WEIGHTS:.2g}")
     found = {name: value for name, value in found.items() if name in left and value}
     if "head" in found and start.spec:
         if not settings.trust_remote_code:

@@ -55,7 +55,9 @@ def resolve(settings: Settings) -> Settings:
     return replace(
         complete(settings),
         technique_options=settings.technique_options | located,
-        learning_rate=usual_rate(settings) if settings.learning_rate is None else settings.learning_rate,
+        learning_rate=usual_rate(settings, settings.peak_rate)
+        if settings.learning_rate is None
+        else settings.peak_rate,
         precision=settings.precision or _usual_precision(RunFolder(Path(settings.output_dir))),
         scoring=settings.scoring or head_class(settings.head).default_scoring,
         **paths,
@@ -69,10 +71,10 @@ def with_kept_settings(settings: Settings) -> Settings:
     return replace(settings, **{name: kept[name] for name in kept if getattr(settings, name) == FIELDS[name].default})
 
 
-def usual_rate(settings: Settings) -> float:
-    """For a model whose weights are as large as BERT's."""
+def usual_rate(settings: Settings, otherwise: float) -> float:
+    """For a model whose weights are as large as BERT's: a technique's own, if any has one."""
     rates = (technique.default_learning_rate for technique in technique_classes(settings))
-    return next(filter(None, rates), settings.peak_rate)
+    return next(filter(None, rates), otherwise)
 
 
 def _located(name: str) -> str:

@@ -86,7 +86,8 @@ def test_a_fit_trusts_a_translation_as_far_as_it_deserves(reader):
 
     examples, logits = questions(0, *reader)
     fitted = exact(replace(CARRYING, gates=fit_gates(logits, examples, CARRYING.xlrc_carry_floor)))
-    assert fitted > 85
+    alone, translation_alone = (exact(replace(CARRYING, xlrc_carry_weight=weight)) for weight in (0, 1000))
+    assert fitted >= max(alone, translation_alone) > min(alone, translation_alone) + 30
     assert fitted > exact(CARRYING) + 5
 
 

@@ -76,7 +76,7 @@ def test_a_head_that_came_with_the_starting_model_is_not_imported_unasked(traine
 def test_a_decoders_rate_grows_with_its_weights(tiny, tmp_path):
     folder = tiny_decoder(tmp_path / "decoder")
     weights = load_file(folder / "model.safetensors")
-    for size, rates in ((0.18, [1.5e-4, 2.5e-3]), (0.018, [1.5e-5, 2.5e-4])):
+    for size, rates in ((0.144, [3e-4, 2e-3]), (0.0144, [3e-5, 2e-4])):
         layers = {name: size * weight.sign() for name, weight in weights.items() if "proj" in name}
         save_file(weights | layers, folder / "model.safetensors")
         assert [planned(folder, tmp_path, learning_rate=None, lora_rank=r).learning_rate for r in (None, 4)] == rates
