@@ -101,3 +101,21 @@ def cli(capsys):
         return err if status else out
 
     return run
+
+
+@pytest.fixture(scope="module")
+def doubter(tiny, tmp_path_factory):
+    """A transformers reader with no card, whose [CLS] outscores every span."""
+    import torch
+    from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+
+    from tests.support.answering import PASSAGES, QUESTION
+
+    folder = tmp_path_factory.mktemp("reader")
+    model, tokenizer = AutoModelForQuestionAnswering.from_pretrained(tiny), AutoTokenizer.from_pretrained(tiny)
+    with torch.no_grad():
+        states = model.base_model(**tokenizer(QUESTION, PASSAGES[2], return_tensors="pt")).last_hidden_state
+        model.qa_outputs.weight[:] = states[0, 0]
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

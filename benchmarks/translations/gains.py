@@ -26,7 +26,7 @@ def main(answers: Path) -> None:
     rows = []
     for folder in sorted([*answers.glob("human.*+*"), *answers.glob("machine.*+*")]):
         saved, alone = StoredResults.open(folder), StoredResults.open(answers / folder.name.split("+")[0]).judged()
-        ways = [{"xlrc_carry": False}, {}, *([{"gates": gates}] if gates else [])]
+        ways: list[dict] = [{"xlrc_carry": False}, {}, *([{"gates": gates}] if gates else [])]
         gains = [gain(alone, saved.judged(replace(saved.answers, **way)), saved) for way in ways]
         rows.append([folder.name, f"{alone.metrics['f1']:.1f}", *gains])
     print(table(["target + source", "alone", "no gate", "unfitted", *["fitted"] * bool(gates)], rows))

@@ -23,7 +23,6 @@ from mrc_ds.training.data import read_sets, report_reach
 from mrc_ds.training.defaults import with_model_defaults
 from mrc_ds.training.fingerprint import differences, fingerprint
 from mrc_ds.training.plan import check_run_folder, resolve, spec_for
-from mrc_ds.training.techniques.teachers.teacher import Teacher
 from mrc_ds.training.zero.config import load_zero
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ def check_settings(recipe: Recipe) -> None:
 def check_outputs(recipe: Recipe) -> None:
     """No stage may replace a user's file, or what any stage reads."""
     inputs = [str(recipe.path), *(path for stage in recipe.stages for path in stage.settings.paths())]
-    inputs += [teacher for stage in recipe.stages for teacher in stage.teachers if not recipe.makes(teacher)]
+    inputs += [model.name for stage in recipe.stages for model in recipe.foreign_models(stage)]
     Guard(inputs, recipe.stages[0].settings.overwrite).check([ChainFolder(recipe.folder).index], has_version)
     for stage in recipe.stages:
         with naming(stage):
@@ -82,9 +81,8 @@ def check_inputs(recipe: Recipe, stages: Sequence[Stage], to_be_made: Set[Path] 
             if stage not in stages:
                 continue
             empty_encoder(start, spec, packed=settings.packed_encoder)
-            for teacher in stage.teachers:
-                if not recipe.makes(teacher):
-                    Teacher.find(teacher)
+            for model in recipe.foreign_models(stage):
+                model.technique.check_model(model.name)
             if not to_be_made.isdisjoint(data_files(settings)):
                 settings = replace(settings, train_translations={}, validation_translations={}, test_translations={})
             if not to_be_made.isdisjoint(data_files(settings)):

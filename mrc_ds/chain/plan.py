@@ -62,8 +62,8 @@ def _models(recipe: Recipe, costs: Costs) -> str:
     uses: dict[str, list[str]] = {name: [] for name in costs.models}
     for stage in recipe.stages:
         uses.get(stage.settings.model_name_or_path, []).append(f"starts {stage.name}")
-        for teacher in stage.teachers:
-            uses.get(teacher, []).append(f"teaches {stage.name}")
+        for model in recipe.foreign_models(stage):
+            uses.get(model.name, []).append(f"teaches {stage.name}")
     for step, _ in costs.plan.translations.values():
         uses[step.model].append(f"{step.action}s")
     rows = []

@@ -173,9 +173,8 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
     for stage in stages:
         if not recipe.makes(stage.settings.model_name_or_path):
             plan.models[stage.settings.model_name_or_path] = stage.settings.model_revision
-        for teacher in stage.teachers:
-            if not recipe.makes(teacher):
-                plan.models.setdefault(teacher, None)
+        for model in recipe.foreign_models(stage):
+            plan.models.setdefault(model.name, None)
         for path in data_files(stage.settings):
             need(path, stage)
     return plan

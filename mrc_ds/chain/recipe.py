@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from mrc_ds.settings.schema import map_paths
 from mrc_ds.system.cache import sample_folder, shipped
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.values import NAME, convert, expand, read_yaml
+from mrc_ds.training.techniques.lookup import NamedModel, named_models
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +48,6 @@ class Stage:
     def run(self) -> RunFolder:
         return RunFolder(Path(self.settings.output_dir))
 
-    @property
-    def teachers(self) -> tuple[str, ...]:
-        return tuple(self.settings.technique_options.get("teacher", ()))
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -71,6 +68,10 @@ class Recipe:
     def makes(self, model: str) -> bool:
         """Whether that is the model of one of its stages."""
         return any(model == str(stage.run.model) for stage in self.stages)
+
+    def foreign_models(self, stage: Stage) -> list[NamedModel]:
+        """Those that the stage's techniques learn from, and that no stage makes."""
+        return [model for model in named_models(stage.settings) if not self.makes(model.name)]
 
     def stage(self, name: str) -> Stage:
         names = [stage.name for stage in self.stages]
@@ -164,13 +165,15 @@ def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = (
     }
 
 
-def _teachers(given: Any, earlier: Sequence[Stage], all_stages: Container[str]) -> tuple[str, ...]:
-    """The name of an earlier stage stands for its model."""
-    names: tuple[str, ...] = convert(given, tuple[str, ...], "teacher")
-    models = {stage.name: str(stage.run.model) for stage in earlier}
-    if late := [name for name in names if name in all_stages and name not in models]:
-        raise UserError(f"the stage {late[0]} cannot be its teacher, as it does not come before it.")
-    return tuple(models.get(name, name) for name in names)
+def _with_stages_as_models(settings: Settings, earlier: Sequence[Stage], all_stages: Container[str]) -> Settings:
+    """Where a technique's setting names an earlier stage, that stands for its model."""
+    made = {stage.name: str(stage.run.model) for stage in earlier}
+    lists: dict[str, tuple[str, ...]] = {}
+    for name, key, _ in named_models(settings):
+        if name in all_stages and name not in made:
+            raise UserError(f"the stage {name} cannot be its {key}, as it does not come before it.")
+        lists[key] = (*lists.get(key, ()), made.get(name, name))
+    return replace(settings, technique_options=settings.technique_options | lists)
 
 
 def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> Recipe:
@@ -207,10 +210,9 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
             raise UserError(f"{path}: a stage writes to a folder of its own name. Pass the chain's as --output_dir.")
         try:
             paths = [key for key in values if key in FIELDS and FIELDS[key].metadata.get("path")]
-            if "teacher" in values:
-                values["teacher"] = _teachers(values["teacher"], stages, document["stages"])
             values |= {key: map_paths(values[key], expand_path) for key in paths}
             settings = Settings(**values, output_dir=str(folder / stage))
+            settings = _with_stages_as_models(settings, stages, document["stages"])
             settings.check_complete()
         except UserError as error:
             raise UserError(f"{path}, stage {stage}: {error}") from None

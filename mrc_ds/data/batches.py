@@ -81,6 +81,11 @@ class Batch(NamedTuple):
     translation_weights: Tensor  # [B]: the weight of a translation's own loss, else 0
     inputs: dict[str, Tensor]  # what the run's techniques have added
     parts: Parts | None = None  # then the labels above are those of each window's first part
+    labelled: Tensor | None = None  # [B]: 0 for a window whose question has no label, else 1
+    push: Tensor | None = None  # [T, embedding width], in fp32: what a technique adds to the word embeddings
+
+    def pushed(self, push: Tensor) -> "Batch":
+        return self._replace(push=push if self.push is None else self.push + push)
 
     def map(self, change: Callable[[Tensor], Any]) -> "Batch":
         changed: Batch = tree_map_only(Tensor, change, self)
@@ -151,6 +156,7 @@ def pack(
         translation_weights=torch.tensor([window.weight * bool(window.language) for window in windows]),
         inputs={},
         parts=_parts(windows, segment_lengths) if tags else None,
+        labelled=torch.tensor([float(window.labelled) for window in windows]),
     )
 
 

@@ -120,7 +120,11 @@ class Model(nn.Module):
         return rows if batch.pairs is None else functional.pad(rows, (0, 0, 0, batch.windows.rows - rows.shape[0]))
 
     def forward(self, batch: Batch, with_middle: bool = False) -> ModelOutput:
-        hidden, middle = self.encoder(batch, self.added_embeddings(batch), with_middle)  # [T, h]
+        added = self.added_embeddings(batch)
+        if batch.push is not None:
+            push = batch.push.to(next(self.parameters()).dtype)
+            added = push if added is None else added + push
+        hidden, middle = self.encoder(batch, added, with_middle)  # [T, h]
         output = self.head(hidden, batch)
         output = HeadOutput(output) if isinstance(output, Tensor) else output
         labels = batch.parts.token_shares if batch.parts else batch.span_labels

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +65,12 @@ def _questions(metrics: dict[str, Any]) -> str:
     return f"{metrics['total']}" + (f", of which {seen} were trained on" if seen else "")
 
 
-def write_model_card(folder: Path, spec: ModelSpec, settings: Settings, scores: dict[str, dict[str, Any]]) -> None:
+def write_model_card(
+    folder: Path, spec: ModelSpec, settings: Settings, scores: dict[str, dict[str, Any]], taught_by: Sequence[str] = ()
+) -> None:
     """It names files without their folders, as a card is made to be published."""
     local = Path(settings.model_name_or_path).exists()
-    base, *teachers = (
-        "/".join(Path(name).parts[-2:])
-        for name in (settings.model_name_or_path, *settings.technique_options.get("teacher", ()))
-    )
+    base, *teachers = ("/".join(Path(name).parts[-2:]) for name in (settings.model_name_or_path, *taught_by))
     files = [Path(path).name for path in settings.train_file]
     files += [f"{Path(path).name} (no labels)" for path in settings.unlabelled_file]
     header = {"library_name": "mrc-ds", "pipeline_tag": "question-answering", "tags": ["mrc-ds", spec.head.head]}

@@ -84,7 +84,7 @@ class DataSettings(ReadingSettings):
 
     train_file: tuple[str, ...] = setting((), "One training file, or several as a.json,b.csv.", path=True)
     unlabelled_file: tuple[str, ...] = setting(
-        (), "Questions and passages for --teacher to answer, in one file or several. They are never scored.", path=True
+        (), "Questions and passages without labels, for --teacher or a technique. They are never scored.", path=True
     )
     validation_file: dict[str, str] = setting(
         {}, "One file, or several as name=path,name=path. The first is the main one.", path=True
@@ -365,9 +365,6 @@ class Settings(
             "--model_name_or_path is required.": not self.model_name_or_path,
             "--output_dir is required.": not self.output_dir,
             "Pass --train_file or --dataset_name.": not has_labels and not self.unlabelled_file,
-            "--unlabelled_file needs --teacher, a reader that answers its questions.": (
-                self.unlabelled_file and not self.technique_options.get("teacher")
-            ),
             "--validation_fraction holds out labelled questions, and there are none. A teacher's answers are never "
             "scored. Pass --train_file or --validation_file.": self.validation_fraction and not has_labels,
             "Pass --train_file or --dataset_name, not both.": self.train_file and self.dataset_name,

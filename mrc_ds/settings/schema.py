@@ -17,6 +17,7 @@ def setting(default: Any, help: str, **traits: Any) -> Any:
 
     - the bounds `at_least`, `above`, `at_most` and `below`;
     - `path`: variables in it are expanded;
+    - `models`: it lists models that the run learns from, which in a chain may be earlier stages;
     - `free`: it may change when a run resumes;
     - `needs`: the setting without which it would do nothing, and so is refused.
     """

@@ -27,7 +27,7 @@ from mrc_ds.system.logs import quietly
 from mrc_ds.training.fingerprint import require_same_files
 from mrc_ds.training.plan import model_reads_translations, reads_translation_labels, reads_translations
 from mrc_ds.training.speedups.graphs import Pass
-from mrc_ds.training.techniques.lookup import technique_classes
+from mrc_ds.training.techniques.lookup import named_models, technique_classes
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
 
 def _learnt_from(questions: Questions, settings: Settings) -> np.ndarray:
     """The training questions in all their languages, and those of the starting model and the teachers."""
-    models = settings.model_name_or_path, *settings.technique_options.get("teacher", ())
+    models = settings.model_name_or_path, *(model.name for model in named_models(settings))
     own = digests_of(texts for e in questions.train for texts in (e.texts, *e.translations.values()))
     learnt: np.ndarray = np.unique(np.concatenate([own, *map(trained_on, models)]))
     for name, examples in (questions.validation | questions.test).items():

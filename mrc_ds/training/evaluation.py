@@ -28,6 +28,7 @@ from mrc_ds.system.outputs import Guard
 from mrc_ds.training.data import EvaluationSet, Sets
 from mrc_ds.training.tracking import Tracker
 from mrc_ds.training.zero.engine import Engine, diverged_advice
+from mrc_ds.training.zero.live_weights import standing_in
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,10 @@ class Evaluator:
 
     def validate(self, step: int) -> float:
         """Logs the scores of the validation sets, and returns the one that --metric_for_best_model names."""
-        scores = self._score(self.sets.validation, step, final=False)
+        techniques = self.engine.objective.techniques
+        others = {name: weight for own in techniques for name, weight in own.weights_to_validate().items()}
+        with standing_in(self.engine.model, others):
+            scores = self._score(self.sets.validation, step, final=False)
         row = {name: {key: metrics[key] for key in ("exact_match", "f1")} for name, metrics in scores.items()}
         ranks.on_main(lambda: append_row(self.run.evaluations, {"step": step, "sets": row}), may_take_long=False)
         return float(scores[self._deciding_set()][self.settings.deciding_score()[1]])

@@ -1,7 +1,8 @@
 """The one way from windows to a batch, and from a batch to a loss. The engine, the graphs and the trial all take it."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -34,9 +35,27 @@ class Objective(NamedTuple):
         inputs = {name: rows for technique in self.techniques for name, rows in technique.inputs(windows).items()}
         return self.model.pack(windows)._replace(inputs=inputs)
 
+    @property
+    def passes_per_batch(self) -> int:
+        return math.prod(technique.passes_per_batch for technique in self.techniques)
+
+    def passes(self, batch: Batch) -> Iterator[Batch]:
+        """Run each forward and backward before asking for the next. A later technique gets each of an earlier one's."""
+        if not self.techniques:
+            yield batch
+            return
+        first, *rest = self.techniques
+        count = 0
+        for own in first.passes(self.model, batch):
+            if (count := count + 1) > first.passes_per_batch:
+                break
+            yield from self._replace(techniques=rest).passes(own)
+        if count != first.passes_per_batch:
+            raise UserError(f"{type(first).__name__}.passes must yield {first.passes_per_batch}, its passes_per_batch.")
+
     def losses(self, batch: Batch) -> Losses:
         output = self.model(batch)
-        weights = batch.weights
+        weights = batch.weights if batch.labelled is None else batch.weights * batch.labelled
         for technique in self.techniques:
             if (own := technique.label_weights(batch)) is not None:
                 weights = weights * own

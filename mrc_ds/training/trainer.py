@@ -44,7 +44,7 @@ from mrc_ds.training.speedups.fast_paths import FastPath
 from mrc_ds.training.speedups.graphs import Pass
 from mrc_ds.training.speedups.trial import Trial
 from mrc_ds.training.techniques.contract import Technique
-from mrc_ds.training.techniques.lookup import techniques_for
+from mrc_ds.training.techniques.lookup import named_models, techniques_for
 from mrc_ds.training.tracking import ChainPlace, Tracker
 from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.config import Zero
@@ -140,7 +140,8 @@ class Trainer:
                 meter = Meter(engine, run, tracker, self.total_steps, self.order.steps_per_epoch)
                 loop = Loop(settings, state, engine, checkpoints, evaluator, meter)
                 scores = self._train_and_score(loop, steps, final, in_memory)
-            ranks.on_main(lambda: write_model_card(run.model, evaluator.spec, settings, scores), may_take_long=False)
+            card = run.model, evaluator.spec, settings, scores, [model.name for model in named_models(settings)]
+            ranks.on_main(lambda: write_model_card(*card), may_take_long=False)
             tracker.log_model(run.model)
 
     def _train_and_score(self, loop: Loop, steps: Steps, final: FinalModel, in_memory: ExitStack) -> dict[str, Any]:

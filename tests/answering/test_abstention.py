@@ -4,8 +4,6 @@ import json
 import shutil
 
 import pytest
-import torch
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from mrc_ds import Reader, pipeline
 from mrc_ds.modeling.abstention import trained_to_abstain
@@ -14,19 +12,6 @@ from tests.support.files import read_json, write_lines
 from tests.support.hub import mock_hub
 
 CONTEXT = PASSAGES[2]
-
-
-@pytest.fixture(scope="module")
-def doubter(tiny, tmp_path_factory):
-    """A transformers reader with no card, whose [CLS] outscores every span."""
-    folder = tmp_path_factory.mktemp("reader")
-    model, tokenizer = AutoModelForQuestionAnswering.from_pretrained(tiny), AutoTokenizer.from_pretrained(tiny)
-    with torch.no_grad():
-        states = model.base_model(**tokenizer(QUESTION, CONTEXT, return_tensors="pt")).last_hidden_state
-        model.qa_outputs.weight[:] = states[0, 0]
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
 
 
 def reasons(caplog):

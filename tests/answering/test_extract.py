@@ -14,7 +14,6 @@ import pytest
 
 from mrc_ds import Reader
 from mrc_ds.answering.extract import folders
-from tests.answering.test_abstention import doubter  # noqa: F401
 from tests.support.answering import PASSAGES, QUESTION, SQUAD_MODEL
 from tests.support.documents import write_pdf
 from tests.support.files import ROOT, read_lines
@@ -92,7 +91,7 @@ def test_the_formats_agree_and_no_cell_is_a_formula(write, trained, cli):
     assert {cell.data_type for row in sheet for cell in row} == {"s", "n"}
 
 
-def test_a_cell_is_blank_where_the_model_abstains(write, doubter, cli, caplog):  # noqa: F811
+def test_a_cell_is_blank_where_the_model_abstains(write, doubter, cli, caplog):
     write({"docs/a.txt": PASSAGES[2], "q.yaml": f"a: {QUESTION}"})
     cli("extract", doubter, *ASKED, "--output=t.csv", "--null_score_diff_threshold=0")
     assert table("t.csv") == [{"file": "a.txt", "a": "", "a_line": "", "a_confidence": "", "problem": ""}]
@@ -221,3 +220,10 @@ def test_the_readme_shows_the_real_table(cli, tmp_path, monkeypatch):
                 assert float(cell) == pytest.approx(float(row[name]), abs=0.002)
             else:
                 assert cell == row[name]
+
+
+def test_a_question_that_is_too_long_is_cut_and_the_table_says_so(write, trained, cli):
+    write({"docs/a.txt": "桥", "q.yaml": f"a: {'长' * 25}"})
+    summary = json.loads(cli("extract", trained() / "model", *ASKED, "--output=t.csv"))
+    assert summary["questions_cut_to"] == {"a": "长" * 24}
+    assert f'the model read only ""{"长" * 24}""' in Path("t.csv").read_text()

@@ -9,11 +9,10 @@ from playwright.sync_api import expect
 
 from mrc_ds import Reader
 from mrc_ds.runs.spec import Calibration
-from tests.answering.test_abstention import doubter  # noqa: F401
-from tests.answering.test_server import SHORT, TOKEN, Passes, call, served, wait_for
 from tests.support.answering import PASSAGES, QUESTION, squad_reader
 from tests.support.browser import PHONE, browser, watched_page  # noqa: F401
 from tests.support.lists import shopping, tagger_run
+from tests.support.our_server import SHORT, TOKEN, Passes, call, served, wait_for
 from tests.support.serving import serving
 
 
@@ -75,7 +74,7 @@ def test_an_answer_stands_in_its_sentence_and_text_stays_text(desktop, phone):
         assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
 
 
-def test_a_guess_and_no_answer_are_called_so(desktop, doubter):  # noqa: F811
+def test_a_guess_and_no_answer_are_called_so(desktop, doubter):
     def colour():
         return desktop.eval_on_selector("#answers mark", "mark => getComputedStyle(mark).backgroundColor")
 

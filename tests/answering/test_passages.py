@@ -9,9 +9,9 @@ import pytest
 
 from mrc_ds import Reader, UserError
 from mrc_ds.data.words import is_word_boundary
-from tests.data.windows.test_windower import PIECES
 from tests.support.answering import PASSAGES, QUESTION, squad_reader
 from tests.support.files import DEV_TRANSLATIONS, SAMPLE, XLRC, read_json, read_lines, write_lines
+from tests.support.texts import PIECES
 
 
 def test_the_right_passage_wins_and_nonsense_has_no_confidence():

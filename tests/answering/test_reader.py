@@ -9,9 +9,9 @@ from urllib.parse import urlparse
 import pytest
 
 from mrc_ds import Reader, UserError
-from tests.data.windows.test_windower import PIECES
 from tests.support.files import SAMPLE, read_json, read_lines, write_lines
 from tests.support.serving import serving
+from tests.support.texts import PIECES
 
 QUESTION, CONTEXT = "桥有多长？", "这座桥用花岗岩建成，全长120米。"
 

@@ -1,18 +1,15 @@
 """The real server, with Hugging Face's client. test_page.py has its page."""
 
-import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from http.client import HTTPConnection
 
 import pytest
 from huggingface_hub import InferenceClient
@@ -22,92 +19,33 @@ from mrc_ds import Reader
 from mrc_ds.answering import access
 from mrc_ds.answering import listener as listening
 from mrc_ds.answering.access import Access
-from mrc_ds.answering.listener import Server, address_of, listen
+from mrc_ds.answering.listener import Server
 from mrc_ds.answering.pipelines import Pipeline
-from mrc_ds.answering.server import make_app
-from mrc_ds.answering.service import Limits
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.system.errors import Failure, UserError
-from tests.answering.test_abstention import doubter  # noqa: F401
 from tests.support.answering import PASSAGES, QUESTION, squad_reader
 from tests.support.files import SAMPLE, read_json
 from tests.support.lists import shopping, tagger_run
-
-TOKEN = "for-this-test"
-ASKED = {"question": QUESTION, "passages": PASSAGES}
-SHORT, LONG = ASKED | {"passages": ["桥"]}, ASKED | {"passages": ["这座桥很长，" * 200]}
+from tests.support.our_server import (
+    ASKED,
+    LONG,
+    SHORT,
+    TOKEN,
+    Passes,
+    call,
+    reply_to,
+    running,
+    sent,
+    served,
+    wait_for,
+    waiting,
+)
 
 
 @pytest.fixture(autouse=True)
 def _client_may_send(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-
-
-@contextmanager
-def running(server, listener):
-    thread, url = threading.Thread(target=server.run, args=([listener],)), address_of(listener)
-    thread.start()
-    try:
-        yield url
-    finally:
-        server.should_exit = True
-        thread.join()
-
-
-@contextmanager
-def served(reader, token=None, allowed_hosts=(), port=0, **limits):
-    limits = Limits(**{"max_body_bytes": 5000, "max_passages": 4, "max_queue": 4, "max_windows": 256} | limits)
-    rules = replace(Access.for_address("127.0.0.1", "127.0.0.1", allowed_hosts), token=token)
-    server = Server(make_app(reader, limits, rules, "<b>bridges</b>"))
-    with listen("127.0.0.1", port) as listener, running(server, listener) as url:
-        yield url
-
-
-def sent(url, path, body=None, **headers):
-    """The connection, with the request sent and the reply not yet read."""
-    connection = HTTPConnection(url.removeprefix("http://"), timeout=60)
-    body = json.dumps(body, ensure_ascii=False).encode() if isinstance(body, dict) else body
-    connection.request("GET" if body is None else "POST", path, body, headers)
-    return connection
-
-
-def reply_to(connection):
-    with closing(connection):
-        reply = connection.getresponse()
-        text = reply.read().decode()
-        return reply.status, json.loads(text) if reply.headers["Content-Type"] == "application/json" else text
-
-
-def call(url, path, body=None, **headers):
-    return reply_to(sent(url, path, body, **headers))
-
-
-def waiting(url):
-    return call(url, "/health")[1]["waiting"]
-
-
-class Passes:
-    """A reader that takes one window in a pass, and a pass only when it is let. `begun` counts them."""
-
-    def __init__(self, folder):
-        self.reader = Reader.from_pretrained(folder, batch_size=1)
-        self.begun, self._permits = 0, threading.Semaphore(0)
-        self.reader.model.register_forward_pre_hook(self._hold)
-
-    def _hold(self, *_):
-        self.begun += 1
-        assert self._permits.acquire(timeout=60)
-
-    def let(self, count):
-        self._permits.release(count)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_the_client_of_hugging_face_works_with_the_token_and_only_with_it():
@@ -139,7 +77,7 @@ def test_a_model_of_ours_answers_as_in_predict_unless_the_request_sets_an_option
         assert answers(max_answer_len=1) == read_json(tmp_path / "predictions.json") != wanted
 
 
-def test_a_checkpoint_that_was_trained_to_abstain_does(doubter, tmp_path):  # noqa: F811
+def test_a_checkpoint_that_was_trained_to_abstain_does(doubter, tmp_path):
     carded = shutil.copytree(doubter, tmp_path / "carded")
     (carded / "README.md").write_text("---\ndatasets:\n- squad_v2\n---\n")
     for model, answers in ((carded, False), (doubter, True)):

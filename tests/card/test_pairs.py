@@ -14,7 +14,7 @@ from tests.support.launching import train_on_card
 FEATURES = {
     "head": ["span", "esp", "xlrc", "esp+xlrc"],
     "family": ["bert", "distilbert", "ernie", "modernbert", "qwen3", "padded"],
-    "technique": ["none", "lora", "teacher", "translations"],
+    "technique": ["none", "lora", "teacher", "translations", "average", "adversarial"],
     "zero": [0, 1, 2, 3],
     "offload": [False, True],
     "precision": ["fp32", "fp16", "bf16"],
@@ -27,7 +27,10 @@ FEATURES = {
 APART = [
     {"zero": 0, "offload": True},
     {"precision": "bf16", "card": 75},
-    *({"graphs": True, name: value} for name, value in [("zero", 3), ("family", "padded")]),
+    *(
+        {"graphs": True, name: value}
+        for name, value in [("zero", 3), ("family", "padded"), ("technique", "adversarial")]
+    ),
     *({"graphs": True, name: True} for name in ("offload", "checkpointing")),
 ]
 # How far a step's loss and its gradient's norm may be from the plain run's, as shares of those.
@@ -95,7 +98,12 @@ def test_features_train_together(row, families, trained, tmp_path):
     }
     if row["technique"] == "teacher":
         model["teacher"] = str(trained(head="span") / "model")
-    model |= {"lora": {"lora_rank": 4}, "translations": {"xlrc_carry": True}}.get(row["technique"], {})
+    model |= {
+        "lora": {"lora_rank": 4},
+        "translations": {"xlrc_carry": True},
+        "average": {"ema_decay": 0.5, "eval_steps": 1},
+        "adversarial": {"adversarial_epsilon": 0.1},
+    }.get(row["technique"], {})
 
     zero = json.loads(config_path(f"zero{row['zero']}{'_offload' * row['offload']}").read_text())
     zero["fp16"]["initial_scale_power"] = 8  # so that no step is skipped while the scale settles

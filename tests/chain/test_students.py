@@ -29,7 +29,7 @@ def test_a_stage_names_earlier_stages_as_its_teachers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = load_recipe("xlrc_chain_student", "out", {"student.teacher": "drcd,cmrc,team/reader"})
     student = recipe.stage("student")
-    assert student.teachers == ("out/drcd/model", "out/cmrc/model", "team/reader")
+    assert student.settings.teacher == ("out/drcd/model", "out/cmrc/model", "team/reader")
     plan = plan_preparation(recipe, [student])
     assert set(plan.models) == {"team/reader", "facebook/m2m100_418M"}
     assert {path.name for path in plan.translations} == {"cmrc2018_train.en.json", "cmrc2018_train.ja.json"}

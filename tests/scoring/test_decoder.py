@@ -11,27 +11,7 @@ from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings
-
-CONTEXT = "".join(map(chr, range(0x4E00, 0x4E00 + 60)))  # a token to a character
-
-
-def logits_of(windows, abstains=False, kinds=None):
-    """Each window is (question, first token, [tokens, 2] logits, null score)."""
-    question, first, spans, null = zip(*windows, strict=True)
-    starts = np.concatenate([np.arange(at, at + len(part)) for at, part in zip(first, spans, strict=True)]).astype(
-        np.int32
-    )
-    return Logits(
-        ids=[str(number) for number in range(max(question) + 1)],
-        abstains=abstains,
-        window_question=np.array(question),
-        window_offsets=np.cumsum([0, *map(len, spans)]),
-        spans=np.concatenate(spans).astype(np.float64).reshape(-1, 2),
-        char_starts=starts,
-        char_ends=starts + 1,
-        null=np.array(null, dtype=float),
-        kinds=np.zeros((len(windows), 0)) if kinds is None else np.array(kinds, dtype=float),
-    )
+from tests.support.logits import CONTEXT, logits_of
 
 
 def random_windows(seed, questions=30):

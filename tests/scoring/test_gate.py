@@ -12,7 +12,7 @@ from mrc_ds.scoring.gate import UNFITTED, Gate, fit_gates
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings
-from tests.scoring.test_decoder import CONTEXT, logits_of
+from tests.support.logits import CONTEXT, logits_of
 from tests.support.results import pointing_at
 
 CARRYING = AnswerSettings(xlrc_carry=True, n_best_size=5, scoring="raw")

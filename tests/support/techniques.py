@@ -60,3 +60,15 @@ class WaitsInItsPass(Technique):
 
     def label_weights(self, batch):
         return batch.weights / max(batch.weights.max().item(), 1)
+
+
+class Miscounting(Technique):
+    passes_per_batch = 2
+
+
+class LeastEntropy(Technique):
+    learns_without_labels = True
+
+    def losses(self, output, batch):
+        chances = batch.targets.pad(output.logits.float(), -1e4).softmax(1)
+        return {"entropy": -(chances * chances.clamp(min=1e-9).log()).sum((1, 2)) * (1 - batch.labelled)}

@@ -34,7 +34,7 @@ from tests.support.files import (
     write_lines,
 )
 from tests.support.launching import job, run_jobs
-from tests.training.random_kills import PHASES, kill_at_random
+from tests.support.random_kills import PHASES, kill_at_random
 
 BY_HEART = {"dropout": 0, "batch_size": 16, "learning_rate": 5e-3, "logging_steps": 50}
 

@@ -14,7 +14,6 @@ from mrc_ds.ops.alignment import Alignment
 from mrc_ds.settings.groups import WindowSettings
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.techniques.translations import TranslationLoss
-from tests.scoring.test_decoder import CONTEXT
 from tests.support.files import (
     DEV_TRANSLATIONS,
     SAMPLE,
@@ -25,6 +24,7 @@ from tests.support.files import (
     read_lines,
     write_lines,
 )
+from tests.support.logits import CONTEXT
 from tests.support.models import gradients, model_from
 
 
@@ -84,7 +84,7 @@ def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(
     }
     assert read_json(tmp_path / "out/predictions.json") == alone
 
-    reader = Reader.from_pretrained(model, xlrc_carry=True, xlrc_carry_weight=64)
+    reader = Reader.from_pretrained(model, xlrc_carry=True, xlrc_carry_weight=128)
     assert reader.answer("？", contexts[1], translations={"xx": ("？", translated[1])}).text == "绿西瓜"
     for useless in (None, {"xx": ("", "")}):
         assert reader.answer("？", contexts[1], translations=useless).text == alone["1"]

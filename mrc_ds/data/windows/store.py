@@ -17,7 +17,7 @@ from mrc_ds.data.windows.windower import Source, Window, Windower
 _WINDOWS_AT_ONCE = 1000
 _INTEGERS, _TYPES = pa.list_(pa.int32()), pa.list_(pa.int8())
 _ARRAYS = dict.fromkeys(("ids", "segments", "char_starts", "char_ends"), _INTEGERS) | {"types": _TYPES, "tags": _TYPES}
-_NUMBERS = ("example", "passage_start", "start", "end", "kind", "first_token")
+_NUMBERS = ("example", "passage_start", "start", "end", "kind", "first_token", "labelled")
 _VALUES = (*_NUMBERS, "language")
 _SOURCES = {"language": pa.string(), "ids": _INTEGERS, "types": _TYPES, "segments": _INTEGERS, "labels": _INTEGERS}
 _SCHEMA = pa.schema(
@@ -62,6 +62,7 @@ def write_training(
             if not answers_only or window.kind == Kind.SPAN or examples[window.example].kind is not Kind.SPAN:
                 count += 1
                 kept = slice(None if with_offsets else 0)
+                window.labelled = int(examples[window.example].references is not None)
                 yield replace(window, char_starts=window.char_starts[kept], char_ends=window.char_ends[kept])
 
     write_windows(folder / "train.arrow", windows())

@@ -44,6 +44,7 @@ class Window:
     first_token: int = 0  # where its stretch starts among the passage's tokens
     language: str = ""  # of a translation that is answered in its own right
     weight: float = 1.0  # in the loss
+    labelled: int = 1  # 0 in training for a question of --unlabelled_file, whose labels above mean nothing
     tags: np.ndarray = field(default_factory=lambda: _NO_TAGS)  # of all its tokens, where a tagging layer is trained
 
     @property

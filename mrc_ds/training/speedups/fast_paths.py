@@ -50,7 +50,7 @@ def obstacles(objective: Objective, device: torch.device, *, sharded: bool, chec
             **in_place,
             **on_gpu,
             "the head's shapes are not fixed": not head.has_fixed_shapes,
-            **{f"a graph cannot replay {type(own).__name__}": not own.can_be_replayed for own in objective.techniques},
+            **{f"a graph cannot replay {type(own).__name__}": not own.suits_a_graph() for own in objective.techniques},
             "the model has buffers, which filler windows might change": bool(persistent_buffers(model)),
             "gradient checkpointing is on": checkpointing,
         },

@@ -1,8 +1,8 @@
 """What a technique may do to a run, whether it ships or is a user's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
@@ -17,6 +17,15 @@ from mrc_ds.settings.schema import Group
 Tensors = dict[str, Tensor]
 
 
+class Weights(Protocol):
+    def __call__(self, as_read: bool = False) -> Tensors:
+        """By their stored names, on rank 0. All ranks must call this in the same steps, as it may gather them.
+
+        They are copies in fp32 on the CPU, of all but the encoder's frozen ones. `as_read` is fast enough for every
+        step: it gives only those that train, as a pass reads them. Do not keep or change those.
+        """
+
+
 class Technique:
     """A way of training, of which each rank has its own instance. Override only what you use."""
 
@@ -25,6 +34,8 @@ class Technique:
     reads_offsets: ClassVar[bool] = False  # then the windows have their tokens' `char_starts` and `char_ends`
     reads_translations: ClassVar[bool] = False  # then `prepare` gets them, even if the model is given none
     reads_translation_labels: ClassVar[bool] = False  # then a window's sources come with their own labels
+    learns_without_labels: ClassVar[bool] = False  # then it may be given --unlabelled_file; see `batch.labelled`
+    passes_per_batch: ClassVar[int] = 1  # how many batches `passes` yields
     can_be_replayed: ClassVar[bool] = False  # by a CUDA graph: its part in a pass reads no value, and changes no state
     default_learning_rate: ClassVar[float | None] = None  # for a run that is given no --learning_rate
     folder: str | None = None  # its own in the run's folder, which `save` fills
@@ -38,6 +49,10 @@ class Technique:
     def fingerprint(cls, settings: Settings) -> dict[str, Any]:
         """What stands for those of its settings that name files, so that these may move but not change. On rank 0."""
         return {}
+
+    @classmethod
+    def check_model(cls, name: str) -> None:
+        """Refuses a model that one of its settings with the trait `models` names, before a chain's first stage."""
 
     @classmethod
     def answer_kinds(cls, settings: Settings) -> set[Kind]:
@@ -68,6 +83,13 @@ class Technique:
         """What joins `batch.inputs`, while the batch is loaded. A filler window has the `example` -1."""
         return {}
 
+    def passes(self, model: Model, batch: Batch) -> Iterator[Batch]:
+        """Owns a pass. Each batch that it yields has been run forward and backward by the time that it goes on.
+
+        The loss is the mean of theirs. Gradients may be scaled, as fp16 needs.
+        """
+        yield batch
+
     def label_weights(self, batch: Batch) -> Tensor | None:
         """[B]: what the model's own losses, those on the labels, count for in each window. None leaves them whole."""
         return None
@@ -76,11 +98,12 @@ class Technique:
         """Terms to add to the loss, each with the windows as its last dimension. Those of fillers count for nothing."""
         return {}
 
-    def after_step(self, step: int, weights: Callable[[], Tensors]) -> None:
-        """After each step that changed the weights. `weights()` gives them in fp32, by their stored names, on rank 0.
+    def after_step(self, step: int, weights: Weights) -> None:
+        """After each step that changed the weights, on all ranks."""
 
-        It leaves out the encoder's frozen ones, and gathers the rest, so all ranks must call it in the same steps.
-        """
+    def weights_to_validate(self) -> Tensors:
+        """Weights that stand in for the trained ones of those names while the run validates. On rank 0."""
+        return {}
 
     def state(self) -> Tensors:
         """What a checkpoint keeps. Rank 0's is stored."""
@@ -102,6 +125,10 @@ class Technique:
 
         `start` is the model from which the run began.
         """
+
+    @classmethod
+    def suits_a_graph(cls) -> bool:
+        return cls.can_be_replayed and cls.passes is Technique.passes
 
     @classmethod
     def changes_saved_model(cls) -> bool:

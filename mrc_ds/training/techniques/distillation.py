@@ -42,7 +42,10 @@ class DistillationSettings(Group):
     """Distillation"""
 
     teacher: tuple[str, ...] = setting(
-        (), "A reader to learn from, or several with commas between. In a chain, also an earlier stage.", path=True
+        (),
+        "A reader to learn from, or several with commas between. In a chain, also an earlier stage.",
+        path=True,
+        models=True,
     )
     teacher_weight: float = setting(
         0.5,
@@ -71,6 +74,7 @@ class Distillation(Technique):
     loss_terms = ("teacher",)
     reads_offsets = True
     reads_translations = True  # an XLRC teacher is given them, whether or not the student is
+    learns_without_labels = True
     can_be_replayed = True
 
     @classmethod
@@ -83,6 +87,10 @@ class Distillation(Technique):
         contents = {"teacher": [f"model {teacher.digest()[:16]}" for teacher in teachers]}
         commits = _stored_commits(settings) | {teacher.name: teacher.commit for teacher in teachers if teacher.commit}
         return contents | ({"teacher_commits": commits} if commits else {})
+
+    @classmethod
+    def check_model(cls, name: str) -> None:
+        Teacher.find(name)
 
     @classmethod
     def answer_kinds(cls, settings: Settings) -> set[Kind]:

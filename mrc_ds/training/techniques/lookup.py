@@ -1,6 +1,7 @@
 """From a run's settings to its techniques: the shipped ones that are switched on, then the user's."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from mrc_ds.settings.flags import check_names
 from mrc_ds.settings.groups import Settings
@@ -9,12 +10,14 @@ from mrc_ds.settings.schema import checked_value
 from mrc_ds.settings.shipped import TECHNIQUE_FIELDS
 from mrc_ds.system.code import import_class
 from mrc_ds.system.errors import UserError
+from mrc_ds.training.techniques.adversarial import Adversarial
+from mrc_ds.training.techniques.average import WeightAverage
 from mrc_ds.training.techniques.contract import Technique
 from mrc_ds.training.techniques.distillation import Distillation
 from mrc_ds.training.techniques.lora import LoRA
 from mrc_ds.training.techniques.translations import TranslationLoss
 
-SHIPPED_TECHNIQUES: tuple[type[Technique], ...] = (LoRA, TranslationLoss, Distillation)
+SHIPPED_TECHNIQUES: tuple[type[Technique], ...] = (LoRA, TranslationLoss, Distillation, WeightAverage, Adversarial)
 
 
 def technique_classes(settings: Settings) -> list[type[Technique]]:
@@ -24,6 +27,24 @@ def technique_classes(settings: Settings) -> list[type[Technique]]:
 
 def techniques_for(settings: Settings) -> list[Technique]:
     return [technique(settings) for technique in technique_classes(settings)]
+
+
+class NamedModel(NamedTuple):
+    """One that a technique learns from, such as a teacher."""
+
+    name: str
+    setting: str
+    technique: type[Technique]
+
+
+def named_models(settings: Settings) -> list[NamedModel]:
+    return [
+        NamedModel(name, key, technique)
+        for technique in technique_classes(settings)
+        for key, item in technique.settings_group.declared().items()
+        if item.metadata.get("models")
+        for name in getattr(settings.part(technique.settings_group), key)
+    ]
 
 
 def _import(path: str) -> type[Technique]:
@@ -38,6 +59,8 @@ def with_technique_settings(settings: Settings) -> Settings:
 
     A name that no technique declares may still belong to a user's head, which checks it in turn.
     """
+    if settings.unlabelled_file and not any(own.learns_without_labels for own in technique_classes(settings)):
+        raise UserError("--unlabelled_file needs --teacher, or a technique of your own that learns without labels.")
     given = settings.technique_options
     known = {name: item for name, item in TECHNIQUE_FIELDS.items() if name in given}
     for technique in technique_classes(settings):

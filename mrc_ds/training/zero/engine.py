@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -32,6 +32,7 @@ from mrc_ds.training.speedups.fast_paths import SELF_CHECKING, FastPath, switche
 from mrc_ds.training.speedups.graphs import Pass, Replays
 from mrc_ds.training.zero import backend
 from mrc_ds.training.zero.config import Zero
+from mrc_ds.training.zero.live_weights import read_weights
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +160,9 @@ class Engine:
             self._schedule = get_scheduler(settings.lr_scheduler_type, optimizer, warmup, steps)
             try:
                 self._engine, *_ = deepspeed.initialize(
-                    model=_StandIn(model), optimizer=optimizer, config=zero.sized(passes, ranks.size())
+                    model=_StandIn(model),
+                    optimizer=optimizer,
+                    config=zero.sized(passes * objective.passes_per_batch, ranks.size()),
                 )
             except ValueError as error:
                 raise UserError(f"DeepSpeed refuses {settings.deepspeed}: {' '.join(str(error).split())}") from None
@@ -188,14 +191,10 @@ class Engine:
         if not self.model.training:
             engine.train()
         # DeepSpeed averages the gradients over the ranks, and we want their sum over the global count.
-        share = ranks.size() / windows
-        for number, batch in enumerate(batches, 1):
-            engine.set_gradient_accumulation_boundary(number == len(batches))
-            if isinstance(batch, Batch):
-                work = partial(self.objective.losses, batch.to(self.device))
-            else:
-                assert self._replays is not None
-                work = partial(self._replays.losses, batch, share * self.loss_scale)
+        repeats = self.objective.passes_per_batch
+        share, passes = ranks.size() / windows / repeats, len(batches) * repeats
+        for number, work in enumerate(self._works(batches, share), 1):
+            engine.set_gradient_accumulation_boundary(number == passes)
             # These cover the backward pass too, as it may recompute the forward one.
             with (
                 switches.using(self._switches),
@@ -204,7 +203,7 @@ class Engine:
             ):
                 engine.backward(losses["loss"] * share, scale_wrt_gas=False)
             totals = {name: loss.detach() + totals[name] if totals else loss.detach() for name, loss in losses.items()}
-            if number < len(batches):
+            if number < passes:
                 engine.step()  # between boundaries this only counts the pass
         self.step_applied = self._update()
         self._compiling.agree()
@@ -212,7 +211,15 @@ class Engine:
             self._set_schedule(self._schedule.last_epoch + 1)
         else:
             self.skipped_steps += 1
-        return {name: total / windows for name, total in totals.items()}
+        return {name: total / (windows * repeats) for name, total in totals.items()}
+
+    def _works(self, batches: Sequence[Pass], share: float) -> Iterator[Callable[[], Losses]]:
+        for batch in batches:
+            if isinstance(batch, Batch):
+                yield from (partial(self.objective.losses, own) for own in self.objective.passes(batch.to(self.device)))
+            else:
+                assert self._replays is not None
+                yield partial(self._replays.losses, batch, share * self.loss_scale)
 
     def _update(self) -> bool:
         """Applies the gradients, unless they are not finite."""
@@ -266,8 +273,10 @@ class Engine:
             output: ModelOutput = self._engine(partial(self.model, batch, with_middle))
         return output
 
-    def weights(self) -> dict[str, Tensor]:
-        """All but the frozen base, in fp32, on rank 0, from the optimizer's copy. All ranks must call this together."""
+    def weights(self, as_read: bool = False) -> dict[str, Tensor]:
+        """See `techniques.contract.Weights`. The copies in fp32 are the optimizer's."""
+        if as_read:
+            return read_weights(self.model)
 
         def whole(parameter: nn.Parameter) -> Tensor | None:
             utils = backend.deepspeed().utils

@@ -17,6 +17,7 @@ from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import SEGMENT_MARKS, AnswerSettings, HeadSettings, WindowSettings
 from tests.support.files import read_json, shared
 from tests.support.models import random_window
+from tests.support.texts import PIECES
 
 KINDS = ["bert", "roberta", "xlm-roberta"]  # WordPiece, BPE and SentencePiece
 SETS = ["cmrc2018/train", "cmrc2018/dev", "cmrc2018/trial", "drcd/dev", "squad/dev-v1.1", "squad/dev-v2.0.half"]
@@ -25,26 +26,6 @@ SETS += [
     "cjrc/dev",
     "cjrc/train.sample",
     *(f"xquad/{x}" for x in ("en", "zh", "de", "es", "vi", "ar")),
-]
-PIECES = [
-    *"北京是首都，。！？",
-    " ",
-    "  ",
-    "\n",
-    "word",
-    "Longer",
-    "3.14",
-    ", ",
-    ". ",
-    "😀",
-    "𠮷",
-    "e\u0301",
-    "\u200b",
-    "㍿",
-    "[SEP]",
-    "</s>",
-    '"',
-    "）",
 ]
 
 

@@ -1,6 +1,6 @@
 """Kills runs and chains at random moments, resumes them, and compares the weights with undisturbed ones.
 
-python -m tests.training.random_kills [KILLS]
+python -m tests.support.random_kills [KILLS]
 """
 
 import json
