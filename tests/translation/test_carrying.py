@@ -59,20 +59,28 @@ def test_in_a_long_passage_only_the_likely_tokens_are_carried(monkeypatch):
 
 
 def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(encoders, tmp_path, cli):
-    """The model knows one answer, 红苹果. The target says 绿西瓜 in its place, somewhere among several windows."""
+    """The model answers 红苹果, unless 绿西瓜 distracts it. That stands only in the target, among several windows."""
 
-    def file(name, answer, places):
-        contexts = [CONTEXT[:at] + answer + CONTEXT[at:] for at in places]
+    def file(name, text, answer, places):
+        contexts = [CONTEXT[:at] + text + CONTEXT[at:] for at in places]
         rows = [{"id": n, "question": "？", "context": context, "answer": answer} for n, context in enumerate(contexts)]
         return write_lines(tmp_path / name, rows), contexts
 
-    training = {"max_steps": 30, "max_seq_length": 32, "validation_file": None, "logging_steps": 50}
-    known, model = file("train.jsonl", "红苹果", range(0, 60, 3))[0], tmp_path / "run/model"
-    fit(Settings(**quick_settings(encoders("bert"), tmp_path / "run", head="span", train_file=known, **training)))
-    (target, contexts), (source, translated) = (
-        file("t.jsonl", "绿西瓜", (7, 55, 31)),
-        file("s.jsonl", "红苹果", (7, 55)),
+    training = {"max_steps": 120, "max_seq_length": 32, "validation_file": None, "logging_steps": 50}
+    known = [
+        file(name, *texts, range(0, 60, 3))[0]
+        for name, *texts in (("a.jsonl", "有一个，，红苹果", "红苹果"), ("b.jsonl", "绿西瓜，，红苹果", "绿西瓜"))
+    ]
+    fit(
+        Settings(
+            **quick_settings(
+                encoders("bert"), tmp_path / "run", head="span", train_file=",".join(map(str, known)), **training
+            )
+        )
     )
+    model = tmp_path / "run/model"
+    target, contexts = file("t.jsonl", "绿西瓜，，红苹果", "红苹果", (7, 55, 31))
+    source, translated = file("s.jsonl", "有一个，，红苹果", "红苹果", (7, 55))
     command = "predict", model, target, "--output_dir", tmp_path / "out", "--per_device_eval_batch_size=3"
     assert json.loads(cli(*command))["exact_match"] == 0
     alone = read_json(tmp_path / "out/predictions.json")
@@ -84,13 +92,13 @@ def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(
     }
     assert read_json(tmp_path / "out/predictions.json") == alone
 
-    reader = Reader.from_pretrained(model, xlrc_carry=True, xlrc_carry_weight=128)
-    assert reader.answer("？", contexts[1], translations={"xx": ("？", translated[1])}).text == "绿西瓜"
+    reader = Reader.from_pretrained(model, xlrc_carry=True, xlrc_carry_weight=320)  # as it is very sure of its mistake
+    assert reader.answer("？", contexts[1], translations={"xx": ("？", translated[1])}).text == "红苹果"
     for useless in (None, {"xx": ("", "")}):
         assert reader.answer("？", contexts[1], translations=useless).text == alone["1"]
     assert json.loads(cli("tune", tmp_path / "out", "--model", model))["answers"]["gates"].keys() == {"xx"}
     cli(*command, "--translations", f"xx={source}")  # the model now carries by itself
-    assert list(read_json(tmp_path / "out/predictions.json").values())[:2] == ["绿西瓜"] * 2
+    assert list(read_json(tmp_path / "out/predictions.json").values())[:2] == ["红苹果"] * 2
 
 
 @pytest.mark.parametrize("head", ["span", "xlrc", "esp+xlrc"])
