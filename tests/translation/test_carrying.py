@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from mrc_ds import Reader, Settings, fit
 from mrc_ds.data.examples import Example, Reference, Translation
@@ -58,29 +59,36 @@ def test_in_a_long_passage_only_the_likely_tokens_are_carried(monkeypatch):
     assert answer_chances(logits, null=50.0).max() < 1e-4  # the translation has no answer, and so says nothing
 
 
-def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(encoders, tmp_path, cli):
-    """The model answers 红苹果, unless 绿西瓜 distracts it. That stands only in the target, among several windows."""
+@torch.no_grad()
+def fruit_picker(encoder, folder):
+    """A reader whose states are its words' embeddings. It answers 红苹果, but likes 绿西瓜 a little better."""
+    model, tokenizer = AutoModelForQuestionAnswering.from_pretrained(encoder), AutoTokenizer.from_pretrained(encoder)
+    for name, weight in model.named_parameters():
+        weight.fill_(name.endswith("LayerNorm.weight"))
+    words = model.get_input_embeddings().weight.normal_(generator=torch.Generator().manual_seed(0))
+    words[:, :4] = 0
+    words[tokenizer.convert_tokens_to_ids(list("红果绿瓜"))] = torch.eye(4, words.shape[1])
+    model.qa_outputs.weight[:, :4] = torch.tensor([[1, 0, 1.2, 0], [0, 1, 0, 1.2]])
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
 
-    def file(name, text, answer, places):
+
+def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(encoders, tmp_path, cli):
+    """What distracts the reader stands only in the target, somewhere among several windows."""
+
+    def file(name, text, places):
         contexts = [CONTEXT[:at] + text + CONTEXT[at:] for at in places]
-        rows = [{"id": n, "question": "？", "context": context, "answer": answer} for n, context in enumerate(contexts)]
+        rows = [
+            {"id": n, "question": "？", "context": context, "answer": "红苹果"} for n, context in enumerate(contexts)
+        ]
         return write_lines(tmp_path / name, rows), contexts
 
-    training = {"max_steps": 120, "max_seq_length": 32, "validation_file": None, "logging_steps": 50}
-    known = [
-        file(name, *texts, range(0, 60, 3))[0]
-        for name, *texts in (("a.jsonl", "有一个，，红苹果", "红苹果"), ("b.jsonl", "绿西瓜，，红苹果", "绿西瓜"))
-    ]
-    fit(
-        Settings(
-            **quick_settings(
-                encoders("bert"), tmp_path / "run", head="span", train_file=",".join(map(str, known)), **training
-            )
-        )
-    )
+    start = fruit_picker(encoders("bert"), tmp_path / "start")
+    fit(Settings(**quick_settings(start, tmp_path / "run", max_steps=0, max_seq_length=32, validation_file=None)))
     model = tmp_path / "run/model"
-    target, contexts = file("t.jsonl", "绿西瓜，，红苹果", "红苹果", (7, 55, 31))
-    source, translated = file("s.jsonl", "有一个，，红苹果", "红苹果", (7, 55))
+    target, contexts = file("t.jsonl", "红苹果，绿西瓜", (7, 55, 31))
+    source, translated = file("s.jsonl", "红苹果，有一个", (7, 55))
     command = "predict", model, target, "--output_dir", tmp_path / "out", "--per_device_eval_batch_size=3"
     assert json.loads(cli(*command))["exact_match"] == 0
     alone = read_json(tmp_path / "out/predictions.json")
@@ -92,7 +100,7 @@ def test_a_span_model_takes_the_answer_that_it_can_find_only_in_the_translation(
     }
     assert read_json(tmp_path / "out/predictions.json") == alone
 
-    reader = Reader.from_pretrained(model, xlrc_carry=True, xlrc_carry_weight=320)  # as it is very sure of its mistake
+    reader = Reader.from_pretrained(model, xlrc_carry=True)
     assert reader.answer("？", contexts[1], translations={"xx": ("？", translated[1])}).text == "红苹果"
     for useless in (None, {"xx": ("", "")}):
         assert reader.answer("？", contexts[1], translations=useless).text == alone["1"]
