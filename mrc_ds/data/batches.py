@@ -80,8 +80,8 @@ class Batch(NamedTuple):
     pairs: Pairs | None
     translation_weights: Tensor  # [B]: the weight of a translation's own loss, else 0
     inputs: dict[str, Tensor]  # what the run's techniques have added
+    labelled: Tensor  # [B]: 0 for a window whose question has no label, else 1
     parts: Parts | None = None  # then the labels above are those of each window's first part
-    labelled: Tensor | None = None  # [B]: 0 for a window whose question has no label, else 1
     push: Tensor | None = None  # [T, embedding width], in fp32: what a technique adds to the word embeddings
 
     def pushed(self, push: Tensor) -> "Batch":

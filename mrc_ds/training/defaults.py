@@ -18,7 +18,7 @@ from mrc_ds.settings.head import AUTO
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.system.logs import quietly
-from mrc_ds.training.plan import usual_rate, with_kept_settings
+from mrc_ds.training.plan import rate_for, with_kept_settings
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def with_model_defaults(settings: Settings) -> Settings:
         return replace(settings, **{name: stored[name] for name in left})  # a finished run needs its start no more
     found = _of_reader(settings, start)
     if "learning_rate" in left and is_decoder(start.config):
-        rate = usual_rate(settings, otherwise=_DECODERS_RATE)
+        rate = rate_for(settings, otherwise=_DECODERS_RATE)
         found["learning_rate"] = float(f"{rate * _size_of_weights(path) / _BERTS_WEIGHTS:.2g}")
     found = {name: value for name, value in found.items() if name in left and value}
     if "head" in found and start.spec:

@@ -55,7 +55,7 @@ class Objective(NamedTuple):
 
     def losses(self, batch: Batch) -> Losses:
         output = self.model(batch)
-        weights = batch.weights if batch.labelled is None else batch.weights * batch.labelled
+        weights = batch.weights * batch.labelled
         for technique in self.techniques:
             if (own := technique.label_weights(batch)) is not None:
                 weights = weights * own

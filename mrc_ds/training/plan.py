@@ -55,9 +55,7 @@ def resolve(settings: Settings) -> Settings:
     return replace(
         complete(settings),
         technique_options=settings.technique_options | located,
-        learning_rate=usual_rate(settings, settings.peak_rate)
-        if settings.learning_rate is None
-        else settings.peak_rate,
+        learning_rate=rate_for(settings, otherwise=settings.peak_rate),
         precision=settings.precision or _usual_precision(RunFolder(Path(settings.output_dir))),
         scoring=settings.scoring or head_class(settings.head).default_scoring,
         **paths,
@@ -71,8 +69,10 @@ def with_kept_settings(settings: Settings) -> Settings:
     return replace(settings, **{name: kept[name] for name in kept if getattr(settings, name) == FIELDS[name].default})
 
 
-def usual_rate(settings: Settings, otherwise: float) -> float:
-    """For a model whose weights are as large as BERT's: a technique's own, if any has one."""
+def rate_for(settings: Settings, otherwise: float) -> float:
+    """The rate that was given, else a technique's own. Those defaults are for weights as large as BERT's."""
+    if settings.learning_rate is not None:
+        return settings.learning_rate
     rates = (technique.default_learning_rate for technique in technique_classes(settings))
     return next(filter(None, rates), otherwise)
 

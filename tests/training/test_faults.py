@@ -134,6 +134,7 @@ def test_a_resumed_run_keeps_to_the_commit_of_its_hub_model(tiny, tmp_path, cli,
         patch.setattr(Engine, "step", lambda *arguments: signal.raise_signal(signal.SIGTERM) or step(*arguments))
         cli("train", *words, status=128 + signal.SIGTERM)
     head[0] = "b" * 40
+    assert set(asked) == {None}
     asked.clear()
     cli("train", *words)
     assert set(asked) == {read_json(tmp_path / "run/status.json")["fingerprint"]["model_commit"]} == {"a" * 40}

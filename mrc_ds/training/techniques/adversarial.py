@@ -18,9 +18,7 @@ import torch
 
 from mrc_ds.data.batches import Batch
 from mrc_ds.modeling.model import Model
-from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group, setting
-from mrc_ds.system.errors import UserError
 from mrc_ds.training.techniques.contract import Technique
 
 
@@ -35,16 +33,8 @@ class AdversarialSettings(Group):
 
 class Adversarial(Technique):
     settings_group = AdversarialSettings
+    switch = "adversarial_epsilon", 0.5
     passes_per_batch = 2
-
-    @classmethod
-    def is_switched_on(cls, settings: Settings) -> bool:
-        return settings.part(AdversarialSettings).adversarial_epsilon is not None
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        if self.settings.adversarial_epsilon is None:
-            raise UserError("Adversarial needs --adversarial_epsilon, such as 0.5.")
 
     def passes(self, model: Model, batch: Batch) -> Iterator[Batch]:
         windows = batch.windows

@@ -15,7 +15,6 @@ import torch
 from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group, setting
 from mrc_ds.system import ranks
-from mrc_ds.system.errors import UserError
 from mrc_ds.training.techniques.contract import Technique, Tensors, Weights
 
 _STEPS = "steps averaged"  # in the state, beside the weights
@@ -32,16 +31,11 @@ class AverageSettings(Group):
 
 class WeightAverage(Technique):
     settings_group = AverageSettings
+    switch = "ema_decay", 0.999
     can_be_replayed = True
-
-    @classmethod
-    def is_switched_on(cls, settings: Settings) -> bool:
-        return settings.part(AverageSettings).ema_decay is not None
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if self.settings.ema_decay is None:
-            raise UserError("WeightAverage needs --ema_decay, such as 0.999.")
         self.average: Tensors = {}
         self.steps = 0
 

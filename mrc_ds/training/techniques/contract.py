@@ -13,6 +13,7 @@ from mrc_ds.modeling.builder import ModelFolder
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.settings.groups import Settings
 from mrc_ds.settings.schema import Group
+from mrc_ds.system.errors import UserError
 
 Tensors = dict[str, Tensor]
 
@@ -30,6 +31,7 @@ class Technique:
     """A way of training, of which each rank has its own instance. Override only what you use."""
 
     settings_group: ClassVar[type[Group]] = Group  # its settings, which become flags and recipe keys
+    switch: ClassVar[tuple[str, float] | None] = None  # the setting that it cannot do without, and a usual value
     loss_terms: ClassVar[tuple[str, ...]] = ()  # the names of its losses, for the dashboard
     reads_offsets: ClassVar[bool] = False  # then the windows have their tokens' `char_starts` and `char_ends`
     reads_translations: ClassVar[bool] = False  # then `prepare` gets them, even if the model is given none
@@ -43,7 +45,7 @@ class Technique:
     @classmethod
     def is_switched_on(cls, settings: Settings) -> bool:
         """Whether a run takes this technique even if --techniques does not name it. It is asked of those that ship."""
-        return False
+        return cls.switch is not None and getattr(settings.part(cls.settings_group), cls.switch[0]) is not None
 
     @classmethod
     def fingerprint(cls, settings: Settings) -> dict[str, Any]:
@@ -61,6 +63,8 @@ class Technique:
 
     def __init__(self, settings: Settings) -> None:
         self.settings: Any = settings.part(self.settings_group)
+        if self.switch and not self.is_switched_on(settings):
+            raise UserError(f"{type(self).__name__} needs --{self.switch[0]}, such as {self.switch[1]}.")
 
     def prepare(self, read_examples: Callable[[], list[Example]]) -> None:
         """Work on the data, on all ranks, before each job trains. `window.example` counts in these questions.

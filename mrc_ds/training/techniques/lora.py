@@ -63,18 +63,13 @@ def _add_adapters(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Ten
 
 class LoRA(Technique):
     settings_group = LoRASettings
+    switch = "lora_rank", 16
     default_learning_rate = 5e-4
     can_be_replayed = True
     folder: str | None = "adapter"
 
-    @classmethod
-    def is_switched_on(cls, settings: Settings) -> bool:
-        return settings.part(LoRASettings).lora_rank is not None
-
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if self.settings.lora_rank is None:
-            raise UserError("LoRA needs --lora_rank, such as 16.")
         self.base = settings.model_name_or_path
         if settings.keep_layers:
             log.info("No adapter/ is saved, as with --keep_layers it would not fit the starting model.")

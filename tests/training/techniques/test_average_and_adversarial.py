@@ -11,6 +11,8 @@ from mrc_ds import Reader, Settings, UserError, fit
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.objective import Objective
 from mrc_ds.training.techniques.adversarial import Adversarial
+from mrc_ds.training.techniques.average import WeightAverage
+from mrc_ds.training.techniques.lora import LoRA
 from tests.support.files import SAMPLE, logged, quick_settings, weights_bytes
 from tests.support.launching import assert_finished, job, run_jobs
 from tests.support.models import random_window
@@ -100,3 +102,16 @@ def test_a_users_technique_learns_without_labels_and_no_label_is_made_up(tiny, t
     assert logged(tmp_path, "loss_span") == logged(tmp_path, "loss_sentence") == [0, 0, 0]
     assert logged(tmp_path) == logged(tmp_path, "loss_entropy")
     assert min(logged(tmp_path, "grad_norm")) > 0
+
+
+@pytest.mark.parametrize(
+    ("technique", "message"),
+    [
+        (LoRA, "LoRA needs --lora_rank, such as 16."),
+        (WeightAverage, "WeightAverage needs --ema_decay, such as 0.999."),
+        (Adversarial, "Adversarial needs --adversarial_epsilon, such as 0.5."),
+    ],
+)
+def test_a_technique_that_is_named_without_its_setting_is_refused(technique, message):
+    with pytest.raises(UserError, match=message):
+        technique(Settings())
