@@ -80,7 +80,7 @@ def main(words: Sequence[str] | None = None) -> None:
     saved = train(examples[::-1] if given.reversed else examples, model, given.output, max_steps=given.max_steps)
     rows["the tagger"] = saved.judged().predictions
     rows["one best span, by its span layer"] = (
-        saved._replace(logits=replace(saved.logits, tags=None)).judged().predictions
+        saved._replace(logits=replace(saved.logits, arrays={})).judged().predictions
     )
     if model == ENGLISH_READER:
         ranked = Reader.from_pretrained(model).ranked(saved.examples, None)

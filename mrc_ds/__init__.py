@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mrc_ds.answering.pipelines import pipeline
     from mrc_ds.answering.reader import Reader
-    from mrc_ds.scoring.decoder import Answer
+    from mrc_ds.outputs.answer import Answer
     from mrc_ds.settings.groups import Settings
     from mrc_ds.system.errors import UserError
     from mrc_ds.training.fit import fit
@@ -16,7 +16,7 @@ __all__ = ["Answer", "Reader", "Settings", "UserError", "fit", "pipeline"]
 
 # Loaded on first use, so that `import mrc_ds` does not load torch.
 _HOMES = {
-    "Answer": "scoring.decoder",
+    "Answer": "outputs.answer",
     "Reader": "answering.reader",
     "Settings": "settings.groups",
     "UserError": "system.errors",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from mrc_ds.scoring.gate import gated_spans
+from mrc_ds.outputs.gate import gated_spans
 from mrc_ds.scoring.results import StoredResults
 from tests.support.files import (
     DEV_TRANSLATIONS,

@@ -7,8 +7,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from mrc_ds.outputs.gate import fit_gates
 from mrc_ds.runs.tables import table
-from mrc_ds.scoring.gate import fit_gates
 from mrc_ds.scoring.intervals import interval_between
 from mrc_ds.scoring.results import Results, StoredResults
 

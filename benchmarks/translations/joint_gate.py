@@ -17,8 +17,8 @@ from mrc_ds.data.windows.windower import Window
 from mrc_ds.modeling.carried_answers import answer_chances
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.ops.alignment import Alignment
+from mrc_ds.outputs.gate import UNFITTED
 from mrc_ds.runs.logits import evidence_of
-from mrc_ds.scoring.gate import UNFITTED
 from mrc_ds.system.files import write_json
 from mrc_ds.training.techniques.contract import Technique, Tensors
 

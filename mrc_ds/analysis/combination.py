@@ -11,15 +11,17 @@ import numpy as np
 
 from mrc_ds.answering.prediction import Answered, check_output, write_sets
 from mrc_ds.data.examples import NOWHERE, Example, Kind
+from mrc_ds.outputs.answer import Answer
+from mrc_ds.outputs.span import find_candidates
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
-from mrc_ds.scoring.decoder import Answer, Decisions, find_candidates
+from mrc_ds.runs.ownership import Guard
+from mrc_ds.scoring.decoder import decide
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import Results, judge
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import read_journal
-from mrc_ds.system.outputs import Guard
 
 Span = tuple[int, int]
 _TINY = 1e-300  # stands for a chance of 0, whose logarithm is not finite
@@ -70,7 +72,7 @@ class Member(NamedTuple):
                 "`mrc-ds predict` wrote without --several_passages."
             )
         logits, rows = Logits.load(folder.logits), read_journal(folder.nbest)
-        if logits.tags:
+        if "tags" in logits.arrays:
             raise UserError(f"{path} holds answers of several spans, and runs can vote only on single spans.")
         try:
             examples = [Example.from_row(row) for row in read_journal(folder.questions)]
@@ -79,7 +81,7 @@ class Member(NamedTuple):
             raise UserError(f"The results in {path} are damaged: {error!r}. Run `mrc-ds predict` again.") from None
         if not [example.id for example in examples] == list(ranked) == logits.ids:
             raise UserError(f"The files in {path} do not hold the same questions. Run `mrc-ds predict` again.")
-        kinds = Decisions.of(logits, find_candidates(logits, AnswerSettings(n_best_size=1))).kinds
+        kinds = decide(logits, find_candidates(logits, AnswerSettings(n_best_size=1))).kinds
         votes = {id: Vote(ranked[id], logits.abstains, own) for id, own in zip(logits.ids, kinds, strict=True)}
         return cls(path, {example.id: example for example in examples}, votes, folder.read_metrics())
 
@@ -180,7 +182,7 @@ def _as_logits(ids: list[str], votes: Sequence[Sequence[Vote]]) -> Logits:
         char_starts=starts,
         char_ends=ends,
         null=np.repeat(nulls, counts),
-        kinds=np.repeat(kinds, counts, axis=0),
+        arrays={"kinds": np.repeat(kinds, counts, axis=0)},
         model="combined",
     )
 

@@ -10,7 +10,7 @@ import wandb_workspaces.workspaces as workspaces
 from wandb_workspaces._graphql import execute_graphql
 
 from mrc_ds.heads.lookup import head_class
-from mrc_ds.modeling.model import KIND_CLASSIFIER, TAGGER
+from mrc_ds.outputs.lookup import SHIPPED_OUTPUTS
 from mrc_ds.runs import keys
 from mrc_ds.runs.tables import table
 from mrc_ds.settings.head import SHIPPED_HEADS
@@ -40,8 +40,7 @@ def build_workspace(entity: str, project: str) -> Any:
     terms = [
         "span",
         *of_heads,
-        KIND_CLASSIFIER,
-        TAGGER,
+        *(output.loss_name for output in SHIPPED_OUTPUTS.values()),
         *(term for own in SHIPPED_TECHNIQUES for term in own.loss_terms),
     ]
 

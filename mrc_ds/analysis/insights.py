@@ -1,6 +1,5 @@
 """Looks inside a model as it reads one question: segment probabilities and attention."""
 
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ import torch
 
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
-from mrc_ds.data.windows.windower import Window
 from mrc_ds.heads.contract import AttentionView, SegmentView
 
 
@@ -53,7 +51,7 @@ class Inspector:
             for view in views
             if isinstance(view, AttentionView)
         ]
-        spans = [_segment_span(window, *bounds) for bounds in pairwise(window.segments)]
+        spans = [(start, end) if start >= 0 else None for start, end in window.segment_places().tolist()]
         return Insight(
             [
                 example.context[slice(*span)] if span else example.question if number else tokens[0]
@@ -69,8 +67,3 @@ class Inspector:
 
     def _tokens(self, ids: np.ndarray) -> list[str]:
         return [self.reader.windower.tokenizer.backend.id_to_token(int(id)) or "" for id in ids]
-
-
-def _segment_span(window: Window, start: int, end: int) -> tuple[int, int] | None:
-    first, last = start - window.passage_start, min(end - window.passage_start, len(window.char_ends))
-    return (int(window.char_starts[first]), int(window.char_ends[last - 1])) if 0 <= first < last else None

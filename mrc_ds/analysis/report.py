@@ -13,13 +13,6 @@ from mrc_ds.analysis.report_looks import look_inside
 from mrc_ds.analysis.report_runs import Outcome, Pair, Question, Run, compared, open_runs
 from mrc_ds.scoring.error_types import CORRECT, ERROR_TYPES
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.outputs import is_sealed
-
-
-def is_report(path: Path) -> bool:
-    """And not edited since. The pages of earlier releases have no seal by which to tell."""
-    with path.open("rb") as file:
-        return b"<title>mrc-ds report" in file.read(4096) and is_sealed(path) is not False
 
 
 def report_page(

@@ -9,9 +9,9 @@ from mrc_ds.analysis.comparison import compare_predictions
 from mrc_ds.analysis.decodings import Decoding, Predictions
 from mrc_ds.analysis.figures import run_colour
 from mrc_ds.data.examples import NOWHERE, Example, Reference
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score
 from mrc_ds.scoring.results import StoredResults, prediction_of
@@ -86,7 +86,7 @@ class Run:
         return {name: metrics for name, folder in folders.items() if (metrics := folder.read_metrics())}
 
     def predictions(self) -> Predictions:
-        tagger = self.saved is not None and self.saved.logits.tags is not None
+        tagger = self.saved is not None and "tags" in self.saved.logits.arrays
         texts = {question.id: prediction_of(outcome.parts, tagger) for question, outcome in self.outcomes.items()}
         decoding = Decoding(**asdict(self.saved.answers), abstains=self.saved.logits.abstains) if self.saved else None
         return Predictions(self.folder.path, texts, decoding)

@@ -16,14 +16,15 @@ import numpy as np
 from mrc_ds.analysis.confidence_fit import calibrate
 from mrc_ds.analysis.provenance import wrote
 from mrc_ds.answering.reader import Reader
+from mrc_ds.outputs.gate import fit_gates
+from mrc_ds.outputs.parts import tagged_parts, whole_answer
+from mrc_ds.outputs.span import choose_answers, find_candidates
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.logits import weights_digest
 from mrc_ds.runs.spec import Calibration, ModelSpec, read_config
 from mrc_ds.scoring.calibration import MOST_QUESTIONS, Outcomes, with_wrong_passages
-from mrc_ds.scoring.decoder import Decisions, choose_answers, find_candidates
-from mrc_ds.scoring.gate import fit_gates
+from mrc_ds.scoring.decoder import decide
 from mrc_ds.scoring.metrics import Score
-from mrc_ds.scoring.parts import tagged_parts, whole_answer
 from mrc_ds.scoring.results import (
     StoredResults,
     best_threshold,
@@ -58,7 +59,7 @@ def search(
 
     def trials(common: AnswerSettings, scorings: Iterable[Any]) -> Iterator[tuple[AnswerSettings, Score]]:
         candidates = find_candidates(logits, common)
-        decisions = Decisions.of(logits, candidates)
+        decisions = decide(logits, candidates)
         for scoring, mu in dict.fromkeys(scorings):
             settings = replace(common, scoring=scoring, ilf_mu=mu)
             chosen = choose_answers(candidates, decisions.always_answering(), contexts, settings, keep=1)

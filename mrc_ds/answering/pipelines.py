@@ -18,9 +18,8 @@ from mrc_ds.answering.reader import Reader, examples_of
 from mrc_ds.data.examples import NOWHERE, Example
 from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.data.windows.windower import Window, Windower
-from mrc_ds.data.words import UNSPACED
-from mrc_ds.scoring.decoder import Answer
-from mrc_ds.scoring.ranking import whole_words
+from mrc_ds.data.words import UNSPACED, whole_words
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.settings.schema import Group, setting
 from mrc_ds.system.errors import UserError, suggest
 

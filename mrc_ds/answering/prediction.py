@@ -12,7 +12,7 @@ from mrc_ds.data.examples import Example
 from mrc_ds.data.reading.files import BadRecord, Use, read_files
 from mrc_ds.data.reading.translations import join_translations
 from mrc_ds.runs.folder import ResultFolder, RunFolder
-from mrc_ds.runs.ownership import check_results, writing_results
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.overlap import overlap_mark, warn_of_overlap
 from mrc_ds.scoring.results import has_unanswerable, judge, save_skipped
@@ -20,7 +20,6 @@ from mrc_ds.settings.groups import MetricSettings, require_languages
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import real
-from mrc_ds.system.outputs import Guard
 from mrc_ds.system.values import NAME, convert
 
 log = logging.getLogger(__name__)
@@ -63,7 +62,7 @@ def check_output(output: Path, names: Iterable[str], guard: Guard) -> None:
     if RunFolder(output).status.exists():
         raise UserError(f"{output} is a run's folder, whose results this would replace. Choose another --output_dir.")
     for name in names:
-        check_results(folder_of(name, output), guard)
+        guard.check_files(ResultFolder(folder_of(name, output)).result_files())
 
 
 class Answered(NamedTuple):
@@ -108,21 +107,21 @@ def answer_set(
     return Answered(results.save, results.metrics, len(examples), spec.calibration is not None, skipped)
 
 
-def write_sets(sets: Mapping[Path, Answered], guard: Guard | None = None) -> None:
+def write_sets(sets: Mapping[Path, Answered], guard: Guard) -> None:
     """Every set is written aside, and all the old results go, before the first new file takes its place.
 
     So wherever the command is stopped, no set of one model is left beside a set of another.
     """
+    files = {output: ResultFolder(output).result_files() for output in sets}
     with ExitStack() as stack:
         for output, answered in sets.items():
-            new = stack.enter_context(writing_results(output, guard))
-            answered.save(new.path)
-            save_skipped([record._asdict() for record in answered.skipped], new, ResultFolder(output))
-        if guard and len(sets) > 1:
-            with suppress(UserError):  # a file was edited meanwhile, which `writing_results` spares and reports
-                for output in sets:
-                    check_results(output, guard)
-                for file in (file for output in sets for file in reversed(ResultFolder(output).result_files())):
+            scratch = stack.enter_context(guard.replacing(*files[output])).parent
+            answered.save(scratch)
+            save_skipped([record._asdict() for record in answered.skipped], scratch, output)
+        if len(sets) > 1:
+            with suppress(UserError):  # a file was edited meanwhile, which `replacing` spares and reports
+                guard.check_files(old := [file for own in files.values() for file in reversed(own)])
+                for file in old:
                     real(file).unlink(missing_ok=True)
 
 
@@ -133,5 +132,5 @@ def predict(
     answered = answer_set(reader, examples, skipped, metric)
     if answered is None:
         return {}
-    write_sets({output: answered})
+    write_sets({output: answered}, Guard())
     return answered.summary(output)

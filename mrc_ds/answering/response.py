@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.ranking import rank_across
 
 

@@ -13,11 +13,10 @@ from mrc_ds.data.windows.tokens import TextTokenizer
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.modeling.builder import ModelFolder, empty_encoder
 from mrc_ds.runs.chains import ChainFolder
-from mrc_ds.runs.ownership import has_version
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
 from mrc_ds.system.logs import quietly
-from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.store import Checkpoints
 from mrc_ds.training.data import read_sets, report_reach
 from mrc_ds.training.defaults import with_model_defaults
@@ -54,7 +53,10 @@ def check_outputs(recipe: Recipe) -> None:
     """No stage may replace a user's file, or what any stage reads."""
     inputs = [str(recipe.path), *(path for stage in recipe.stages for path in stage.settings.paths())]
     inputs += [model.name for stage in recipe.stages for model in recipe.foreign_models(stage)]
-    Guard(inputs, recipe.stages[0].settings.overwrite).check([ChainFolder(recipe.folder).index], has_version)
+    chain = ChainFolder(recipe.folder)
+    Guard(inputs, recipe.stages[0].settings.overwrite).check(
+        [chain.index], lambda _: chain.shipped_recipes() is not None
+    )
     for stage in recipe.stages:
         with naming(stage):
             check_run_folder(stage.settings, further_inputs=[*inputs, recipe.stages[0].settings.model_name_or_path])

@@ -165,7 +165,7 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
         reason = found.stale or (inherited if Stored.open(path) else None)
         if reason and found.edited:
             raise UserError(
-                f"{path} is out of date, as {reason}, but you have edited it, so it is not made again. "
+                f"{path} is out of date, as {reason}, but it may hold edits of yours, so it is not made again. "
                 "Move it away to have it made anew, or put back what it was made from."
             )
         return reason

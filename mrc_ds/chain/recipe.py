@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.runs.chains import RECIPES_EDITION, ChainFolder
+from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.settings.flags import FIELDS, checked_layer, names_users_code, without_idle
 from mrc_ds.settings.groups import Scoring, Settings
@@ -34,7 +34,6 @@ _KEYS = (
     "published",
     "scorings",
 )
-_EDITIONS = Path(__file__).resolve().with_name("editions")  # a folder for each, with the recipes that the next changed
 _FIRST_STAGE_ONLY = ("model_name_or_path", "model_revision")
 
 
@@ -60,10 +59,10 @@ class Recipe:
     paper: Path | None  # the recipe that has the settings of the paper which this one follows
     published: dict[str, tuple[float, ...]]  # EM and F1 of the last stage, by scoring
     scorings: tuple[Scoring, ...]  # the rows that it gives in a table
-    edition: int  # of the shipped recipes that it was read from
+    shipped: dict[str, Any]  # the shipped recipes that it was read from, which its folder stores
 
     def write_index(self) -> None:
-        ChainFolder(self.folder).write(self.path.stem, [stage.name for stage in self.stages], self.edition)
+        ChainFolder(self.folder).write(self.path.stem, [stage.name for stage in self.stages], self.shipped)
 
     def makes(self, model: str) -> bool:
         """Whether that is the model of one of its stages."""
@@ -101,24 +100,23 @@ def _is_shipped(path: Path) -> bool:
     return path.resolve().is_relative_to(shipped("recipes"))
 
 
-def _in_edition(path: Path, edition: int) -> Path:
-    """A chain goes on under the recipe that it began with, in the stages still to come too."""
-    kept = (_EDITIONS / str(number) / path.name for number in range(edition, RECIPES_EDITION))
-    earlier = next(filter(Path.is_file, kept), None)
-    if earlier is None or path.resolve().parent != shipped("recipes"):
-        return path
-    log.warning(
-        "This chain began before the recipe %s changed, and keeps the settings that it began with. "
-        "For the new ones, choose another --output_dir.",
-        path.stem,
-    )
-    return earlier
-
-
-def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The file with what it `extends`: that one's settings and steps, and its stages of the same names."""
-    path = _in_edition(path, edition)
+def _document(path: Path, kept: dict[str, Any]) -> dict[str, Any]:
+    """A chain goes on under the shipped recipes that it began with, which are `kept`. Any other one joins those."""
     document = read_yaml(path)
+    if not _is_shipped(path):
+        return document
+    if kept.setdefault(name := str(path.resolve().relative_to(shipped("recipes"))), document) != document:
+        log.warning(
+            "This chain began before the recipe %s changed, and keeps the settings that it began with. "
+            "For the new ones, choose another --output_dir.",
+            path.stem,
+        )
+    return dict(kept[name])
+
+
+def _read(path: Path, kept: dict[str, Any], users_code: bool, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file with what it `extends`: that one's settings and steps, and its stages of the same names."""
+    document = _document(path, kept)
     for key in document:
         if key not in _KEYS:
             hint = " Settings go under `settings`." if key in FIELDS else suggest(key, _KEYS)
@@ -138,7 +136,7 @@ def _read(path: Path, edition: int, users_code: bool, seen: tuple[Path, ...] = (
         if path.resolve() in seen:
             raise UserError(f"{path} extends itself.")
         extended = find_recipe(convert(document["extends"], str, f"{path}: extends"), path.parent)
-        base = _read(extended, edition, users_code, (*seen, path.resolve()))
+        base = _read(extended, kept, users_code, (*seen, path.resolve()))
         users_code = base["users_code"]
     document |= {"users_code": users_code, "settings": checked_layer(document["settings"], str(path), users_code)}
     stages: dict[str, dict[str, Any]] = {}
@@ -180,8 +178,8 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
     """`flags` holds `KEY` for every stage and `STAGE.KEY` for one."""
     path = find_recipe(name)
     folder = Path(expand(output_dir or f"runs/{path.stem}"))
-    edition = ChainFolder(folder).edition()
-    document = _read(path, edition, names_users_code(flags))
+    kept = ChainFolder(folder).shipped_recipes() or {}
+    document = _read(path, kept, names_users_code(flags))
     if not document["stages"]:
         raise UserError(f"{path} has no stages.")
     by_stage: dict[str, dict[str, Any]] = {stage: {} for stage in ("", *document["stages"])}
@@ -227,5 +225,5 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
         document.get("paper"),
         {key: convert(pair, tuple[float, ...], f"{path}: published") for key, pair in document["published"].items()},
         convert(document.get("scorings"), tuple[Scoring, ...], f"{path}: scorings"),
-        edition,
+        kept,
     )

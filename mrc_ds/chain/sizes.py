@@ -13,7 +13,8 @@ from scipy import stats
 from mrc_ds.data.examples import Example
 from mrc_ds.data.words import UNSPACED
 from mrc_ds.settings.groups import Settings
-from mrc_ds.system.hub import folder_if_here, size_on_hub, weight_files
+from mrc_ds.system.files import weight_files
+from mrc_ds.system.hub import folder_if_here, size_on_hub
 
 # The models that the shipped recipes name: millions of weights, and the megabytes to download.
 _KNOWN_MODELS = {

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.schema import Group
-from mrc_ds.system import ranks
+from mrc_ds.system import memory, ranks
 from mrc_ds.system.logs import printable
+
+if TYPE_CHECKING:
+    from mrc_ds.answering.reader import Reader
 
 C = TypeVar("C", bound=Callable[..., None])
 G = TypeVar("G", bound=Group)
@@ -34,3 +38,13 @@ def take(flags: dict[str, str], group: type[G]) -> G:
     """Removes one group's settings from the flags."""
     values: dict[str, Any] = {name: flags.pop(name) for name in group.declared() if name in flags}
     return group(**values)
+
+
+def open_reader(model: str, flags: dict[str, str], trust_remote_code: bool, **loading: Any) -> "Reader":
+    settings = checked_layer(flags)
+    from mrc_ds.answering.reader import Reader
+
+    reader = Reader.from_pretrained(model, trust_remote_code=trust_remote_code, **loading, **settings)
+    if reader.uses_torch:
+        memory.reuse_freed_tensors()
+    return reader

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from mrc_ds.data.windows.tags import IGNORED, boundaries
 from mrc_ds.data.windows.windower import Source, Window
 
 
@@ -56,10 +55,9 @@ class Pairs(NamedTuple):
     slots: Tensor  # for each of target_rows, its place in [Tt * languages]
 
 
-class Parts(NamedTuple):
-    """The labels of a model that gives answers of several spans."""
+class Shares(NamedTuple):
+    """The span's labels in a model that gives answers of several spans."""
 
-    tags: Tensor  # [Tt]: see `windows/tags.py`
     token_shares: Tensor  # [Tt, 2]: of its window's starts, and of its ends. Each part has an equal share
     segment_shares: Tensor  # [S, 2]: the same for the segments
 
@@ -81,11 +79,17 @@ class Batch(NamedTuple):
     translation_weights: Tensor  # [B]: the weight of a translation's own loss, else 0
     inputs: dict[str, Tensor]  # what the run's techniques have added
     labelled: Tensor  # [B]: 0 for a window whose question has no label, else 1
-    parts: Parts | None = None  # then the labels above are those of each window's first part
+    labels: dict[str, Tensor]  # those of further outputs, by name, each with one for every row
+    parts: Shares | None = None  # then `span_labels` and `segment_labels` are those of each window's first part
     push: Tensor | None = None  # [T, embedding width], in fp32: what a technique adds to the word embeddings
 
     def pushed(self, push: Tensor) -> "Batch":
         return self._replace(push=push if self.push is None else self.push + push)
+
+    def with_shares(self, token_shares: np.ndarray) -> "Batch":
+        by_token, lengths = torch.from_numpy(token_shares), self.segment_offsets.diff()
+        by_segment = torch.zeros(len(lengths), 2).index_add_(0, torch.repeat_interleave(lengths), by_token)
+        return self._replace(parts=Shares(by_token, by_segment))
 
     def map(self, change: Callable[[Tensor], Any]) -> "Batch":
         changed: Batch = tree_map_only(Tensor, change, self)
@@ -115,9 +119,7 @@ def _content(run: Window | Source) -> tuple[bytes, bytes]:
     return run.ids.tobytes(), run.types.tobytes()
 
 
-def pack(
-    windows: Sequence[Window], languages: Sequence[str] = (), *, share_translations: bool = False, tags: bool = False
-) -> Batch:
+def pack(windows: Sequence[Window], languages: Sequence[str] = (), *, share_translations: bool = False) -> Batch:
     """Sources in other than the model's `languages` are left out. One that several windows share is packed once.
 
     With `share_translations`, a source that also stands among `windows` is read from there.
@@ -155,23 +157,9 @@ def pack(
         pairs=_pairs(np.array(pairs), lengths, len(languages)) if pairs else None,
         translation_weights=torch.tensor([window.weight * bool(window.language) for window in windows]),
         inputs={},
-        parts=_parts(windows, segment_lengths) if tags else None,
+        labels={},
         labelled=torch.tensor([float(window.labelled) for window in windows]),
     )
-
-
-def _parts(windows: Sequence[Window], segment_lengths: np.ndarray) -> Parts:
-    tags = [window.tags if len(window.tags) else np.full(len(window.ids), IGNORED) for window in windows]
-    shares = []
-    for window, own in zip(windows, tags, strict=True):
-        marks = boundaries(own)
-        if not marks.any():  # it holds no answer, or has no tags, so its one label has all the weight
-            marks[[window.start, window.end], [0, 1]] = True
-        shares.append(marks / marks.sum(0))
-    by_token = torch.from_numpy(np.concatenate(shares, dtype=np.float32))
-    segment = torch.from_numpy(np.repeat(np.arange(len(segment_lengths)), segment_lengths))
-    by_segment = torch.zeros(len(segment_lengths), 2).index_add_(0, segment, by_token)
-    return Parts(torch.from_numpy(np.concatenate(tags, dtype=np.int64)), by_token, by_segment)
 
 
 def _pairs(pairs: np.ndarray, lengths: np.ndarray, languages: int) -> Pairs:

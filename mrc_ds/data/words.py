@@ -11,6 +11,7 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 _DIGITS_AND_MARKS = re.compile(r"\d+(?:[.,．]\d+)*")  # a number, but also a date such as 5.3.1987, or a list
 _NUMBER = re.compile(r"\d+[.．]\d+|\d+,\d\d?|\d{1,3}(?:[.,]\d\d\d?)*[.,]\d{3}(?:[.,]\d+)?")
 _LONGEST_NUMBER = 32
+_LONGEST_WORD = 200  # characters; a longer run of letters is no word
 _HAN_NUMERALS = re.compile("[〇零一二两兩三四五六七八九十百千万萬亿億]{2}")
 _KOREAN_PARTICLE = re.compile("[은는이가을를의에와과도로으만께였입]|부터|까지|보다|처럼")
 
@@ -32,6 +33,15 @@ def is_word_boundary(text: str, at: int) -> bool:
     if not 0 < at < len(text):
         return True
     return unicodedata.category(text[at])[0] != "M" and not all(map(_is_in_spaced_word, text[at - 1 : at + 1]))
+
+
+def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span, widened so that it neither begins nor ends inside a word."""
+    starts, ends = range(start, start - _LONGEST_WORD, -1), range(end, end + _LONGEST_WORD)
+    return (
+        next((at for at in starts if is_word_boundary(text, at)), start),
+        next((at for at in ends if is_word_boundary(text, at)), end),
+    )
 
 
 def worst_cut(text: str, start: int, end: int) -> Cut:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +17,7 @@ from mrc_ds.modeling.carried_answers import Passage, Testimony, gathered
 from mrc_ds.modeling.model import Model, ModelOutput
 from mrc_ds.modeling.rows import Row, joined
 from mrc_ds.ops.attention import without_cudnn_attention
+from mrc_ds.outputs.lookup import outputs_of
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system import ranks, signals
@@ -83,7 +83,7 @@ def read_logits(
         loaded = prefetched(load, (indices for indices, _ in mine))
         for (indices, ends_round), (taken, batch) in zip(mine, loaded, strict=True):
             output = (run or model)(batch.to(device), spec.answers.xlrc_carry)
-            waiting.append(_Pass(indices, taken, output.logits, output.kinds, output.tags, output.middle))
+            waiting.append(_Pass(indices, taken, output.logits, output.arrays, output.middle))
             if ends_round and spec.answers.xlrc_carry:  # the middle layer is too large to keep
                 _fetch(waiting, spec, rows, heard)
             advance(1)
@@ -100,7 +100,7 @@ def read_logits(
         raise not_finite("The model's logits", device, next(model.parameters()).dtype)
     if rank:
         return None
-    logits = joined(ordered, ids, spec.abstains)
+    logits = joined(ordered, ids, spec.abstains, spec.outputs)
     if not spec.answers.xlrc_carry:
         return logits
     carried = gathered([heard[question] for question in range(len(ids))], ordered)
@@ -118,26 +118,35 @@ class _Pass(NamedTuple):
     indices: list[int]
     windows: list[Window]
     logits: Tensor
-    kinds: Tensor | None
-    tags: Tensor | None
+    arrays: dict[str, Tensor]
     middle: Tensor | None
+
+
+def _sizes(windows: Sequence[Window], level: str, rows: int) -> list[int]:
+    """Each window's number of rows, and then that of the rest, which are a filler's or the sources'."""
+    sizes = [window.count(level) for window in windows]
+    return [*sizes, rows - sum(sizes)]
+
+
+def _by_window(values: Tensor, windows: Sequence[Window], level: str) -> list[np.ndarray]:
+    return np.split(values.float().cpu().numpy(), np.cumsum([window.count(level) for window in windows], dtype=int))
 
 
 def _fetch(waiting: list[_Pass], spec: ModelSpec, rows: dict[int, Row], heard: _Testimonies) -> None:
     """Empties `waiting`, which holds whole questions, into the target windows' `rows` and into `heard`."""
     texts: dict[int, dict[str, list[tuple[Window, Tensor, Row]]]] = {}  # by question and language
-    for indices, windows, logits, kinds, tags, middle in waiting:
-        spans = logits.float().cpu().numpy()
-        kind_rows = np.zeros((len(windows), 0), np.float32) if kinds is None else kinds.float().cpu().numpy()
-        tag_rows = None if tags is None else tags.float().cpu().numpy()
-        bounds = pairwise(np.cumsum([0, *(len(window.ids) for window in windows)]))
-        for index, window, (first, last), kind in zip(indices, windows, bounds, kind_rows, strict=False):
-            row = Row.of(window, spans[first:last], kind, None if tag_rows is None else tag_rows[first:last])
+    outputs = outputs_of(spec)
+    for indices, windows, logits, arrays, middle in waiting:
+        spans = _by_window(logits, windows, "token")
+        further = [(output, _by_window(arrays[output.name], windows, output.rows)) for output in outputs]
+        states = None if middle is None else middle.split_with_sizes(_sizes(windows, "token", len(middle)))
+        for number, (index, window) in enumerate(zip(indices, windows, strict=True)):
+            row = Row.of(window, spans[number], [(output, values[number]) for output, values in further])
             if not window.language:
                 rows[index] = row
-            if middle is not None:
+            if states is not None:
                 by_language = texts.setdefault(window.example, {})
-                by_language.setdefault(window.language, []).append((window, middle[first:last], row))
+                by_language.setdefault(window.language, []).append((window, states[number], row))
     waiting.clear()
     for question, by_language in texts.items():
         sides = {language: list(zip(*parts, strict=True)) for language, parts in by_language.items()}

@@ -8,29 +8,25 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mrc_ds.data.batches import Batch, pack
-from mrc_ds.data.examples import Kind
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.encoders.contract import Encoder
-from mrc_ds.heads.contract import HeadConfig, HeadOutput, boundary_loss
+from mrc_ds.heads.contract import HeadConfig, HeadOutput
 from mrc_ds.heads.lookup import head_class
-from mrc_ds.heads.tagger import Tagger, tag_loss
 from mrc_ds.modeling.fused import Fused, Slot, layout_of
+from mrc_ds.outputs.lookup import outputs_of
+from mrc_ds.outputs.span import span_loss
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system.errors import UserError
-
-KIND_CLASSIFIER = "verdict"  # the name under which its weights are stored and its loss is logged
-TAGGER = "tagger"  # likewise
 
 
 class ModelOutput(NamedTuple):
     logits: Tensor  # [Tt, 2]
-    kinds: Tensor | None  # [B, 4]: span, yes, no, none
+    arrays: dict[str, Tensor]  # of the further outputs, by name
     terms: dict[str, Tensor]  # of the loss, each [B]
     weights: Mapping[str, float]  # of the terms. One that is left out is 1
     details: Mapping[str, Tensor]
     hidden: Tensor  # H: [T, h]
     middle: Tensor | None = None  # [T, h]
-    tags: Tensor | None = None  # [Tt, 3]: outside, beginning a part, inside one
 
 
 def _first_of(config: Any, names: str, default: float) -> Any:
@@ -71,10 +67,9 @@ class Model(nn.Module):
         for name, module in added.items():
             self.add_module(name, module)
         self.head: nn.Module = self.head_class(head_config)
-        if spec.yes_no:
-            self.add_module(KIND_CLASSIFIER, head_config.linear(encoder.width, len(Kind)))
-        if spec.tagger:
-            self.add_module(TAGGER, Tagger(encoder.width))
+        self.outputs = outputs_of(spec)
+        for output in self.outputs:
+            self.add_module(output.layer_name, output.layer(head_config))
         names = {parameter: name for name, parameter in self.named_parameters()}
         for change in changes:
             change(self)
@@ -109,7 +104,10 @@ class Model(nn.Module):
 
     def pack(self, windows: Sequence[Window]) -> Batch:
         """A translation that is both answered and read as a source is encoded once, if its input is the same."""
-        return pack(windows, self.spec.languages, share_translations=not self._added_embeddings, tags=self.spec.tagger)
+        batch = pack(windows, self.spec.languages, share_translations=not self._added_embeddings)
+        for output in self.outputs:
+            batch = output.pack(batch, windows)
+        return batch
 
     def added_embeddings(self, batch: Batch) -> Tensor | None:
         """What the head adds to the word embeddings of the target windows, and zeros for their sources."""
@@ -127,15 +125,13 @@ class Model(nn.Module):
         hidden, middle = self.encoder(batch, added, with_middle)  # [T, h]
         output = self.head(hidden, batch)
         output = HeadOutput(output) if isinstance(output, Tensor) else output
-        labels = batch.parts.token_shares if batch.parts else batch.span_labels
-        terms = {"span": boundary_loss(output.logits, batch.targets, labels), **output.losses}  # each [B]
-        kinds = tags = None
-        if self.spec.yes_no:
-            kinds = self.get_submodule(KIND_CLASSIFIER)(hidden.index_select(0, batch.targets.offsets[:-1]))  # [CLS]
-            wide = kinds.to(terms["span"].dtype)
-            terms[KIND_CLASSIFIER] = functional.cross_entropy(wide, batch.kinds, reduction="none")
-        if self.spec.tagger:
-            tags = self.get_submodule(TAGGER)(hidden if batch.pairs is None else hidden[: batch.targets.rows])
-            if batch.parts:
-                terms[TAGGER] = tag_loss(tags, batch.targets, batch.parts.tags)
-        return ModelOutput(output.logits, kinds, terms, output.weights, output.details, hidden, middle, tags)
+        terms = {"span": span_loss(output.logits, batch), **output.losses}  # each [B]
+        arrays = {}
+        for own in self.outputs:
+            target = hidden if batch.pairs is None else hidden[: batch.targets.rows]
+            arrays[own.name] = own.forward(self.get_submodule(own.layer_name), target, batch)
+            if own.loss_name in terms:
+                raise UserError(f"The head has a loss called {own.loss_name}. Give that output another name.")
+            if batch.labels:
+                terms[own.loss_name] = own.loss(arrays[own.name], batch)
+        return ModelOutput(output.logits, arrays, terms, output.weights, output.details, hidden, middle)

@@ -12,7 +12,6 @@ from mrc_ds.encoders.conventions import noted
 from mrc_ds.modeling.abstention import trained_to_abstain
 from mrc_ds.modeling.builder import DTYPES, ModelFolder, build_model, empty_encoder, moving_to
 from mrc_ds.modeling.model import Model
-from mrc_ds.modeling.trust import check_head_code
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.groups import AnswerSettings, Precision, WindowSettings
 from mrc_ds.settings.head import HeadSettings
@@ -35,8 +34,6 @@ def open_trained(
     """`path` is the folder of the model `name`, and `change` applies the user's settings."""
     folder = ModelFolder.open(path, trust_remote_code)
     spec = change(folder.spec or _spec_of_transformers_model(name, folder))
-    if not trust_remote_code:
-        check_head_code(spec.head.head, path, from_hub=not Path(name).is_dir())
     where = torch.device(device or ranks.device())
     dtype = answering_dtype(folder, where, precision)
     model, transfer = build_model(folder, spec, packed=packed, place=moving_to(where, dtype))

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from mrc_ds.system.errors import UserError, first_line
+from mrc_ds.system.files import weight_files
 
 _RENAMES = {r"\.gamma$": ".weight", r"\.beta$": ".bias"}
 
@@ -46,8 +47,7 @@ class StoredWeights(_ReadOnDemand):
         self, folder: Path, prefixes: Sequence[str], modules: Mapping[str, str], *, safetensors_only: bool
     ) -> None:
         """Any of `prefixes` is taken off a name, and `modules` has our names for those that follow the encoder."""
-        files = sorted(folder.glob("model*.safetensors"))
-        files = files or ([] if safetensors_only else sorted(folder.glob("pytorch_model*.bin")))
+        files = [file for file in weight_files(folder) if file.suffix == ".safetensors" or not safetensors_only]
         if not files:
             raise UserError(f"{folder} has no weights: model.safetensors is missing.")
         self._readers = {}

@@ -16,8 +16,8 @@ from mrc_ds.modeling.model import Model
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.runs.tables import score_cells, table
 from mrc_ds.settings.groups import Settings
-from mrc_ds.system.files import written_aside
-from mrc_ds.system.outputs import write_sealed
+from mrc_ds.system.files import write_text
+from mrc_ds.system.outputs import own_folder
 
 
 def named_weights(
@@ -42,8 +42,7 @@ def save_model(
         config["auto_map"] = {
             key: at if "--" in at else f"{source_name}--{at}" for key, at in config["auto_map"].items()
         }
-    with written_aside(folder) as aside:
-        aside.mkdir()
+    with own_folder(folder) as aside:
         tokenizer.save_pretrained(aside)
         for file in aside.iterdir():
             if file.suffix != ".json":
@@ -102,4 +101,5 @@ def write_model_card(
     ]
     if rows:
         sections += ["## Scores at the end of training", table(["set", "metric", "questions", "EM", "F1"], rows)]
-    write_sealed(folder / "README.md", "\n\n".join(sections) + "\n")
+    if not (folder / "README.md").exists():  # else a killed job has written the same, and it may have been edited
+        write_text(folder / "README.md", "\n\n".join(sections) + "\n")

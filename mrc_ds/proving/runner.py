@@ -17,11 +17,11 @@ from mrc_ds.data.download import download, files_of
 from mrc_ds.proving.pieces import DEFAULT_SHAPES, Piece, all_pieces
 from mrc_ds.proving.report import Row, report
 from mrc_ds.proving.workloads import GPU, MODEL, SHAPES, Options, child_environment, local_model
+from mrc_ds.runs.ownership import Guard, is_ours
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.children import run_child
 from mrc_ds.system.errors import UserError, check_format, suggest
 from mrc_ds.system.files import locked, read_stored_json, remove, require_writable, write_json
-from mrc_ds.system.outputs import Guard, is_sealed, write_sealed
 from mrc_ds.system.text import require_file
 from mrc_ds.training.speedups.verdicts import machine
 
@@ -44,7 +44,7 @@ class Proof:
     """The folder of `--output_dir`."""
 
     def __init__(self, path: Path, pieces: Sequence[Piece], guard: Guard) -> None:
-        self.path, self.pieces, self.scratch = path, pieces, path / ".scratch"
+        self.path, self.pieces, self.scratch, self.guard = path, pieces, path / ".scratch", guard
         self.results, self.report = path / "proof.json", path / "report.md"
         outputs = [self.results, self.report, self.scratch, *map(self.log_of, pieces)]
         guard.check(outputs, self._is_ours)
@@ -61,7 +61,7 @@ class Proof:
 
     def _is_ours(self, path: Path) -> bool:
         """`proof.json` is written before the rest, and vouches for it. A report that has been edited is the user's."""
-        return _is_proof(self.results) and (path != self.report or is_sealed(path) is not False)
+        return _is_proof(self.results) and (path != self.report or is_ours(path))
 
     def log_of(self, piece: Piece) -> Path:
         return self.path / "logs" / f"{piece.name}.log"
@@ -75,7 +75,7 @@ class Proof:
         names = dict.fromkeys([*(piece.name for piece in self.pieces), *self.rows])
         rows = [row for name in names for row in self.rows.get(name, ())]
         text = report(self.machine, rows, [name for name in names if name not in self.rows], GPU)
-        write_sealed(self.report, text)
+        self.guard.write_text(self.report, text)
         return text
 
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from mrc_ds.runs import migrations
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.runs.tables import score_cells, table
 from mrc_ds.system import ranks
@@ -13,8 +14,6 @@ from mrc_ds.system.files import is_locked, locked, read_stored_json, write_json
 from mrc_ds.system.progress import as_clock, listening
 
 CHAIN_FORMAT = 1
-# It rises whenever the settings of a shipped recipe change. A chain keeps to the edition under which it began.
-RECIPES_EDITION = 3
 
 
 class ChainFolder:
@@ -26,17 +25,18 @@ class ChainFolder:
     def lock(self) -> AbstractContextManager[None]:
         return locked(self._lock_file, busy=f"Another job is running the chain in {self.path}.")
 
-    def write(self, recipe: str, stages: list[str], edition: int) -> None:
-        write_json(self.index, {"format_version": CHAIN_FORMAT, "recipe": recipe, "stages": stages, "edition": edition})
+    def write(self, recipe: str, stages: list[str], shipped: dict[str, Any]) -> None:
+        write_json(self.index, {"format_version": CHAIN_FORMAT, "recipe": recipe, "stages": stages, "shipped": shipped})
 
-    def edition(self) -> int:
-        """Of the shipped recipes. The first was not noted, and holds only for a chain in which a stage has begun."""
+    def shipped_recipes(self) -> dict[str, Any] | None:
+        """Those that its recipe was read from, by their names, as they were then. None if there is no chain here."""
         try:
             stored = read_stored_json(self.index)
+            check_format(stored["format_version"], CHAIN_FORMAT, self.index)
             begun = any(RunFolder(self.path / name).has_begun() for name in stored["stages"])
-            return int(stored.get("edition", 1 if begun else RECIPES_EDITION))
-        except (UserError, LookupError, TypeError, ValueError):  # there is no chain here yet
-            return RECIPES_EDITION
+            return dict(stored["shipped"]) if "shipped" in stored else migrations.recipes_of_chain(stored, begun)
+        except (UserError, LookupError, TypeError, ValueError):
+            return None
 
     def runs(self) -> list[RunFolder]:
         """Its stages in order. A folder that holds a single run gives that one."""

@@ -19,11 +19,11 @@ from mrc_ds.system.files import (
     write_json_lines,
     write_text,
 )
-from mrc_ds.system.outputs import starts_with
 from mrc_ds.system.values import UNNAMED
 
 RUN_FORMAT = 1
 CHECKPOINT_STATE = "state.json"
+DIGESTS = ".digests.json"  # of the files that mrc-ds has written into a folder, by which an edit shows
 
 
 class ResultFolder:
@@ -37,7 +37,7 @@ class ResultFolder:
         self.questions = path / "questions.jsonl"
         self.metrics = path / "metrics.json"
         self.skipped = path / "skipped.jsonl"
-        self.digests = path / ".digests.json"  # of the files above as they were written, by which an edit shows
+        self.digests = path / DIGESTS
 
     def result_files(self) -> list[Path]:
         """In the order in which they are written."""
@@ -114,7 +114,7 @@ class RunFolder(ResultFolder):
 
     def has_begun(self) -> bool:
         """A run writes its status before all else. If a crash has damaged that, run.yaml speaks for it."""
-        has_settings = self.settings.is_file() and starts_with(self.settings, "format_version: ")
+        has_settings = self.settings.is_file() and self.settings.read_bytes().startswith(b"format_version: ")
         return (self.status.exists() and has_settings) or self.read_status() is not None
 
     def write_status(self, status: Status) -> None:

@@ -1,10 +1,17 @@
-"""What the runs, models and logits of earlier releases mean today. Everything else is written for today's files."""
+"""What the files of earlier releases mean today. Everything else is written for today's files."""
 
+import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from mrc_ds.system.cache import cache_root
+from mrc_ds.system.files import file_digest, value_digest
 
 Stored = Mapping[str, Any]
 
@@ -71,6 +78,49 @@ def comparable(before: Stored, now: Stored) -> dict[str, Any]:
 def reads_without_conventions(choices: Stored) -> bool:
     """Whether a run gave every family its windows alike, and left a decoder causal."""
     return is_earlier_run(choices) and choices.get("input_rules", 1) == 1
+
+
+def bears_a_mark(path: Path) -> bool:
+    """Whether a file that no `.digests.json` lists is unchanged since we marked it in another way.
+
+    A page ended in its own digest, a corpus held it under `digest`, and any other file had a receipt in the cache.
+    """
+    with suppress(ValueError, AttributeError, KeyError, TypeError, RecursionError):
+        if path.suffix in (".html", ".md"):
+            text, _, seal = path.read_bytes().decode().rpartition("<!-- mrc-ds digest ")
+            if re.fullmatch(rf"{value_digest(text)} -->\n?", seal):
+                return True
+        elif path.suffix == ".json" and (stored := json.loads(path.read_bytes())).pop("digest") == value_digest(stored):
+            return True
+    return (cache_root() / "receipts" / value_digest([str(path.resolve()), file_digest(path)])).exists()
+
+
+def recipes_of_chain(index: Stored, has_begun: bool) -> dict[str, Any]:
+    """The shipped recipes under which a chain began, where its `chain.json` does not store them."""
+    edition = index.get("edition", 1 if has_begun else None)
+    sizes = {"doc_stride": 128, "max_answer_length": 64, "source_dropout": 0.1}
+    second = {
+        "extends": "common/xlrc_sets.yaml",
+        "settings": sizes
+        | {"xlrc_form": "stable", "learning_rate": 2e-5, "weight_decay": 0.01, "num_train_epochs": 2}
+        | {"max_seq_length": 512, "scoring": "linear", "per_device_train_batch_size": 6},
+        "stages": [
+            {"name": "squad", "batch_size": 12, "max_seq_length": 384, "per_device_train_batch_size": 12},
+            {"name": "drcd", "batch_size": 6},
+            {"name": "cmrc", "batch_size": 12},
+        ],
+    }
+    eight_gpus = [("squad", 96, 384), ("drcd", 64, 512), ("cmrc", 64, 512)]
+    first = {
+        "xlrc_chain.yaml": {"extends": "xlrc/7_three_stages.yaml", "published": {"raw": [67.32, 86.47]}},
+        "xlrc_chain_4.yaml": {"extends": "xlrc/8_four_stages.yaml", "published": {"raw": [67.82, 86.71]}},
+        "xlrc_chain_8gpu.yaml": {
+            "extends": "common/xlrc_stages.yaml",
+            "settings": sizes | {"learning_rate": 5e-5},
+            "stages": [dict(zip(("name", "batch_size", "max_seq_length"), own, strict=True)) for own in eight_gpus],
+        },
+    }
+    return first if edition == 1 else {"xlrc_chain.yaml": second} if edition == 2 else {}
 
 
 def chances_from_votes(arrays: dict[str, np.ndarray]) -> list[np.ndarray]:

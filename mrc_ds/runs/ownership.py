@@ -1,171 +1,138 @@
-"""Which of the files in a folder mrc-ds wrote, told by their content."""
+"""The rule for every output: never replace an input, and short of --overwrite, nothing that mrc-ds did not write.
 
-import json
-import logging
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+A file is ours if `.digests.json` beside it lists it with the digest that it has now. So one that has been edited is the
+user's. This is checked before the work, together with whether the output can be written, and again when the work is
+put in its place.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
-from mrc_ds.runs.folder import ResultFolder, RunFolder
+from mrc_ds.runs import migrations
+from mrc_ds.runs.folder import DIGESTS, RunFolder
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import (
     file_digest,
-    is_leftover,
     keep_mode,
     put_in_place,
-    read_journal,
     read_stored_json,
     real,
+    require_writable,
     write_json,
-    writing_to,
 )
-from mrc_ds.system.outputs import Guard, free_name, is_sealed, scratch_for, starts_with
-
-log = logging.getLogger(__name__)
+from mrc_ds.system.outputs import free_name, scratch_for
 
 DIGESTS_FORMAT = 1
-_MODEL_FILE = re.compile(r"README\.md|model\.safetensors|config\.json|\w*(token|vocab)\w*\.json")
 
 
-def has_version(path: Path) -> bool:
-    return "format_version" in read_stored_json(path)
-
-
-def is_corpus(path: Path) -> bool:
-    """From `mrc-ds translate` or `mrc-ds align`."""
-    stored = read_stored_json(path)
-    return "format_version" in stored and ("translation" in stored or "alignment" in stored)
-
-
-def is_skipped_list(path: Path) -> bool:
-    return starts_with(path, '{"file": ')
-
-
-def is_model(path: Path) -> bool:
-    """With nothing in it that a user has added, and its card as we wrote it."""
-    files = (file for file in path.iterdir() if not is_leftover(file))
-    ours = all(_MODEL_FILE.fullmatch(file.name) for file in files)
-    card = path / "README.md"
-    edited = card.exists() and is_sealed(card) is False
-    return ours and not edited and "mrc_ds" in read_stored_json(path / "config.json")
-
-
-def make_way_for_model(path: Path, guard: Guard) -> None:
-    """A model replaces its whole folder, so what a user has put there during the training is first moved aside."""
+def _digests(folder: Path, key: str = "files") -> dict[str, str]:
+    """By file name. Under `replaced` are those of the files that were about to go when the list was last written."""
     try:
-        if not _is_empty(path):
-            guard.spare_foreign([path], is_model)
-    except UserError:
-        kept = real(path).rename(free_name(real(path), "yours"))
-        log.warning("%s held files of yours, which are now in %s.", path, kept)
-
-
-def _is_empty(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())
-
-
-def _has_our_logits(folder: ResultFolder) -> bool:
-    try:
-        with safe_open(folder.logits, "numpy") as file:
-            return "abstains" in (file.metadata() or {})
-    except SafetensorError:
-        return False
-
-
-def _has_our_candidates(folder: ResultFolder) -> bool:
-    with folder.nbest.open(encoding="utf-8") as file:
-        row = json.loads(file.readline())
-    return list(row) == ["id", "candidates"] and all("confidence" in answer for answer in row["candidates"])
-
-
-def _follows_candidates(folder: ResultFolder) -> bool:
-    best = {row["id"]: [answer["text"] for answer in row["candidates"]] for row in read_journal(folder.nbest)}
-    return bool(read_stored_json(folder.predictions) == {id: next(iter(texts), "") for id, texts in best.items()})
-
-
-def _is_result_without_digest(path: Path) -> bool:
-    """Earlier releases kept no digests. Their logits vouch for the files that have no mark of their own, or for answers
-    from several passages, the candidates do. A corrected prediction shows, as it is not its first candidate."""
-    folder = ResultFolder(path.parent)
-    if path == folder.skipped:
-        return is_skipped_list(path)
-    if path == folder.metrics and not has_version(path):
-        return False
-    if path == folder.predictions and not _follows_candidates(folder):
-        return False
-    if folder.logits.exists():
-        return _has_our_logits(folder)
-    return path != folder.questions and _has_our_candidates(folder)
-
-
-def _digests(folder: ResultFolder) -> dict[str, str | None]:
-    """By file name. None stands for a file that the last writer had no use for."""
-    if not folder.digests.exists():
+        stored = read_stored_json(folder / DIGESTS)
+        check_format(stored["format_version"], DIGESTS_FORMAT, folder / DIGESTS)
+        return dict(stored[key])
+    except (UserError, LookupError, TypeError, ValueError):  # a list that cannot be read vouches for nothing
         return {}
-    stored = read_stored_json(folder.digests)
-    check_format(stored["format_version"], DIGESTS_FORMAT, folder.digests)
-    return dict(stored["files"])
 
 
-def _is_result(path: Path) -> bool:
-    digests = _digests(ResultFolder(path.parent))
-    return digests[path.name] == file_digest(path) if path.name in digests else _is_result_without_digest(path)
+def is_ours(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    listed = {_digests(path.parent, key).get(path.name) for key in ("files", "replaced")} - {None}
+    return file_digest(path) in listed if listed else migrations.bears_a_mark(path)
 
 
-def check_results(folder: Path, guard: Guard) -> None:
-    guard.check_files(ResultFolder(folder).result_files(), _is_result)
+class Guard:
+    def __init__(self, inputs: Iterable[str | Path | None] = (), overwrite: bool = False) -> None:
+        """`inputs` are the files and folders that a command reads. Names that are no paths do no harm."""
+        self.inputs = [Path(path) for path in inputs if path and os.path.exists(path)]
+        self.overwrite = overwrite
+
+    def spare_inputs(self, outputs: Iterable[Path]) -> None:
+        """An output may not be an input, hold one, or be a file at the top of a model folder that is read."""
+        for output in filter(os.path.lexists, outputs):
+            for read in self.inputs:
+                places = [*Path(os.path.abspath(read)).parents, *read.resolve().parents, read]
+                is_model = (read / "config.json").is_file()
+                places += [file for file in read.iterdir() if _is_model_file(file)] if is_model else []
+                if output.exists() and any(map(output.samefile, places)):
+                    relation = "is also" if output.samefile(read) else "holds" if output.is_dir() else "belongs to"
+                    raise UserError(f"{output} {relation} the input {read}, which would be lost. Write somewhere else.")
+
+    def check(self, outputs: Iterable[Path], may_go: Callable[[Path], bool] = is_ours) -> None:
+        """Call it before the work. `outputs` is all that the command may write, replace or delete."""
+        outputs = list(dict.fromkeys(outputs))
+        self.spare_inputs(outputs)
+        for path in outputs:
+            require_writable(path)
+        present = filter(os.path.exists, outputs)
+        if not self.overwrite and (foreign := [str(path) for path in present if not may_go(path)]):
+            them, edited = ("them", "they were") if len(foreign) > 1 else ("it", "it was")
+            raise UserError(
+                f"{', '.join(foreign)} would be lost, and mrc-ds did not write {them}, or {edited} edited since. "
+                f"Write somewhere else, or pass --overwrite."
+            )
+
+    def check_files(self, outputs: Sequence[Path], may_go: Callable[[Path], bool] = is_ours) -> None:
+        """The same for outputs that are files, for which not even --overwrite replaces a folder."""
+        for folder in filter(os.path.isdir, outputs):
+            raise UserError(f"{folder} is a folder, where a file is to be written. Write somewhere else.")
+        self.check(outputs, may_go)
+
+    @contextmanager
+    def replacing(self, *outputs: Path, may_go: Callable[[Path], bool] = is_ours) -> Iterator[Path]:
+        """For files in one folder. The block writes the first into a scratch folder, at the path that it is given, and
+        any others beside it. One that it does not write is deleted.
+
+        If the user has made or edited any of them meanwhile, those stay, and the new ones are kept beside them.
+        """
+        folder = outputs[0].parent
+        with scratch_for(real(folder) / outputs[0].name, named=outputs[0]) as scratch:
+            yield scratch / outputs[0].name
+            try:
+                self.check_files(outputs, may_go)
+            except UserError as error:
+                kept = scratch.rename(free_name(real(folder) / "results", "new"))
+                raise UserError(f"{error} The new results are in {kept}.") from None
+            fresh = {place: new for place in outputs if (new := scratch / place.name).exists()}
+            digests = {name: digest for name, digest in _digests(folder).items() if (folder / name).exists()}
+            replaced = {place.name: file_digest(place) for place in outputs if is_ours(place)}
+            digests |= {place.name: file_digest(new) for place, new in fresh.items()}
+            write_json(folder / DIGESTS, {"format_version": DIGESTS_FORMAT, "files": digests, "replaced": replaced})
+            for place, new in fresh.items():
+                keep_mode(place, new)
+            for place in reversed(outputs):  # so that a kill never leaves old and new files together
+                if list(fresh) != [place]:
+                    real(place).unlink(missing_ok=True)
+            for place, new in fresh.items():
+                put_in_place(new, place)
+
+    def write_text(self, path: Path, text: str) -> None:
+        with self.replacing(path) as new:
+            new.write_text(text, encoding="utf-8")
 
 
-@contextmanager
-def writing_results(
-    path: Path, guard: Guard | None = None, *, files: Sequence[Path] | None = None
-) -> Iterator[ResultFolder]:
-    """Yields a scratch folder, whose result files then take the place of all those at `path`, or only of `files`.
-
-    The old files go before the first new one comes, so a kill never leaves the results of two models together. With a
-    `guard`, files that the user has made or edited meanwhile stay, and the new results are kept beside them.
-    """
-    folder = ResultFolder(path)
-    places = [file for file in folder.result_files() if files is None or file in files]
-    with writing_to(path), scratch_for(real(path) / "results") as scratch:
-        yield ResultFolder(scratch)
-        fresh = {place: new for place in places if (new := scratch / place.name).exists()}
-        digests = {}
-        with suppress(UserError, LookupError, TypeError):  # --overwrite may have let in a damaged list
-            digests = _digests(folder)
-        digests |= {place.name: file_digest(fresh[place]) if place in fresh else None for place in places}
-        write_json(ResultFolder(scratch).digests, {"format_version": DIGESTS_FORMAT, "files": digests})
-        try:
-            if guard:
-                guard.spare_foreign(places, _is_result)
-        except UserError as error:
-            kept = scratch.rename(free_name(real(path) / "results", "new"))
-            raise UserError(f"{error} The new results are in {kept}.") from None
-        for place in reversed(places):  # in this order, what a kill leaves of an earlier release's is known as ours
-            if place in fresh:
-                keep_mode(place, fresh[place])
-            real(place).unlink(missing_ok=True)
-        put_in_place(ResultFolder(scratch).digests, folder.digests)
-        for place, new in fresh.items():
-            put_in_place(new, place)
+def _is_model_file(path: Path) -> bool:
+    return path.suffix in (".safetensors", ".bin", ".model") or path.name.startswith(("config", "tokenizer", "vocab"))
 
 
 def check_run(run: RunFolder, further_sets: Iterable[str], guard: Guard, config_file: str | None = None) -> None:
-    """The settings may come from the run's own run.yaml, which it writes again."""
+    """A run that has begun owns its records. The settings may come from its own run.yaml, which it writes again."""
     begun, status = run.has_begun(), run.read_status()
     finished = status is not None and status.state == "finished"
     records = [run.status, run.settings, run.log, run.evaluations, run.speedups, run.trained_on, run.checkpoints]
     results = [file for folder in (run, *map(run.further, further_sets)) for file in folder.result_files()]
+    unlisted = [run.skipped] if migrations.is_earlier_run(run.stored_choices()) and not run.digests.exists() else []
 
-    def is_ours(path: Path) -> bool:
+    def may_go(path: Path) -> bool:
         if finished:  # it writes nothing more, so its user may edit what they like
             return True
-        if path in (run.model, run.checkpoints) and _is_empty(path):
+        if path in (run.model, run.checkpoints) and path.is_dir() and not any(path.iterdir()):
             return True  # such as a link to another disk, made beforehand
-        return begun and (path in records or (is_model(path) if path == run.model else _is_result(path)))
+        # What a user puts into model/ is moved aside when the model is written, and not lost.
+        return begun and (path in (*records, run.model, *unlisted) or is_ours(path))
 
     Guard([config_file]).spare_inputs(path for path in records if not (begun and path == run.settings))
-    guard.check([*records, run.model, *results], is_ours)
+    guard.check([*records, run.model, *results], may_go)

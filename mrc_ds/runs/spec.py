@@ -7,14 +7,14 @@ from typing import Any
 
 from mrc_ds.runs import migrations
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
-from mrc_ds.settings.head import HeadSettings
+from mrc_ds.settings.head import HeadSettings, is_users_head
 from mrc_ds.settings.shipped import HEAD_FIELDS
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
 # Version 2 adds the tagging layer, and these notes on how the encoder reads, which an earlier release would ignore.
-# Version 3 adds fitted gates and `several_answers`. A model is written in the first version that holds it.
-MODEL_FORMAT = 3
+# Version 3 adds fitted gates and `several_answers`, and 4 users' outputs. A model has the first that holds it.
+MODEL_FORMAT = 4
 _NOTES = {"reads_end_token", "reads_token_types", "reads_passage_first", "attends_to_question", "has_answer_layers"}
 USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
 
@@ -59,6 +59,12 @@ class ModelSpec:
     foreign: bool = False  # someone else's checkpoint, or an export of one, whose settings are only our defaults
     tagger: bool = False  # it gives answers of several spans
     several_answers: bool | None = None  # whether such a model's data listed parts or alternatives, if it listed any
+    outputs: tuple[str, ...] = ()  # a user's, as package.module:Class
+
+    @property
+    def users_code(self) -> list[str]:
+        """The classes that opening it would import."""
+        return [*filter(is_users_head, self.head.head.split("+")), *self.outputs]
 
     @property
     def may_give_no_answer(self) -> bool:
@@ -84,19 +90,20 @@ class ModelSpec:
             "windows": WindowSettings(**migrations.group_of_model(stored["windows"], WindowSettings.declared())),
             "answers": AnswerSettings(**stored["answers"]),
             "languages": tuple(stored["languages"]),
+            "outputs": tuple(stored.get("outputs", ())),
         }
         if stored.get("calibration"):
             parts["calibration"] = Calibration.from_stored(stored["calibration"])
         return cls(**stored | parts)
 
     def stored(self) -> dict[str, Any]:
-        unset = {"calibration": None, "foreign": False, "tagger": False, "several_answers": None}
+        unset = {"calibration": None, "foreign": False, "tagger": False, "several_answers": None, "outputs": ()}
         values = asdict(self) | {"head": self.head.values(), "answers": self.answers.stored()}
-        return {name: value for name, value in values.items() if value is not unset.get(name, ...)}
+        return {name: value for name, value in values.items() if value != unset.get(name, ...)}
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
         is_third = self.answers.gates or self.several_answers is not None
-        version = 3 if is_third else 2 if self.tagger or _NOTES & encoder_config.keys() else 1
+        version = 4 if self.outputs else 3 if is_third else 2 if self.tagger or _NOTES & encoder_config.keys() else 1
         write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": self.stored()})
 
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from mrc_ds.data.examples import NOWHERE, Example
 from mrc_ds.data.words import UNSPACED
+from mrc_ds.outputs.answer import Answer, Decoded
+from mrc_ds.outputs.lookup import outputs_in
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
-from mrc_ds.scoring.decoder import Answer, Decoded, decode
-from mrc_ds.scoring.parts import tagged_parts, whole_answer
+from mrc_ds.scoring.decoder import decode
 from mrc_ds.scoring.quotation import with_sentence
 from mrc_ds.settings.groups import AnswerSettings
 
@@ -104,9 +105,14 @@ def confident_answers(
     calibrated = calibration is not None
     best = chances(evidence(decoded, examples, settings), calibration).tolist()
     ranked = [_with_confidence(*pair, calibrated) for pair in zip(decoded.answers, best, strict=True)]
+    decoded = Decoded(ranked, decoded.decisions, [own[:1] if own[0].text else [] for own in ranked])
+    for output in outputs_in(logits):
+        decoded = output.add_to(decoded, logits, contexts)
     # Each part is held to `min_confidence` by itself, as the span layer is always torn between the parts.
-    whole = (whole_answer(own[0], tagged) for own, tagged in zip(ranked, tagged_parts(logits, contexts), strict=True))
-    parts = [[part for part in own if part.confidence >= settings.min_confidence] for own in whole]
+    ranked, parts = (
+        decoded.answers,
+        [[a for a in own if a.confidence >= settings.min_confidence] for own in decoded.parts],
+    )
     for answers, null in zip(ranked, decoded.decisions.null.tolist(), strict=True):
         if answers[0].text and answers[0].confidence < settings.min_confidence:
             unranked = Answer("", NOWHERE, NOWHERE, null, 0.0, calibrated=calibrated)

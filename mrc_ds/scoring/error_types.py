@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from mrc_ds.data.examples import NOWHERE, Example, Reference
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.metrics import Score
 
 CORRECT = "correct"

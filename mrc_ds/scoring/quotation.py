@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from mrc_ds.data.examples import NOWHERE
 from mrc_ds.data.sentences import sentence_spans
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.outputs.answer import Answer
 
 _BLOCK = 1000  # characters. Of a long passage, only the blocks that an answer touches and their neighbours are split
 

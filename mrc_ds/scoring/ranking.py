@@ -6,21 +6,11 @@ from itertools import takewhile
 from operator import attrgetter
 
 from mrc_ds.data.examples import NOWHERE
-from mrc_ds.data.words import is_word_boundary
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.data.words import whole_words
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.quotation import with_sentence
 
 SPANS_PER_ANSWER = 50  # to decode for each answer that is wanted, as most are variants of a better one
-_LONGEST_WORD = 200  # characters; a longer run of letters is no word
-
-
-def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
-    """The span, widened so that it neither begins nor ends inside a word."""
-    starts, ends = range(start, start - _LONGEST_WORD, -1), range(end, end + _LONGEST_WORD)
-    return (
-        next((at for at in starts if is_word_boundary(text, at)), start),
-        next((at for at in ends if is_word_boundary(text, at)), end),
-    )
 
 
 def rank_across(passages: Sequence[tuple[int, str, list[Answer]]], top_k: int) -> list[Answer]:

@@ -13,13 +13,13 @@ from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields, as_list
 from mrc_ds.data.reading.parts import lists_answers, lists_mean_parts
 from mrc_ds.data.reading.repairs import identifier
+from mrc_ds.outputs.answer import Answer, Decoded
+from mrc_ds.outputs.parts import tagged_parts, whole_answer
 from mrc_ds.runs.folder import ResultFolder
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import Calibration
 from mrc_ds.scoring.confidence import confident_answers
-from mrc_ds.scoring.decoder import Answer, Decoded
 from mrc_ds.scoring.metrics import MULTISPAN, Prediction, Scorer
-from mrc_ds.scoring.parts import tagged_parts, whole_answer
 from mrc_ds.settings.groups import AnswerSettings, MetricSettings
 from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_journal, read_stored_json, value_digest, write_json, write_json_lines
@@ -39,12 +39,14 @@ class Results(NamedTuple):
     metrics: dict[str, Any]  # empty where the data has no answers
 
     def save(self, path: Path) -> None:
-        """`path` is the scratch folder of `writing_results`, which replaces all of a folder's results at once."""
+        """`path` is the scratch folder of `Guard.replacing`, which replaces all of a folder's results at once."""
         folder = ResultFolder(path)
         self.logits.save(folder.logits)
         write_json_lines(folder.questions, (example.to_row() for example in self.examples))
         found = zip(self.examples, self.decoded.answers, self.decoded.parts, strict=True)
-        rows = (nbest_row(e.id, answers, parts if self.logits.tags else None) for e, answers, parts in found)
+        rows = (
+            nbest_row(e.id, answers, parts if "tags" in self.logits.arrays else None) for e, answers, parts in found
+        )
         write_json_lines(folder.nbest, rows)
         write_json(folder.predictions, self.predictions)
         if self.metrics:
@@ -66,11 +68,11 @@ def results_version(examples: Sequence[Example], scorer: Scorer, tagger: bool) -
     return 2 if tagger or scorer.metric == MULTISPAN or any_has_parts(examples) else 1
 
 
-def save_skipped(records: Sequence[dict[str, Any]], scratch: ResultFolder, place: ResultFolder) -> None:
+def save_skipped(records: Sequence[dict[str, Any]], scratch: Path, place: Path) -> None:
     """`place` is where the files in `scratch` end up."""
     if records:
-        write_json_lines(scratch.skipped, records)
-        log.warning("The %d bad records are listed in %s.", len(records), place.skipped)
+        write_json_lines(ResultFolder(scratch).skipped, records)
+        log.warning("The %d bad records are listed in %s.", len(records), ResultFolder(place).skipped)
 
 
 def judge(
@@ -84,7 +86,7 @@ def judge(
 ) -> Results:
     """`tuned_on` is the `set_digest` of the questions on which `answers` was chosen, if it was."""
     decoded = confident_answers(logits, examples, answers, calibration, cut=cut)
-    tagger = logits.tags is not None
+    tagger = "tags" in logits.arrays
     predictions = {e.id: prediction_of(parts, tagger) for e, parts in zip(examples, decoded.parts, strict=True)}
     if all(example.references is None for example in examples):
         return Results(examples, logits, decoded, predictions, {})

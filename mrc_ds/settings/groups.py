@@ -130,6 +130,12 @@ class DataSettings(ReadingSettings):
 DATA_FILES = [name for name, item in DataSettings.declared().items() if "path" in item.metadata and name != "cache_dir"]
 
 
+def _require_classes(names: tuple[str, ...], flag: str) -> None:
+    for name in names:
+        if not re.fullmatch(r"[\w.]+:\w+", name):
+            raise UserError(f"{flag} names each as package.module:Class, not {name!r}.")
+
+
 def require_languages(translations: dict[str, str], flag: str) -> None:
     if UNNAMED in translations:
         raise UserError(f"{flag} needs the language of each file, as in en={translations[UNNAMED]}.")
@@ -189,6 +195,9 @@ class TrainingSettings(Group):
     )
     can_say_yes_or_no: bool | None = setting(None, "The same for yes and no.")
     can_give_several_spans: bool | None = setting(None, "The same for answers of several spans.")
+    outputs: tuple[str, ...] = setting(
+        (), "What else the model gives, as package.module:Class. With --head auto, a trained reader keeps its own."
+    )
     seed: int = setting(42, "Fixes new weights, data order and dropout.", at_least=0)
     precision: Precision | None = setting(None, "Also --fp16 and --bf16. Default: fp16 on a GPU, fp32 on a CPU.")
     deepspeed: str = setting(
@@ -205,6 +214,10 @@ class TrainingSettings(Group):
         None, "Replay forward and backward as CUDA graphs. Default: as --speedups decides.", free=True
     )
     ddp_timeout: int = setting(1800, "Seconds to wait for a silent rank before failing.", at_least=1, free=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_classes(self.outputs, "--outputs")
 
     @property
     def peak_rate(self) -> float:
@@ -224,9 +237,7 @@ class TechniqueSettings(Group):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in self.techniques:
-            if not re.fullmatch(r"[\w.]+:\w+", name):
-                raise UserError(f"--techniques names each as package.module:Class, not {name!r}.")
+        _require_classes(self.techniques, "--techniques")
 
     def values(self) -> dict[str, Any]:
         return super().values() | self.technique_options

@@ -17,7 +17,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import UserError, first_line
-from mrc_ds.system.files import file_digest, locked, read_stored_json, value_digest, write_json, written_aside
+from mrc_ds.system.files import (
+    file_digest,
+    locked,
+    read_stored_json,
+    value_digest,
+    weight_files,
+    write_json,
+    written_aside,
+)
 from mrc_ds.system.foreign_adapters import merge_with_peft
 from mrc_ds.system.text import read_text
 from mrc_ds.system.values import json_object
@@ -91,7 +99,7 @@ class Adapter(NamedTuple):
 
 def is_adapter(folder: Path) -> bool:
     """A folder that has whole weights as well is a model."""
-    return (folder / CONFIG).is_file() and not _weight_files(folder)
+    return (folder / CONFIG).is_file() and not weight_files(folder)
 
 
 def base_of(adapter: Path) -> tuple[str, str | None]:
@@ -106,7 +114,7 @@ def merged(adapter: Path, base: Path) -> Path:
     """The folder of the merged model, which is written into the cache when it is first asked for."""
     own = [file for file in sorted(adapter.iterdir()) if _belongs_to_adapter(file.name)]
     sources = [*own, *_tokenizer_files(base), base / "config.json"]
-    if not (_weight_files(base) and (base / "config.json").is_file()):
+    if not (weight_files(base) and (base / "config.json").is_file()):
         raise UserError(f"{base}, the base of the adapter {adapter}, lacks its config.json or its weights.")
     weights = _digest(base)
     if (adapter / READER).exists() and _object_in(adapter / READER).get(_BASE, weights) != weights:
@@ -132,12 +140,8 @@ def _belongs_to_adapter(name: str) -> bool:
     return name in (CONFIG, HEAD, READER, "README.md") or name.startswith(WEIGHTS) or bool(_TOKENIZER.fullmatch(name))
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-
-
 def _digest(model: Path) -> str:
-    return value_digest([file_digest(file) for file in _weight_files(model)])
+    return value_digest([file_digest(file) for file in weight_files(model)])
 
 
 def _tokenizer_files(folder: Path) -> list[Path]:
@@ -167,9 +171,9 @@ def _merge_ours(adapter: Path, config: dict[str, Any], tensors: dict[str, "Tenso
     reader.pop(_BASE, None)
     transposed, index = reader.pop(_TRANSPOSED, None), dict[str, str]()
     with _fitting(adapter, base):
-        if ":" in str(head := reader["mrc_ds"]["head"]["head"]):
+        if ":" in (code := " ".join([reader["mrc_ds"]["head"]["head"], *reader["mrc_ds"].get("outputs", ())])):
             # The guard against a stranger's code looks into the folder that is opened, which would be the merged one.
-            raise UserError(f"The adapter {adapter} would import the head {head}. Open the model/ of its run instead.")
+            raise UserError(f"The adapter {adapter} would import {code}. Open the model/ of its run instead.")
         stored = {own: tensor for name, tensor in tensors.items() for own in _spellings(name.removeprefix(_WRAPPED))}
         left = set(config["target_modules"])
         for number, weights in enumerate(_pieces(base), 1):
@@ -209,7 +213,7 @@ def _pieces(model: Path) -> Iterator[dict[str, "Tensor"]]:
     """A model's weights, a part at a time, as even one of its files may be larger than the host's memory."""
     piece: dict[str, Tensor] = {}
     size = 0
-    for name, weight in chain.from_iterable(map(_tensors, _weight_files(model))):
+    for name, weight in chain.from_iterable(map(_tensors, weight_files(model))):
         if size > _PIECE_BYTES:
             yield piece
             piece, size = {}, 0

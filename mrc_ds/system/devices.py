@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -76,3 +78,14 @@ def not_finite(what: str, device: "torch.device", dtype: "torch.dtype") -> Failu
     wider = " or ".join(other_precisions(device, used))
     diverged = "Its weights are damaged, or its training has diverged: train again with a lower --learning_rate."
     return Failure(f"{what} are not finite. {f'Try --precision {wider}.' if wider else diverged}")
+
+
+@contextmanager
+def advising_on_memory(doing: str) -> Iterator[None]:
+    """For work that has a journal and a --batch_size."""
+    import torch
+
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise Failure(f"{doing}: out of memory. Lower --batch_size; finished work is kept.") from None

@@ -21,6 +21,7 @@ from mrc_ds.system.errors import UserError
 log = logging.getLogger(__name__)
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # of a model folder, the better first
 
 
 def real(path: Path) -> Path:
@@ -234,3 +235,7 @@ def file_digest(path: Path) -> str:
 
 def value_digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def weight_files(model: Path) -> list[Path]:
+    return next(filter(None, (sorted(model.glob(pattern)) for pattern in WEIGHT_FILES)), [])

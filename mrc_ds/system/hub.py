@@ -7,12 +7,11 @@ from typing import Any
 
 from mrc_ds.system import adapters, ranks
 from mrc_ds.system.errors import UserError, first_line
-from mrc_ds.system.files import read_stored_json
+from mrc_ds.system.files import WEIGHT_FILES, read_stored_json, weight_files
 from mrc_ds.system.logs import bars_shown
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.py"]
 _CARD = "README.md"  # it says what the model was trained on
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _EXPORTED_GRAPH = "model.onnx*"
 
 
@@ -40,7 +39,7 @@ def _own_folder(name: str, revision: str | None) -> Path:
         return Path(name)
     if not _is_hub_name(name):
         raise UserError(f"The model {name} is not a folder, nor a Hub name such as google-bert/bert-base-chinese.")
-    for weights in _WEIGHTS:
+    for weights in WEIGHT_FILES:
         folder = _download(name, revision, weights)
         if any(folder.glob(weights)):
             return folder
@@ -90,10 +89,6 @@ def folder_if_here(name: str, revision: str | None = None) -> Path | None:
     return None
 
 
-def weight_files(folder: Path) -> list[Path]:
-    return next(filter(None, (sorted(folder.glob(weights)) for weights in _WEIGHTS)), [])
-
-
 def size_on_hub(name: str, revision: str | None = None) -> tuple[int, int | None] | None:
     """The bytes that `model_folder` would download, and the number of weights if the Hub has counted them.
 
@@ -108,7 +103,7 @@ def size_on_hub(name: str, revision: str | None = None) -> tuple[int, int | None
     except Exception:  # the Hub client passes on its HTTP library's errors, which share no base
         return None
     sizes = {file.rfilename: file.size or 0 for file in listing.siblings or () if "/" not in file.rfilename}
-    for weights in _WEIGHTS:
+    for weights in WEIGHT_FILES:
         if fnmatch.filter(sizes, weights):
             wanted = {file for pattern in (*_SMALL_FILES, weights) for file in fnmatch.filter(sizes, pattern)}
             return sum(sizes[file] for file in wanted), listing.safetensors.total if listing.safetensors else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mrc_ds import outputs
 from mrc_ds.data.examples import Example, Kind, any_has_parts
 from mrc_ds.data.order import TrainingOrder, hide_sources, prefetched
 from mrc_ds.data.reading.parts import lists_answers
@@ -18,11 +19,16 @@ from mrc_ds.data.windows.reach import Reach
 from mrc_ds.data.windows.store import WindowStore, write_evaluation, write_training
 from mrc_ds.data.windows.windower import Window, Windower
 from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.outputs.contract import labels_of
+from mrc_ds.outputs.lookup import users_outputs
+from mrc_ds.outputs.parts import Parts
 from mrc_ds.runs.trained_on import digests_of, trained_on
 from mrc_ds.scoring.overlap import warn_of_overlap
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
+from mrc_ds.system.code import code_files, source_digests
 from mrc_ds.system.errors import UserError
+from mrc_ds.system.files import file_digest
 from mrc_ds.system.logs import quietly
 from mrc_ds.training.fingerprint import require_same_files
 from mrc_ds.training.plan import model_reads_translations, reads_translation_labels, reads_translations
@@ -97,8 +103,8 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
     learnt = digests_of([])
     techniques = technique_classes(settings)
 
-    def entry(examples: list[Example], build: Any, option: bool, **further: bool) -> Path:
-        name = cache.entry_name(examples, windower, [build.__name__, option, further])
+    def entry(examples: list[Example], build: Any, option: bool, key: Any = None, **further: Any) -> Path:
+        name = cache.entry_name(examples, windower, [build.__name__, option, key])
         path = cache.cache_folder(settings.cache_dir) / name
         cache.build_once(path, partial(build, examples, windower, option, **further))
         return path
@@ -112,8 +118,14 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
         skipped.extend(record._asdict() for record in questions.skipped)
         with_offsets = any(technique.reads_offsets for technique in techniques)
         has_parts = any_has_parts(questions.train)
-        further = {"with_offsets": with_offsets, "with_tags": has_parts or bool(settings.can_give_several_spans)}
-        train = entry(questions.train, write_training, settings.answer_windows_only, **further)
+        labelling = [
+            *[Parts()] * (has_parts or bool(settings.can_give_several_spans)),
+            *users_outputs(settings.outputs),
+        ]
+        code = [*source_digests(outputs), *map(file_digest, code_files(settings.outputs))]
+        key = [with_offsets, [type(output).__name__ for output in labelling], code]
+        further = {"with_offsets": with_offsets, "labeller": partial(labels_of, labelling)}
+        train = entry(questions.train, write_training, settings.answer_windows_only, key, **further)
         report_reach(questions, windower, settings.max_answer_length)
         _report_windows(questions.train, cache.summary_of(train))
         validation, test = (

@@ -9,7 +9,7 @@ from typing import Any
 from mrc_ds.encoders.decoders import is_decoder
 from mrc_ds.modeling.abstention import trained_to_abstain
 from mrc_ds.modeling.builder import ModelFolder
-from mrc_ds.modeling.trust import check_head_code
+from mrc_ds.modeling.trust import check_code
 from mrc_ds.modeling.weights import StoredWeights
 from mrc_ds.runs import migrations
 from mrc_ds.runs.folder import RunFolder
@@ -42,7 +42,8 @@ def with_model_defaults(settings: Settings) -> Settings:
     except UserError:
         if not stored:
             raise
-        return replace(settings, **{name: stored[name] for name in left})  # a finished run needs its start no more
+        kept = {name: stored[name] for name in left}  # a finished run needs its start no more
+        return replace(settings, **kept, outputs=settings.outputs or stored.get("outputs", ()))
     found = _of_reader(settings, start)
     if "learning_rate" in left and is_decoder(start.config):
         rate = rate_for(settings, otherwise=_DECODERS_RATE)
@@ -50,8 +51,9 @@ def with_model_defaults(settings: Settings) -> Settings:
     found = {name: value for name, value in found.items() if name in left and value}
     if "head" in found and start.spec:
         if not settings.trust_remote_code:
-            check_head_code(found["head"], path, from_hub=not Path(settings.model_name_or_path).is_dir())
+            check_code(start.spec.users_code, path, from_hub=not Path(settings.model_name_or_path).is_dir())
         found["head_options"] = start.spec.head.head_options | settings.head_options
+        found["outputs"] = settings.outputs or start.spec.outputs
     return replace(settings, **found)
 
 

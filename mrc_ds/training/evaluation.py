@@ -10,12 +10,12 @@ import torch
 from mrc_ds.data.examples import Example
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.modeling.inference import WindowList, Windows, read_logits
+from mrc_ds.outputs.gate import fit_gates
 from mrc_ds.runs.folder import RunFolder, append_row
 from mrc_ds.runs.logits import Logits, weights_digest
-from mrc_ds.runs.ownership import writing_results
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.runs.spec import ModelSpec, read_config
 from mrc_ds.scoring.calibration import MOST_QUESTIONS, Outcomes, fit, paired, with_wrong_passages
-from mrc_ds.scoring.gate import fit_gates
 from mrc_ds.scoring.intervals import interval_between
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.overlap import overlap_mark
@@ -24,7 +24,6 @@ from mrc_ds.settings.groups import MetricSettings, Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Failure
 from mrc_ds.system.files import read_journal
-from mrc_ds.system.outputs import Guard
 from mrc_ds.training.data import EvaluationSet, Sets
 from mrc_ds.training.tracking import Tracker
 from mrc_ds.training.zero.engine import Engine, diverged_advice
@@ -192,5 +191,5 @@ class Evaluator:
         """The list of skipped records stays, as it was written when the run began."""
         folder = self.run.further(name) if name else self.run
         files = [file for file in folder.result_files() if file != folder.skipped]
-        with writing_results(folder.path, Guard([], self.settings.overwrite), files=files) as new:
-            results.save(new.path)
+        with Guard(overwrite=self.settings.overwrite).replacing(*files) as new:
+            results.save(new.parent)

@@ -10,9 +10,10 @@ from typing import Any
 from mrc_ds.encoders.choosing import encoder_class
 from mrc_ds.heads.lookup import complete, head_class
 from mrc_ds.modeling.builder import ModelFolder
+from mrc_ds.outputs.lookup import users_outputs
 from mrc_ds.runs import migrations
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.runs.ownership import check_run
+from mrc_ds.runs.ownership import Guard, check_run
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.settings.flags import FIELDS
 from mrc_ds.settings.groups import (
@@ -30,7 +31,6 @@ from mrc_ds.system import ranks
 from mrc_ds.system.devices import has_bf16
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
-from mrc_ds.system.outputs import Guard
 from mrc_ds.training.techniques.lookup import technique_classes, with_technique_settings
 from mrc_ds.training.zero.config import load_zero
 
@@ -51,6 +51,7 @@ def resolve(settings: Settings) -> Settings:
         if os.path.exists(getattr(settings, name) or ""):
             paths[name] = os.path.abspath(getattr(settings, name))
     settings = with_technique_settings(settings)
+    users_outputs(settings.outputs)  # refuses a class that is none
     located = {name: map_paths(value, _located) for name, value in _technique_paths(settings).items()}
     return replace(
         complete(settings),
@@ -174,6 +175,7 @@ def spec_for(settings: Settings, earlier: ModelSpec | None) -> ModelSpec:
         settings.part(AnswerSettings),
         languages=tuple(sorted(languages)),
         precision=settings.precision or "fp32",
+        outputs=settings.outputs,
     )
 
 

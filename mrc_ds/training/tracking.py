@@ -13,8 +13,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.runs import keys
-from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import Results

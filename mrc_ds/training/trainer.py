@@ -21,16 +21,14 @@ from mrc_ds.modeling.builder import ModelFolder, build_model, empty_encoder
 from mrc_ds.modeling.frozen import freeze_encoder, require_same_base
 from mrc_ds.modeling.writer import save_model, write_model_card
 from mrc_ds.runs.folder import RunFolder
-from mrc_ds.runs.ownership import make_way_for_model, writing_results
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.runs.trained_on import write_trained_on
 from mrc_ds.scoring.results import save_skipped
 from mrc_ds.settings.groups import ABILITIES, EncoderSettings, Settings, WindowSettings
-from mrc_ds.settings.head import is_users_head
 from mrc_ds.system import memory, ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
 from mrc_ds.system.files import remove_leftovers
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.system.outputs import Guard
 from mrc_ds.training.checkpoints.final_model import FinalModel
 from mrc_ds.training.checkpoints.store import Checkpoint, Checkpoints, TrainingState
 from mrc_ds.training.data import Feed, Steps, advise_on_few_labels, load_sets, read_training_again
@@ -257,13 +255,13 @@ class Trainer:
 
         shape = {
             "encoder": {key: str(value) for key, value in start.config.to_dict().items() if key not in _NO_SHAPE},
-            "head": [str(spec.head.values()), len(spec.languages), spec.yes_no, spec.tagger],
+            "head": [str(spec.head.values()), len(spec.languages), spec.yes_no, spec.tagger, *spec.outputs],
             "techniques": [[type(own).__name__ for own in techniques], str(settings.technique_options)],
             "windows": [spec.windows.values(), self.order.per_pass, round(4 * math.log2(tokens.mean()))],
             "step": [spec.precision, self.packed, settings.dropout, settings.gradient_checkpointing],
             "zero": [self.zero.stage, self.zero.offloads, ranks.size()],
         }
-        users_classes = [*filter(is_users_head, settings.head.split("+")), *settings.techniques]
+        users_classes = [*spec.users_code, *settings.techniques]
         passes_left = (self.total_steps - steps_done) * self.order.passes
         return verdicts.Job(shape, users_classes, passes_left, steps_done > 0, self.run.speedups, trial)
 
@@ -286,8 +284,8 @@ class Trainer:
         self.run.cut_logs(self.state.step, self.state.evaluated_step)
         for folder in (self.run.path, self.run.model, self.run.checkpoints):
             remove_leftovers(folder)
-        with writing_results(self.run.path, files=[self.run.skipped]) as new:
-            save_skipped(self.sets.skipped, new, self.run)
+        with Guard(overwrite=True).replacing(self.run.skipped) as new:  # it was checked as the job began
+            save_skipped(self.sets.skipped, new.parent, self.run.path)
 
     def _save_model(self, loop: Loop, final: FinalModel) -> None:
         settings, state, engine = self.settings, self.state, loop.engine
@@ -303,5 +301,4 @@ class Trainer:
         log.info("Saved the model in %s.", self.run.model)
 
     def _write_model(self, weights: dict[str, Tensor]) -> None:
-        make_way_for_model(self.run.model, Guard([], self.settings.overwrite))
         save_model(self.run.model, weights, self.spec, self.start, self.tokenizer, self.settings.model_name_or_path)

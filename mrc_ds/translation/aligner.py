@@ -1,7 +1,7 @@
 """`mrc-ds align`: writes a translation with the labels of its original, over all ranks. The same command resumes it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.reading.translations import join_translations
 from mrc_ds.settings.groups import Precision
 from mrc_ds.system import ranks
+from mrc_ds.system.devices import advising_on_memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.hub import shared_model_folder
+from mrc_ds.system.journal import work_through
 from mrc_ds.translation.corpus import Output, input_digests
-from mrc_ds.translation.journal import discard, read_journals, work_through
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,6 @@ def align_files(
     corpus = Output(output, "alignment", record, input_digests([*labelled, translation], reading), overwrite)
     if ranks.size() > 1:
         ranks.join()
-    journals = corpus.journals(record)
     with ranks.held_by_main(corpus.lock):
         if stored := ranks.on_main(corpus.finished):
             return dict(stored.get("counts", {}))
@@ -62,11 +62,13 @@ def align_files(
             pairs = [(translated[id], translated[id].translations[_NAME].context) for id in ids]
             return dict(zip(ids, labeller.labels(pairs, min_confidence), strict=True))
 
-        work_through(_batches(list(translated.values()), batch_size), work, journals, "Aligning", "questions")
+        batches = _batches(list(translated.values()), batch_size)
+        with advising_on_memory("Aligning"):
+            done = work_through(batches, work, corpus.journal(record), "Aligning", "questions")
 
         def finish() -> dict[str, Any]:
-            found = _write(corpus, examples, read_journals(journals))
-            discard(journals)
+            found = _write(corpus, examples, done)
+            done.discard()
             return found
 
         counts = ranks.on_main(finish)
@@ -94,7 +96,7 @@ def _batches(examples: Sequence[Example], size: int) -> list[list[str]]:
     return [[id for group in groups[start : start + step] for id in group] for start in range(0, len(groups), step)]
 
 
-def _write(corpus: Output, examples: Sequence[Example], labels: dict[str, Any]) -> dict[str, Any]:
+def _write(corpus: Output, examples: Sequence[Example], labels: Mapping[str, Any]) -> dict[str, Any]:
     """SQuAD 2.0's layout, with the original's ids and titles."""
     record = corpus.record
     passages: dict[tuple[str, str], list[dict[str, Any]]] = {}

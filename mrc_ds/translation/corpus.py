@@ -1,9 +1,10 @@
 """One side of a parallel corpus: the texts that go into it, and the file that holds it.
 
-The file says how it was made and from what, and holds a digest of itself, by which any machine can tell an edit.
+The file says how it was made and from what.
 """
 
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 from mrc_ds.data.entries import texts_digest
 from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.detect import CORPUS_FORMAT
+from mrc_ds.runs.ownership import Guard, is_ours
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import file_digest, locked, read_stored_json, value_digest, write_json
-from mrc_ds.system.outputs import Guard, keep_copy
+from mrc_ds.system.files import file_digest, locked, read_stored_json, real, value_digest, write_json
+from mrc_ds.system.outputs import free_name
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Stored(NamedTuple):
     record: dict[str, Any]  # how it was made
     inputs: list[str] | None  # the `input_digests` of what it was made from, which earlier releases did not store
     data: Any
-    edited: bool | None  # None for a file of an earlier release, which has no digest of itself
+    edited: bool  # or not known to be as we wrote it
 
     @classmethod
     def open(cls, path: Path) -> "Stored | None":
@@ -61,11 +63,14 @@ class Stored(NamedTuple):
         kind = "translation" if "translation" in stored else "alignment"
         if not isinstance(stored.get(kind), dict):
             return None
-        digest = stored.pop("digest", None)
-        return cls(kind, stored[kind], stored.get("inputs"), stored["data"], digest and digest != value_digest(stored))
+        return cls(kind, stored[kind], stored.get("inputs"), stored["data"], not is_ours(path))
 
     def was_made_by(self, record: Mapping[str, Any], apart_from: str = "counts") -> bool:
         return all(self.record.get(key) == record.get(key) for key in {*self.record, *record} - {apart_from})
+
+
+def is_corpus(path: Path) -> bool:
+    return Stored.open(path) is not None
 
 
 class Output:
@@ -79,7 +84,7 @@ class Output:
     def lock(self) -> AbstractContextManager[None]:
         return locked(self.path.with_name(f".{self.path.name}.lock"))
 
-    def journals(self, key: Any) -> Path:
+    def journal(self, key: Any) -> Path:
         """The folder for unfinished work, which may serve any job with the same `key`."""
         return self.path.with_name(f"{self.path.name}.parts") / value_digest(key)[:12]
 
@@ -87,35 +92,27 @@ class Output:
         """The stored record, if this very file is there already. If not, it makes sure that the file may be written."""
         stored = Stored.open(self.path)
         if stored and stored.was_made_by(self.record) and not (stored.edited and self.overwrite):
-            log.info("%s is finished%s.", self.path, ", and keeps the edits made to it" if stored.edited else "")
+            log.info("%s is finished%s.", self.path, ", and keeps any edits made to it" if stored.edited else "")
             return stored.record
-        self._check(stored)
+        Guard(overwrite=self.overwrite).check_files([self.path])
         return None
 
-    def _check(self, stored: Stored | None) -> None:
-        if stored and stored.edited and not self.overwrite:
-            raise UserError(
-                f"{self.path} was edited after mrc-ds wrote it, and those edits would be lost, as the data or the "
-                "settings have changed since. Write somewhere else, move it away, or pass --overwrite."
-            )
-        Guard([], self.overwrite).check_files([self.path], lambda _: stored is not None)
-
     def write(self, data: list[Any], **more: Any) -> None:
-        """`more` joins the record. The file is checked again, as it may have been edited during the work."""
-        self._check(earlier := Stored.open(self.path))
-        if earlier and earlier.data != data and not self.overwrite:
-            if earlier.edited is None:
-                keep_copy(self.path, "has no digest, so it may hold edits")
-            elif (model := earlier.record.get("model")) != self.record["model"]:  # a service's may have been paid for
-                keep_copy(self.path, f"was made by {model}")
+        """`more` joins the record. Another model's translation is copied first, as it may have been paid for."""
+        earlier = Stored.open(self.path)
+        is_replaced = earlier and not (earlier.edited or self.overwrite) and earlier.data != data
+        if earlier and is_replaced and (model := earlier.record.get("model")) != self.record["model"]:
+            kept = shutil.copy(self.path, free_name(real(self.path), "earlier"))
+            log.warning("The %s that was there was made by %s. A copy is kept as %s.", self.path, model, kept)
         whole = {"format_version": CORPUS_FORMAT, self.kind: {**self.record, **more}, "inputs": list(self.inputs)}
-        write_json(self.path, whole | {"digest": value_digest(whole | {"data": data}), "data": data})
+        with Guard(overwrite=self.overwrite).replacing(self.path) as new:
+            write_json(new, whole | {"data": data})
 
 
 def known_translations(output: Output, examples: Sequence[Example]) -> dict[str, str]:
     """What the file holds of these texts, if it was made in the same way from an earlier state of the data."""
     stored = Stored.open(output.path)
-    if not stored or stored.edited is not False or not stored.was_made_by(output.record, apart_from="data"):
+    if not stored or stored.edited or not stored.was_made_by(output.record, apart_from="data"):
         return {}
     passages = (passage for article in stored.data for passage in article["paragraphs"])
     rows = {row["original"]: (row["question"], passage["context"]) for passage in passages for row in passage["qas"]}

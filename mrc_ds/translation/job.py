@@ -7,8 +7,10 @@ from typing import Any
 
 from mrc_ds.data.examples import Example
 from mrc_ds.system import ranks
+from mrc_ds.system.devices import advising_on_memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import shared_model_folder
+from mrc_ds.system.journal import work_through
 from mrc_ds.translation.corpus import (
     Output,
     corpus_data,
@@ -17,7 +19,6 @@ from mrc_ds.translation.corpus import (
     known_translations,
     provenance,
 )
-from mrc_ds.translation.journal import discard, read_journals, work_through
 from mrc_ds.translation.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def translate_examples(
     record = provenance(examples, model, source, target, num_beams=num_beams, **pinned)
     corpus = Output(output, "translation", record, input_digests(inputs, reading or {}), overwrite)
     # A journal is keyed by each piece's own text, so it stays true however the data or the cuts have changed.
-    journals = corpus.journals([model, source, target, num_beams, *pinned.values()])
+    folder_of_journal = corpus.journal([model, source, target, num_beams, *pinned.values()])
     with ranks.held_by_main(corpus.lock):
         if ranks.on_main(corpus.finished):
             return
@@ -59,13 +60,13 @@ def translate_examples(
         split = {text: translator.pieces(text) for text in distinct_texts(examples) if text not in known}
         batches = translator.batches((piece for pieces in split.values() for piece in pieces), batch_size)
         doing = f"Translating {source} to {target}"
-        work_through(batches, translator.translate_batch, journals, doing, "sentences", by_characters=True)
+        with advising_on_memory(doing):
+            done = work_through(batches, translator.translate_batch, folder_of_journal, doing, "characters", len)
 
         def finish() -> None:
-            done = read_journals(journals)
             texts = known | {text: translator.joined(pieces, done) for text, pieces in split.items()}
             corpus.write(corpus_data(examples, texts))
-            discard(journals)
+            done.discard()
 
         ranks.on_main(finish)
     log.info("Wrote %s.", output)

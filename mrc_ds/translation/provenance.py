@@ -33,7 +33,7 @@ def standing(output: Path, inputs: Sequence[Path], **reading: Any) -> Standing:
     else:
         is_current = (not changed and len(inputs) == len(stored.inputs or ())) or _fits(stored, output, inputs, reading)
     names = " or ".join(map(str, changed or inputs))
-    return Standing(None if is_current else f"{names} has changed since", bool(stored.edited))
+    return Standing(None if is_current else f"{names} has changed since", stored.edited)
 
 
 def _fits(stored: Stored, output: Path, inputs: Sequence[Path], reading: dict[str, Any]) -> bool:

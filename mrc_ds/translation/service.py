@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import correlation, median, pstdev
 
 from mrc_ds.data.examples import Example
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import value_digest, write_text
-from mrc_ds.system.outputs import Guard
+from mrc_ds.system.files import value_digest
 from mrc_ds.system.text import read_text
 from mrc_ds.translation import exports
 from mrc_ds.translation.corpus import Output, corpus_data, distinct_texts, provenance
@@ -25,8 +25,8 @@ _SHORTEST_PASSAGE = 100  # characters: the length of a shorter text says little 
 
 def export_texts(examples: Sequence[Example], path: Path, guard: Guard) -> None:
     texts = _texts(examples)
-    with guard.replacing(path) as aside:
-        write_text(aside, "".join(f"{exports.as_line(text)}\n" for text in texts))
+    guard.check_files([path])
+    guard.write_text(path, "".join(f"{exports.as_line(text)}\n" for text in texts))
     exports.remember(texts)
     log.info(
         "Wrote %d texts of %d characters to %s. Translate it line for line.", len(texts), sum(map(len, texts)), path

@@ -61,7 +61,7 @@ def test_a_run_combined_with_itself_is_unchanged(combine, tmp_path, answers, lab
     ends = places + (np.arange(len(places)) >= 10)  # the first passage has no token that could be an answer
     spans, null, kinds = (rng.normal(size=shape).astype(np.float32) for shape in ((10 * count, 2), count, (count, 4)))
     ids, windows = [example.id for example in examples], np.arange(count, dtype=np.int32)
-    logits = Logits(ids, True, windows, 10 * np.arange(count + 1), spans, places, ends, 2 * null + 1, kinds)
+    logits = Logits(ids, True, windows, 10 * np.arange(count + 1), spans, places, ends, 2 * null + 1, {"kinds": kinds})
     results = judge(examples, logits, AnswerSettings(**answers), Scorer("cjrc"))
     results.save(run := tmp_path / "run")
     assert {"", "YES", "NO"} < set(results.predictions.values())

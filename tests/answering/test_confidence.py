@@ -8,10 +8,10 @@ import pytest
 
 from mrc_ds import Reader
 from mrc_ds.data.examples import Example
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.runs.spec import USUAL_OVERLAP, Calibration, ModelSpec
 from mrc_ds.scoring.calibration import fit
 from mrc_ds.scoring.confidence import confident_answers, overlap
-from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.training import evaluation
 from tests.support.answering import PASSAGES, QUESTION, xquad

@@ -78,7 +78,7 @@ def test_the_formats_agree_and_no_cell_is_a_formula(write, trained, cli):
     write({"docs/=1+1.txt": "=", "docs/b\x1b.txt": "桥", "q.yaml": "'@a': 什么？"})
     for suffix in ("csv", "tsv", "xlsx", "jsonl"):
         cli("extract", trained() / "model", *ASKED, "--output", f"out/t.{suffix}")
-    assert sorted(path.name for path in Path("out").iterdir()) == ["t.csv", "t.jsonl", "t.tsv", "t.xlsx"]
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["t.csv", "t.jsonl", "t.tsv", "t.xlsx"]
     first, second = read_lines("out/t.jsonl")
     confidence = round(Reader.from_pretrained(trained() / "model").answer("什么？", "=").confidence, 3)
     assert first == {"file": "=1+1.txt", "@a": "=", "@a_line": 1, "@a_confidence": confidence, "problem": None}
@@ -151,7 +151,7 @@ def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, tra
     assert extract() == "9245"
     resumed = Path("t.csv").read_bytes()
     assert (extract(), Path("t.csv").read_bytes()) == ("192345", resumed)
-    assert sorted(path.name for path in Path().iterdir()) == ["docs", "q.yaml", "t.csv"]
+    assert sorted(path.name for path in Path().iterdir()) == [".digests.json", "docs", "q.yaml", "t.csv"]
 
 
 def test_a_long_document_is_asked_one_question_at_a_time(write, trained, cli, monkeypatch):

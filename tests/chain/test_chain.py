@@ -140,5 +140,5 @@ def test_carried_labels_follow_their_source(tiny, tmp_path, cli, monkeypatch):
     corrected["data"][0]["paragraphs"][0]["qas"][0]["question"] += "？"
     write_json(carried, corrected)
     relabel(2)
-    assert "you have edited it" in cli("chain", "r.yaml", "--output_dir", "third", status=2)
+    assert "may hold edits of yours" in cli("chain", "r.yaml", "--output_dir", "third", status=2)
     assert read_json(carried) == corrected

@@ -226,3 +226,13 @@ def test_the_papers_recipes_pin_its_form_and_no_others_do():
     for name in RECIPES:
         forms = {stage.settings.xlrc_form for stage in load_recipe(name, None, {}).stages}
         assert forms == {"published" if name.startswith("xlrc/") else "stable"}
+
+
+def test_a_begun_chain_keeps_a_shipped_recipe_that_changes_later(tmp_path, caplog):
+    load_recipe("xlrc_chain", str(tmp_path), {}).write_index()
+    index = read_json(tmp_path / "chain.json")
+    assert "common/xlrc_sets.yaml" in index["shipped"] and "began before" not in caplog.text
+    index["shipped"]["xlrc_chain.yaml"]["settings"]["weight_decay"] = "0.5"
+    write_json(tmp_path / "chain.json", index)
+    assert {stage.settings.weight_decay for stage in load_recipe("xlrc_chain", str(tmp_path), {}).stages} == {0.5}
+    assert "began before the recipe xlrc_chain changed" in caplog.text

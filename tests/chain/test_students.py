@@ -45,7 +45,7 @@ def test_the_recipe_ends_in_a_student_of_half_the_layers_that_needs_no_translati
     assert "stage student: --teacher: " in cli(*chain, "--student.teacher", tiny, status=2)
     assert not (tmp_path / "squad").exists()
     assert cli(*chain).count("finished") == 4
-    assert f"The teacher {tmp_path}/cmrc/model reads 6 of" in caplog.text
+    assert f"The teacher {tmp_path}/cmrc/model: 6 of" in caplog.text
     assert "and has none" not in caplog.text
     teacher, student = (read_json(tmp_path / name / "model/config.json") for name in ("cmrc", "student"))
     assert [(c["num_hidden_layers"], c["mrc_ds"]["languages"]) for c in (teacher, student)] == [

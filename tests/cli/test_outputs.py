@@ -221,7 +221,7 @@ def test_an_edited_file_is_the_users_also_with_another_cache(name, home, cli, mo
 def test_a_finished_run_keeps_its_edits_and_an_unfinished_one_stops_at_them(home, cli):
     cli(*WORDS["train"])
     status = read_json("out/status.json")
-    for path in map(Path, ("out/model/README.md", "out/predictions.json", "out/metrics.json")):
+    for path in map(Path, ("out/predictions.json", "out/metrics.json")):
         written = path.read_text()
         path.write_text(written + "\n")
         cli(*WORDS["train"])
@@ -240,12 +240,20 @@ def test_what_is_put_in_the_models_place_during_training_is_kept(home, cli, monk
     assert Path("out/model/model.safetensors").exists()
 
 
-def test_results_of_an_earlier_release_are_ours_until_a_prediction_is_corrected(home, cli):
-    for _ in range(2):
-        cli(*WORDS["predict"])
-        Path("out/.digests.json").unlink()
-    write_json(Path("out/predictions.json"), dict.fromkeys(read_json("out/predictions.json"), "corrected"))
-    assert "out/predictions.json would be lost" in cli(*WORDS["predict"], status=2)
+def test_results_that_no_list_of_digests_vouches_for_are_the_users(home, cli):
+    cli(*WORDS["predict"])
+    Path("out/.digests.json").unlink()
+    assert "out/predictions.json" in cli(*WORDS["predict"], status=2)
+    cli(*WORDS["predict"], "--overwrite")
+    cli(*WORDS["predict"])
+
+
+def test_an_edited_model_card_outlives_a_run_that_is_finished_again(home, cli):
+    cli(*WORDS["train"], "--keep_checkpoints")
+    Path("out/model/README.md").write_text(MINE)
+    write_json(Path("out/status.json"), read_json("out/status.json") | {"state": "running"})
+    cli(*WORDS["train"], "--keep_checkpoints")
+    assert MINE in [path.read_text() for path in Path("out").glob("model*/README.md")]
 
 
 def test_an_input_is_never_replaced(home, cli):

@@ -64,7 +64,8 @@ def test_the_kind_classifier_reads_cls_and_adds_its_loss(tiny):
     windows = [random_window(rng, length) for length in (12, 9, 20)]
     for window, kind in zip(windows, (1, 3, 0), strict=True):
         window.kind = kind
-    model, batch = model_from(tiny, yes_no=True).double(), pack(windows)
+    model = model_from(tiny, yes_no=True).double()
+    batch = model.pack(windows)
     wanted = functional.cross_entropy(
         model.verdict(model.encoder(batch).hidden[[0, 12, 21]]), torch.tensor([1, 3, 0]), reduction="sum"
     )

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from mrc_ds.data.examples import Example, Reference
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.confidence import confident_answers
-from mrc_ds.scoring.decoder import Answer, decode
+from mrc_ds.scoring.decoder import decode
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.results import judge

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.quotation import with_sentence
 
 

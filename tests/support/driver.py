@@ -126,9 +126,9 @@ def kill_in_save(number):
 
 def kill_in_teachers_pass(turn):
     """Rank 0, when it is about to store the parts that the ranks have read in that turn."""
-    from mrc_ds.training.techniques.teachers import cache as opinions
+    from mrc_ds.system.journal import Journal
 
-    _before_call(opinions, "_store", turn, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    _before_call(Journal, "add", turn, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 
 
 def kill_after(seconds):

@@ -22,5 +22,5 @@ def logits_of(windows, abstains=False, kinds=None):
         char_starts=starts,
         char_ends=starts + 1,
         null=np.array(null, dtype=float),
-        kinds=np.zeros((len(windows), 0)) if kinds is None else np.array(kinds, dtype=float),
+        arrays={} if kinds is None else {"kinds": np.array(kinds, dtype=float)},
     )

@@ -37,7 +37,6 @@ def write_results(path, examples, liked, metric="cmrc", carried=None, abstains=F
         char_starts=places,
         char_ends=places + 1,
         null=np.zeros(len(examples), np.float32),
-        kinds=np.zeros((len(examples), 0), np.float32),
         carried=carried,
     )
     judge(examples, logits, AnswerSettings(**{"scoring": "raw"} | answers), Scorer(metric)).save(path)

@@ -1,6 +1,7 @@
 """The mechanism behind every output. `tests/cli/test_outputs.py` holds each command to it."""
 
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -10,10 +11,10 @@ import numpy as np
 import pytest
 
 from mrc_ds.runs.folder import ResultFolder
-from mrc_ds.runs.ownership import check_results, writing_results
+from mrc_ds.runs.ownership import Guard, is_ours
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.files import write_text, written_aside
-from mrc_ds.system.outputs import Guard, is_sealed, new_folder, require_empty, write_sealed
+from mrc_ds.system.files import value_digest, write_text, written_aside
+from mrc_ds.system.outputs import new_folder, require_empty
 from tests.support.disks import largest_file
 
 
@@ -118,31 +119,49 @@ def test_a_full_disk_is_one_kind_of_error_that_names_the_output(library):
     assert (raised.value.errno, raised.value.filename, names(".")) == (errno.EFBIG, "out", [])
 
 
-def test_a_seal_shows_any_edit():
-    write_sealed(card := Path("README.md"), "# A card\n")
-    written = card.read_text()
-    assert is_sealed(card) is True
-    for edited in (written.replace("card", "cart"), written + "More.\n"):
-        card.write_text(edited)
-        assert is_sealed(card) is False
-    card.write_text("# Mine\n")
-    assert is_sealed(card) is None
-    write_sealed(card, "# A card\n")
-    assert [path.read_text() for path in Path().glob("README.earlier-*.md")] == ["# Mine\n"]
+def test_a_file_is_ours_until_it_is_edited_wherever_its_folder_moves():
+    Guard().write_text(Path("a/report.md"), "# Ours\n")
+    Guard().write_text(Path("a/other.md"), "# Ours too\n")
+    report = Path("a").rename("b") / "report.md"
+    assert is_ours(report) and is_ours(Path("b/other.md"))
+    report.write_text("# Mine\n")
+    assert not is_ours(report)
+    with pytest.raises(UserError, match="edited since"):
+        Guard().check_files([report])
+
+
+def test_a_kill_between_the_list_and_the_file_leaves_the_old_one_ours(monkeypatch):
+    Guard().write_text(path := Path("t.csv"), "old")
+    monkeypatch.setattr("mrc_ds.runs.ownership.put_in_place", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        Guard().write_text(path, "new")
+    assert path.read_text() == "old" and is_ours(path)
+
+
+def test_the_marks_of_earlier_releases_still_show_an_edit():
+    corpus = {"format_version": 1, "data": ["a card"]}
+    marked = {
+        Path("report.html"): f"a card<!-- mrc-ds digest {value_digest('a card')} -->\n",
+        Path("en.json"): json.dumps(corpus | {"digest": value_digest(corpus)}),
+    }
+    for path, text in marked.items():
+        path.write_text(text)
+        assert is_ours(path)
+        path.write_text(text.replace("card", "cart"))
+        assert not is_ours(path)
 
 
 def test_results_that_are_edited_meanwhile_stay_and_so_do_the_new_ones():
     out = ResultFolder(Path("out"))
-    with writing_results(out.path) as new:
-        new.predictions.write_text("first")
-        new.metrics.write_text("first")
-    with writing_results(out.path, files=[out.skipped]) as new:
-        new.skipped.write_text("first")
-    check_results(out.path, Guard([]))
-    with pytest.raises(UserError, match="edited since"), writing_results(out.path, Guard([])) as new:
-        new.predictions.write_text("second")
+    with Guard().replacing(*out.result_files()) as new:
+        new.with_name("predictions.json").write_text("first")
+        new.with_name("metrics.json").write_text("first")
+    Guard().write_text(out.skipped, "first")
+    Guard().check_files(out.result_files())
+    with pytest.raises(UserError, match="edited since"), Guard().replacing(*out.result_files()) as new:
+        new.with_name("predictions.json").write_text("second")
         out.predictions.write_text("corrected")
     assert sorted(path.read_text() for path in out.path.rglob("predictions.json")) == ["corrected", "second"]
-    with writing_results(out.path, Guard([], overwrite=True)) as new:
-        new.predictions.write_text("third")
+    with Guard(overwrite=True).replacing(*out.result_files()) as new:
+        new.with_name("predictions.json").write_text("third")
     assert [path.name for path in out.result_files() if path.exists()] == ["predictions.json"]

@@ -90,21 +90,21 @@ def test_a_correction_made_during_the_work_survives_and_so_does_the_work(cli, mo
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_what_an_earlier_release_wrote_is_kept_when_it_is_made_again(name, cli):
+def test_what_an_earlier_release_wrote_is_made_again_only_with_overwrite(name, cli):
     words, output = make(cli, name)
     as_an_earlier_release_wrote_it(output)
     corrected = correct(output)
     write_lines(DATA, [ROWS[0] | {"id": "renamed"}, ROWS[1]])
-    cli(*words)
+    assert "--overwrite" in cli(*words, status=2) and output.read_bytes() == corrected
+    cli(*words, "--overwrite")
     assert b"Corrected" not in output.read_bytes()
-    assert [path.read_bytes() for path in Path().glob("*.earlier-*.json")] == [corrected]
 
 
 def test_only_new_texts_are_translated_again(cli, caplog):
     words, output = make(cli, "model")
     write_lines(DATA, [*ROWS, NEW])
     cli(*words)
-    assert "2 of 2 sentences are left" in caplog.text
+    assert "11 of 11 characters are left" in caplog.text
     cli(*words[:4], "--model=m2m", "--output=fresh.json")
     assert output.read_bytes() == Path("fresh.json").read_bytes()
 
@@ -130,7 +130,7 @@ def test_an_output_is_stale_once_what_it_depends_on_has_changed(cli, earlier):
         assert stale() == wanted, rows
     write_lines(DATA, ROWS)
     correct(CORPUS)
-    assert standing(CORPUS, [DATA]) == (None, not earlier)
+    assert standing(CORPUS, [DATA]) == (None, True)
     assert "en.json has changed since" in standing(LABELLED, [DATA, CORPUS]).stale
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from mrc_ds import Reader, UserError
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.reading.translations import join_translations
 from mrc_ds.system.files import value_digest
+from mrc_ds.system.journal import Journal
 from mrc_ds.translation.languages import set_direction
 from mrc_ds.translation.translator import Translator
 from tests.support.files import SAMPLE, XLRC, read_json, read_lines, shared, write_lines
@@ -111,7 +113,7 @@ def test_the_journal_of_an_earlier_release_serves_where_the_cuts_are_the_same(mo
     done = {"何时？": "__en__ When?", "河很宽。": "__en__ It is wide.", "桥建于宋代。1987年重修。": "Half of it."}
     write_lines(journals / "rank-0.jsonl", [done])
     cli("translate", data, "--model", models["m2m100"], "--source=zh", "--target=en", "--output", tmp_path / "en.json")
-    assert "2 of 4 sentences are left" in caplog.text
+    assert "14 of 21 characters are left" in caplog.text
     made = Translator(models["m2m100"], "zh", "en", device=CPU).translate(["桥建于宋代。1987年重修。"])
     (example,) = read_files([tmp_path / "en.json"], Use.TRANSLATE).examples
     assert (example.question, example.context) == ("When?", " ".join(["It is wide.", *made.values()]))
@@ -161,10 +163,11 @@ def test_t5_really_translates_and_resumes_after_a_kill(tmp_path, cli, caplog):
         process.kill()
     assert process.returncode == -signal.SIGKILL
     (journal,) = tmp_path.glob("*.parts/*/*.jsonl")
-    finished = sum(map(len, map(json.loads, journal.read_text().split("\n")[1:-1])))
+    finished = sum(map(len, Journal(journal.parent)))
     journal.write_text(journal.read_text() + '{"torn by the ki')
     cli(*command, "--output", tmp_path / "killed.json")
-    assert f"{24 - finished} of 24 sentences are left" in caplog.text
+    left, total = map(int, re.findall(r"(\d+) of (\d+) characters are left", caplog.text)[-1])
+    assert 0 < finished == total - left
     assert (tmp_path / "killed.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
     corpus = read_json(tmp_path / "whole.json")
     assert [corpus["translation"][key] for key in ("model", "source", "target")] == [T5, "en", "de"]

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.outputs.answer import Answer
+from mrc_ds.outputs.parts import LEAST_CHANCE
 from mrc_ds.runs.logits import Logits
-from mrc_ds.scoring.decoder import Answer
 from mrc_ds.scoring.metrics import Score, Scorer
 from mrc_ds.scoring.results import Results, judge
-from mrc_ds.scoring.tags import LEAST_CHANCE
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.cache import sample_folder
 

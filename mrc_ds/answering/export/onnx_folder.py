@@ -11,9 +11,9 @@ import numpy as np
 from mrc_ds.answering.export.comparison import SAMPLE_LANGUAGES, Comparison, logits_of, sample_questions
 from mrc_ds.answering.export.onnx_graph import write_graph
 from mrc_ds.answering.export.onnx_int8 import profile, quantize
-from mrc_ds.answering.export.onnx_model import GRAPH, OnnxModel, is_exported
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
+from mrc_ds.modeling.onnx_model import GRAPH, OnnxModel, is_exported
 from mrc_ds.runs.spec import read_config
 from mrc_ds.settings.groups import MetricSettings
 from mrc_ds.system.errors import Failure, UserError, first_line
@@ -119,5 +119,5 @@ def _probes() -> list[Example]:
 
 def _numbers(reader: Reader, examples: Sequence[Example]) -> np.ndarray:
     logits = logits_of(reader, examples)
-    tags = [logits.tags.logits.ravel()] if logits.tags else []
-    return np.concatenate([logits.spans.ravel(), logits.null, logits.kinds.ravel(), *tags])
+    further = (values.ravel() for values in logits.arrays.values() if values.dtype.kind == "f")
+    return np.concatenate([logits.spans.ravel(), logits.null, *further])

@@ -11,10 +11,10 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from mrc_ds.answering.export.onnx_model import GRAPH_FORMAT, graph_inputs, graph_outputs
 from mrc_ds.data.batches import Ragged
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.modeling.model import Model
+from mrc_ds.modeling.onnx_model import GRAPH_FORMAT, graph_inputs, graph_outputs
 from mrc_ds.ops import attention, pooling
 
 _OPSET = 20  # the first with GELU as one operator
@@ -39,10 +39,11 @@ class _OneWindow(nn.Module):
             segment_offsets=segment_offsets,
             segments=Ragged(segments * torch.arange(2, dtype=torch.int32), torch.arange(segments), segments),
             segment_numbers=segment_numbers,
-            parts=None,  # these labels have the sample's length
+            parts=None,  # these have the sample's length
+            labels={},
         )
         output = self.model(batch)
-        return [logits for logits in (output.logits, output.kinds, output.tags) if logits is not None]
+        return [output.logits, *output.arrays.values()]
 
 
 def _attention(
@@ -90,7 +91,8 @@ def write_graph(model: Model, sample: Window, path: Path) -> None:
             verbose=False,
         )
     assert program is not None
-    facts = {"format_version": GRAPH_FORMAT if model.spec.tagger else 1, "max_length": model.encoder.max_length or 0}
+    version = GRAPH_FORMAT if model.spec.outputs else 2 if model.spec.tagger else 1  # the first that holds it
+    facts = {"format_version": version, "max_length": model.encoder.max_length or 0}
     program.model.metadata_props.update({name: str(value) for name, value in facts.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # the Python stack of each, with this machine's paths

@@ -20,8 +20,8 @@ from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import quantize_dynamic
 
 from mrc_ds.answering.export.onnx_graph import quiet
-from mrc_ds.answering.export.onnx_model import graph_inputs, open_session
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.onnx_model import graph_inputs, open_session
 
 _LAST_AXIS, _LEAST_SCALE = "per_token.axis", "per_token.least_scale"
 

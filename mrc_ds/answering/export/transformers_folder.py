@@ -74,6 +74,7 @@ def _what_transformers_lacks(config: Any, spec: ModelSpec) -> str | None:
         f"the {spec.head.head} head": spec.head.head != "span",
         "a yes / no classifier": spec.yes_no,
         "a tagging layer": spec.tagger,
+        f"the output {', '.join(spec.outputs)}": spec.outputs,
         "a decoder that is read at its end token": reads_end_token(config),
     }
     return next((what for what, holds in found.items() if holds), None)

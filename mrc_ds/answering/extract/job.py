@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.answering.extract.folders import Group, Source, groups_of, sources_in, turns_of
-from mrc_ds.answering.extract.journal import Journal, journal_for
 from mrc_ds.answering.extract.table import FILE, PROBLEM, Row, cells_of, header_of, read_questions, writer_for
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.system.files import value_digest
-from mrc_ds.system.outputs import Guard, has_receipt
+from mrc_ds.system.journal import Journal, journal_for
 from mrc_ds.system.progress import progress
 from mrc_ds.system.text import encoding_of
 
@@ -30,7 +30,7 @@ class Extraction:
         self.sources = sources_in([documents], own_files=(questions, table))
         linked = [source.path for source in self.sources if os.path.realpath(source.path) == os.path.realpath(table)]
         self.guard = Guard([model, questions, documents, *linked], overwrite)
-        self.guard.check_files([table], has_receipt)
+        self.guard.check_files([table])
         self.write = writer_for(table, len(self.sources))
 
     def run(self, reader: Reader) -> dict[str, Any]:

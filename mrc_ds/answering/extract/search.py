@@ -13,7 +13,7 @@ from mrc_ds.data.documents.files import Document, needs_library
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields, as_list
 from mrc_ds.data.reading.repairs import whole_characters
-from mrc_ds.scoring.decoder import Answer
+from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.ranking import rank_across
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.progress import progress

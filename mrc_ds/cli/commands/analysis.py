@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mrc_ds.cli.registry import command, show, take
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.settings.groups import FileSettings, MetricSettings
-from mrc_ds.system.outputs import Guard, write_sealed
 
 if TYPE_CHECKING:
     from mrc_ds.data.examples import Example
@@ -145,16 +145,15 @@ def report(
         trust_remote_code: Let the model's own Python code run.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
-    from mrc_ds.analysis.report import is_report, report_page
+    from mrc_ds.analysis.report import report_page
     from mrc_ds.runs.chains import ChainFolder
 
     folders = [ChainFolder(Path(run)) for run in runs]
     read = [path for folder in folders for run in folder.runs() for path in (folder.index, *run.own_paths())]
     guard = Guard([*read, model], overwrite)
-    guard.check_files([Path(output)], is_report)
+    guard.check_files([Path(output)])
     page = report_page([Path(run) for run in runs], questions, Path(model) if model else None, trust_remote_code)
-    guard.spare_foreign([Path(output)], is_report)  # it may have appeared, or been edited, meanwhile
-    write_sealed(Path(output), page)
+    guard.write_text(Path(output), page)
     show(output)
 
 

@@ -4,13 +4,12 @@ import signal
 from pathlib import Path
 from typing import Any, cast
 
-from mrc_ds.cli.readers import open_reader
-from mrc_ds.cli.registry import command, show, take
+from mrc_ds.cli.registry import command, open_reader, show, take
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, FileSettings, MetricSettings, Precision, WindowSettings
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Interrupted, UserError
-from mrc_ds.system.outputs import Guard
 from mrc_ds.system.values import json_object
 
 
@@ -54,7 +53,6 @@ def predict(
     metric, reading = take(flags, MetricSettings), take(flags, FileSettings).reading()
     checked_layer(flags)
     from mrc_ds.answering import prediction, retrieved
-    from mrc_ds.runs.trained_on import trained_on
 
     files, output = prediction.named_sets(data), Path(output_dir)
     if several_passages and (translations or reading.pop("on_bad_record") != "error" or ranks.size() > 1):
@@ -72,7 +70,7 @@ def predict(
     prediction.check_output(output, files, guard)
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
     reader = open_reader(model, flags, trust_remote_code, **loading)
-    reader.trained_on, answered = trained_on(model), {}
+    answered = {}
     for name, questions in sets.items():
         examples = [question.example for question in questions] if several_passages else questions[0]
         if reading["several_answers"] is None and reader.reads_lists_as_parts(examples):

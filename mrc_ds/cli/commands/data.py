@@ -6,9 +6,9 @@ from pathlib import Path
 import yaml
 
 from mrc_ds.cli.registry import command, show, take
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.settings.groups import AnswerSettings, FileSettings, WindowSettings
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.outputs import Guard
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,9 @@ def convert(
 
     writer_for(Path(output))  # refuses a format that we cannot write, before the work
     outputs = Path(output), Path(f"{output}.skipped.jsonl")
-    with Guard(data, overwrite).replacing(*outputs) as aside:
+    guard = Guard(data, overwrite)
+    guard.check_files(outputs)
+    with guard.replacing(*outputs) as aside:
         reading = read_files(data, Use.CONVERT, **take(flags, FileSettings).reading())
         reading.write(aside)
     if reading.bad:

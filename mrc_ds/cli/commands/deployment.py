@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from mrc_ds.cli.readers import open_reader, opened
-from mrc_ds.cli.registry import command, show, take
+from mrc_ds.cli.registry import command, open_reader, show, take
 from mrc_ds.settings.groups import AnswerSettings, FileSettings, MetricSettings, Precision, WindowSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.extras import require_extra
@@ -44,6 +43,8 @@ def export(
     if format == "transformers" and (int8 or data):
         raise UserError("--int8 and --data are for ONNX. Pass --format onnx.")
     require_empty(output)
+    from mrc_ds.answering.reader import opened
+
     if format == "transformers":
         from mrc_ds.answering.export import transformers_folder as plain
         from mrc_ds.system.hub import model_folder

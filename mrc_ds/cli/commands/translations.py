@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.cli.registry import command, show, take
-from mrc_ds.runs.ownership import is_corpus
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.settings.groups import FileSettings, Precision
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.outputs import Guard
 from mrc_ds.translation import aligner
+from mrc_ds.translation.corpus import input_digests, is_corpus
 
 
 @command(FileSettings)
@@ -58,7 +58,6 @@ def translate(
     """
     from mrc_ds.data.reading.files import Use, read_files
     from mrc_ds.translation import service
-    from mrc_ds.translation.corpus import input_digests
 
     guard = Guard([*data, import_texts, exported_texts, model, align_model], overwrite)
     reading = take(flags, FileSettings).reading()
@@ -71,7 +70,7 @@ def translate(
     if exported_texts and not import_texts:
         raise UserError("--exported_texts goes with --import_texts. To write the texts, pass --export_texts.")
     corpus = Path(f"{output}.unlabelled.json" if carry_answers else output)
-    guard.check_files([corpus, Path(output)], is_corpus)
+    guard.check_files([corpus, Path(output)], is_corpus)  # `Output` tells a finished one from one that would be lost
     options: Any = {"batch_size": batch_size, "trust_remote_code": trust_remote_code, "overwrite": overwrite}
     if carry_answers:
         read_files(data, Use.TRAIN, **reading)  # data without answers is refused before it is translated

@@ -12,18 +12,18 @@ from datasets import Dataset
 from datasets.arrow_writer import ArrowWriter
 
 from mrc_ds.data.examples import Example, Kind
-from mrc_ds.data.windows.windower import Source, Window, Windower
+from mrc_ds.data.windows.windower import Labeller, Source, Window, Windower
 
 _WINDOWS_AT_ONCE = 1000
 _INTEGERS, _TYPES = pa.list_(pa.int32()), pa.list_(pa.int8())
-_ARRAYS = dict.fromkeys(("ids", "segments", "char_starts", "char_ends"), _INTEGERS) | {"types": _TYPES, "tags": _TYPES}
+_ARRAYS = dict.fromkeys(("ids", "segments", "char_starts", "char_ends"), _INTEGERS) | {"types": _TYPES}
 _NUMBERS = ("example", "passage_start", "start", "end", "kind", "first_token", "labelled")
 _VALUES = (*_NUMBERS, "language")
 _SOURCES = {"language": pa.string(), "ids": _INTEGERS, "types": _TYPES, "segments": _INTEGERS, "labels": _INTEGERS}
 _SCHEMA = pa.schema(
     _ARRAYS
     | dict.fromkeys([*_NUMBERS, "tokens"], pa.int32())
-    | {"language": pa.string()}
+    | {"language": pa.string(), "label_names": pa.list_(pa.string()), "labels": pa.list_(pa.list_(pa.float32()))}
     | {f"source_{name}": pa.list_(kind) for name, kind in _SOURCES.items()}
 )
 
@@ -33,6 +33,8 @@ def write_windows(path: Path, windows: Iterable[Window]) -> None:
     with ArrowWriter(schema=_SCHEMA, path=str(path)) as writer:
         while chunk := list(islice(stream, _WINDOWS_AT_ONCE)):
             columns = {name: [getattr(window, name) for window in chunk] for name in (*_ARRAYS, *_VALUES, "tokens")}
+            columns["label_names"] = [list(window.labels) for window in chunk]
+            columns["labels"] = [list(window.labels.values()) for window in chunk]
             for name in _SOURCES:
                 columns[f"source_{name}"] = [[getattr(source, name) for source in window.sources] for window in chunk]
             writer.write_table(pa.table(columns, schema=_SCHEMA))
@@ -51,14 +53,14 @@ def write_training(
     folder: Path,
     *,
     with_offsets: bool = False,
-    with_tags: bool = False,
+    labeller: Labeller | None = None,
 ) -> dict[str, Any]:
     """The tokens' offsets would more than double the file, so they are kept only for a technique that reads them."""
     count = 0
 
     def windows() -> Iterator[Window]:
         nonlocal count
-        for window in windower.cut(examples, with_tags=with_tags):
+        for window in windower.cut(examples, labeller=labeller):
             if not answers_only or window.kind == Kind.SPAN or examples[window.example].kind is not Kind.SPAN:
                 count += 1
                 kept = slice(None if with_offsets else 0)
@@ -84,6 +86,10 @@ class WindowStore:
         table = self._rows[[int(index) for index in indices]]
         columns = {name: [row.values.to_numpy() for row in table[name]] for name in _ARRAYS}
         columns |= {name: table[name].to_pylist() for name in _VALUES}
+        columns["labels"] = [
+            {name: row.values.to_numpy() for name, row in zip(names, rows, strict=True)}
+            for names, rows in zip(table["label_names"].to_pylist(), table["labels"], strict=True)
+        ]
         columns["sources"] = [
             tuple(
                 Source(language.as_py(), *(array.values.to_numpy() for array in arrays))

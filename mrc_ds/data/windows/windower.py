@@ -9,12 +9,10 @@ import numpy as np
 
 from mrc_ds.data.examples import NOWHERE, Example, Kind, Reference
 from mrc_ds.data.windows.segments import merge_shortest, segment_cuts
-from mrc_ds.data.windows.tags import IGNORED, passage_tags
 from mrc_ds.data.windows.tokens import TextTokenizer, Tokens
 from mrc_ds.settings.groups import WindowSettings
 
 _NO_OFFSETS = np.zeros(0, dtype=np.int32)
-_NO_TAGS = np.zeros(0, dtype=np.int8)
 
 
 class Source(NamedTuple):
@@ -45,7 +43,7 @@ class Window:
     language: str = ""  # of a translation that is answered in its own right
     weight: float = 1.0  # in the loss
     labelled: int = 1  # 0 in training for a question of --unlabelled_file, whose labels above mean nothing
-    tags: np.ndarray = field(default_factory=lambda: _NO_TAGS)  # of all its tokens, where a tagging layer is trained
+    labels: dict[str, np.ndarray] = field(default_factory=dict)  # in training, those of further outputs, by name
 
     @property
     def passage(self) -> slice:
@@ -62,14 +60,24 @@ class Window:
         """What the encoder has to read for this window."""
         return len(self.ids) + sum(len(source.ids) for source in self.sources)
 
+    def count(self, level: str) -> int:
+        """Of the rows of an output that has one for each token, segment or window."""
+        return {"token": len(self.ids), "segment": len(self.segments) - 1, "window": 1}[level]
+
+    def segment_places(self) -> np.ndarray:
+        """[segments, 2]: where each starts and ends in the passage. NOWHERE for [CLS] and the question."""
+        bounds = np.minimum(self.segments - self.passage_start, len(self.char_ends))
+        places, inside = np.full((len(bounds) - 1, 2), NOWHERE, np.int32), (bounds[:-1] >= 0) & (np.diff(bounds) > 0)
+        places[inside] = np.stack([self.char_starts[bounds[:-1][inside]], self.char_ends[bounds[1:][inside] - 1]], 1)
+        return places
+
+
+Labeller = Callable[[Example, Window, Tokens], dict[str, np.ndarray]]  # given all the passage's tokens
+
 
 def answer_tokens(passage: Tokens, answer: Reference) -> tuple[int, int] | None:
     """The first and last token that overlap the answer, if the tokenizer kept any of it."""
     return passage.overlapping(answer.start, answer.end)
-
-
-def _part_tokens(passage: Tokens, parts: Sequence[Reference]) -> list[tuple[int, int]]:
-    return [tokens for part in parts if part.start != NOWHERE and (tokens := answer_tokens(passage, part))]
 
 
 class Windower:
@@ -78,7 +86,7 @@ class Windower:
         self.settings = settings
 
     def cut(
-        self, examples: Sequence[Example], *, answer_translations: bool = False, with_tags: bool = False
+        self, examples: Sequence[Example], *, answer_translations: bool = False, labeller: Labeller | None = None
     ) -> Iterator[Window]:
         """Every example's windows in order, and if asked, after them all those of its translations.
 
@@ -98,8 +106,6 @@ class Windower:
             passage, kind = passages[example.context], example.kind
             frames = self.frames(questions[example.question], passage, length)
             answers = list(filter(None, (answer_tokens(passage, span) for span in example.spans)))
-            is_tagged = with_tags and example.references is not None and not language
-            parts = [_part_tokens(passage, own) for own in example.answers if is_tagged and kind is Kind.SPAN]
 
             def window(number: int) -> Window:
                 first, last = frames.spans[number]
@@ -117,9 +123,8 @@ class Windower:
                 if answer := next((tokens for tokens in answers if first <= tokens[0] and tokens[1] < last), None):
                     made.start, made.end = (token - first + made.passage_start for token in answer)
                     made.kind = Kind.SPAN
-                if is_tagged:
-                    made.tags = np.full(len(made.ids), IGNORED, np.int8)
-                    made.tags[made.passage] = passage_tags(parts, first, last)
+                if labeller and example.references is not None and not language:
+                    made.labels = labeller(example, made, passage)
                 return made
 
             return _Cut(frames, window, labelled=example.references is not None)

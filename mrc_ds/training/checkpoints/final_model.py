@@ -1,9 +1,8 @@
 """The last write of a run. Once the steps are done, no fault in writing or scoring the model costs any of them."""
 
-import logging
 import resource
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -15,12 +14,10 @@ from mrc_ds.modeling.frozen import frozen_weights
 from mrc_ds.runs.folder import RunFolder
 from mrc_ds.system.cache import cache_root
 from mrc_ds.system.errors import Failure, check_format, first_line
-from mrc_ds.system.files import file_digest, read_stored_json, real, remove, write_json, written_aside
-from mrc_ds.system.outputs import free_name
+from mrc_ds.system.files import read_stored_json, remove, write_json, written_aside
+from mrc_ds.system.outputs import own_folder
 from mrc_ds.training.checkpoints.store import TrainingState
 from mrc_ds.training.objective import Objective
-
-log = logging.getLogger(__name__)
 
 FINAL_FORMAT = 2  # as that of a checkpoint
 _LARGEST_PIECE = 1 << 30
@@ -41,22 +38,6 @@ def trained_state(run: RunFolder, run_id: str) -> TrainingState | None:
             if len(list(place.glob("*.piece"))) == stored["pieces"] and (stored["pieces"] or run.model.exists()):
                 return TrainingState.from_stored(stored["state"])
     return None
-
-
-@contextmanager
-def _own_folder(path: Path) -> Iterator[Path]:
-    """A new folder for `path`. Whatever else stands there by now may be the user's, and is moved aside."""
-    with written_aside(path) as aside:
-        aside.mkdir()
-        yield aside
-        if path.is_file() or _contents(path) not in ({}, _contents(aside)):
-            log.warning(
-                "%s held other files, which are now in %s.", path, real(path).rename(free_name(real(path), "yours"))
-            )
-
-
-def _contents(folder: Path) -> dict[Path, str]:
-    return {file.relative_to(folder): file_digest(file) for file in folder.rglob("*") if file.is_file()}
 
 
 class FinalModel:
@@ -85,7 +66,7 @@ class FinalModel:
             write(weights)
             saved = ModelFolder.open(run.model, start.trust_remote_code)
             for technique in filter(lambda own: own.folder, techniques):
-                with _own_folder(run.path / str(technique.folder)) as folder:
+                with own_folder(run.path / str(technique.folder)) as folder:
                     technique.save(folder, weights, start, saved)
 
         try:

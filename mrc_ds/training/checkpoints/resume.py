@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.runs.folder import RunFolder, Status
+from mrc_ds.runs.ownership import Guard
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system.errors import UserError
-from mrc_ds.system.outputs import Guard
 from mrc_ds.training.fingerprint import differences, fingerprint
 
 log = logging.getLogger(__name__)

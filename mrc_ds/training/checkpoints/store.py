@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from safetensors.torch import load_file, save_file
 
-from mrc_ds.modeling.model import KIND_CLASSIFIER, TAGGER
+from mrc_ds.outputs.lookup import SHIPPED_OUTPUTS
 from mrc_ds.runs.folder import CHECKPOINT_STATE
 from mrc_ds.settings.groups import ABILITIES
 from mrc_ds.system import ranks
@@ -86,7 +86,7 @@ class Checkpoint:
         if spec := self.state.spec:
             return {name: spec.get(name, False) for name in ABILITIES.values()}
         names, noted = parameter_names(self.path), self.state.fingerprint
-        found = {"yes_no": f"{KIND_CLASSIFIER}.weight" in names, "tagger": f"{TAGGER}.weight" in names}
+        found = {switch: f"{output.layer_name}.weight" in names for switch, output in SHIPPED_OUTPUTS.items()}
         return found | ({"abstains": noted["abstains"]} if "abstains" in noted else {})
 
     def restore(self, techniques: Sequence[Technique]) -> None:

@@ -38,6 +38,7 @@ def obstacles(objective: Objective, device: torch.device, *, sharded: bool, chec
     """Why a path cannot be taken, for those that cannot. `sharded` is true under ZeRO-3 and offload."""
     model = objective.model
     head, packed = model.head_class, model.encoder.packed
+    pools = head.reads_segments or any(output.rows == "segment" for output in model.outputs)
     on_gpu = {"there is no GPU": not is_gpu(device)}
     in_place = {
         "ZeRO-3 and offload move the weights": sharded,
@@ -45,12 +46,13 @@ def obstacles(objective: Objective, device: torch.device, *, sharded: bool, chec
     }
     found: dict[FastPath, dict[str, bool]] = {
         "attention": {**on_gpu, "nothing calls it": not (packed or head.reads_segments or head.reads_translations)},
-        "kernels": {**on_gpu, "the head reads no segments": not head.reads_segments},
+        "kernels": {**on_gpu, "the head reads no segments": not pools},
         "graphs": {
             **in_place,
             **on_gpu,
             "the head's shapes are not fixed": not head.has_fixed_shapes,
             **{f"a graph cannot replay {type(own).__name__}": not own.suits_a_graph() for own in objective.techniques},
+            **{f"a graph cannot replay {type(own).__name__}": not own.can_be_replayed for own in model.outputs},
             "the model has buffers, which filler windows might change": bool(persistent_buffers(model)),
             "gradient checkpointing is on": checkpointing,
         },

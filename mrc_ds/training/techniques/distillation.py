@@ -173,8 +173,8 @@ class Distillation(Technique):
         padded = windows.pad(output.logits.float() / temperature, -torch.inf)  # [B, longest, 2]
         by_token = _divergence(batch.inputs["teacher_spans"], windows.unpad(padded.log_softmax(1)))  # [Tt, 2]
         loss = windows.pad(by_token).sum(1).mean(1)  # [B]
-        if output.kinds is not None:
-            student = (output.kinds.float() / temperature).log_softmax(1)  # [B, 4]
+        if "kinds" in output.arrays:
+            student = (output.arrays["kinds"].float() / temperature).log_softmax(1)  # [B, 4]
             loss = loss + _divergence(batch.inputs["teacher_kinds"], student).sum(1)
         return {"teacher": temperature**2 * batch.inputs["teacher_shares"] * loss}
 

@@ -11,10 +11,10 @@ from onnx import TensorProto, helper, load, numpy_helper, save
 
 from mrc_ds import Reader, Settings, UserError, fit, pipeline
 from mrc_ds.answering.export import onnx_folder, onnx_graph, onnx_int8
-from mrc_ds.answering.export.onnx_model import open_session
 from mrc_ds.data.examples import Example
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.windows.windower import Window
+from mrc_ds.modeling.onnx_model import open_session
 from mrc_ds.runs.spec import ModelSpec
 from tests.support.files import SAMPLE, XLRC, quick_settings, read_json, write_lines
 from tests.support.hub import mock_hub
@@ -26,8 +26,10 @@ QUESTION, CONTEXT = "桥有多长？", "这座桥用花岗岩建成，全长120�
 def assert_same_logits(original, exported):
     examples = [Example(str(n), QUESTION, (CONTEXT * 9)[:n]) for n in (0, 1, 20, 150)]
     wanted, found = (Reader.from_pretrained(folder).logits(examples) for folder in (original, exported))
-    for name in ("spans", "null", "kinds", "char_starts", "window_question"):
+    for name in ("spans", "null", "char_starts", "window_question"):
         np.testing.assert_allclose(getattr(found, name), getattr(wanted, name), atol=1e-4)
+    for name in {*wanted.arrays, *found.arrays}:
+        np.testing.assert_allclose(found.arrays[name], wanted.arrays[name], atol=1e-4)
 
 
 def assert_int8_with_every_layer_scaled_is_close(exported):

@@ -17,10 +17,13 @@ from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.windows.store import WindowStore
 from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows.windower import Windower
+from mrc_ds.modeling.logit_reader import LogitReader
 from mrc_ds.modeling.rows import Row, joined
+from mrc_ds.outputs.kind import KindOfAnswer
 from mrc_ds.runs.folder import RunFolder, Status
 from mrc_ds.settings.groups import AnswerSettings, WindowSettings
 from mrc_ds.system.errors import Failure
+from mrc_ds.system.journal import Journal
 from mrc_ds.training import trainer
 from mrc_ds.training.data import read_sets
 from mrc_ds.training.fingerprint import differences
@@ -48,7 +51,6 @@ from tests.support.models import gradients, model_from, randomised
 from tests.support.results import pointing_at
 
 ALL_KINDS = set(Kind)
-NO_KINDS = np.zeros(0, np.float32)
 
 
 def sample(name):
@@ -63,9 +65,10 @@ def cut(tokenizer, examples, length):
     return list(Windower(tokenizer, WindowSettings(max_seq_length=length, doc_stride=8)).cut(examples))
 
 
-def scripted(windows, examples, logit_of, abstains=False, kinds=NO_KINDS):
+def scripted(windows, examples, logit_of, abstains=False, kinds=None):
     """The logits of a teacher that gives each window's tokens what `logit_of` says."""
-    rows = [Row.of(window, logit_of(window).astype(np.float32), kinds) for window in windows]
+    further = [] if kinds is None else [(KindOfAnswer(), kinds[None])]
+    rows = [Row.of(window, logit_of(window).astype(np.float32), further) for window in windows]
     return joined(rows, [example.id for example in examples], abstains)
 
 
@@ -179,7 +182,9 @@ def test_the_loss_is_the_plain_formula_also_in_the_padded_shapes_of_graphs(tiny)
         def kl(teacher, student):
             return torch.nn.functional.kl_div((student / 2).log_softmax(0), teacher, reduction="sum")
 
-        soft = kl(targets["teacher_spans"], output.logits) / 2 + kl(targets["teacher_kinds"][0], output.kinds[0])
+        soft = kl(targets["teacher_spans"], output.logits) / 2 + kl(
+            targets["teacher_kinds"][0], output.arrays["kinds"][0]
+        )
         wanted += share * 4 * soft + (1 - share) * Objective(model).losses(batch)["loss"]
     objective, parameters = Objective(model, [technique]), list(model.parameters())
     halves = [windows[: len(windows) // 2], windows[len(windows) // 2 :]]
@@ -251,9 +256,9 @@ def test_unlabelled_questions_are_never_scored_and_scored_ones_never_taught(tiny
 @pytest.fixture
 def asked(monkeypatch):
     """The parts that teachers are given to read, which hold 32 questions here."""
-    parts, read = [], Reader.logits
+    parts, read = [], LogitReader.logits
     monkeypatch.setattr(cache, "QUESTIONS_IN_A_PART", 32)
-    monkeypatch.setattr(Reader, "logits", lambda self, part: parts.append(part) or read(self, part))
+    monkeypatch.setattr(LogitReader, "logits", lambda self, part: parts.append(part) or read(self, part))
     return parts
 
 
@@ -272,17 +277,18 @@ def test_the_teachers_pass_resumes_is_cached_and_is_redone_for_other_data_or_wei
     whole, count = prepared(examples, "other")
     assert count == len(examples) > 64
 
-    def stopped(entry, parts, store=cache._store):
-        store(entry, parts)
+    def stopped(journal, parts, add=Journal.add):
+        add(journal, parts)
         raise Failure("killed")
 
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "_store", stopped)
+        patch.setattr(Journal, "add", stopped)
         with pytest.raises(Failure, match="killed"):
             prepared(examples)
     assert prepared(examples) == (whole, count - 32)
     assert prepared(examples) == (whole, 0)
-    next(tmp_path.glob("cache/*/opinions-1.*")).write_bytes(b"torn")
+    (journal,) = tmp_path.glob("cache/*/rows.jsonl")
+    journal.write_bytes(journal.read_bytes().replace(b'"key": "32", "row": "', b"torn"))
     assert prepared(examples) == (whole, 32)
     assert prepared([replace(example, references=None) for example in examples]) == (whole, 0)
     assert prepared([replace(examples[0], question="谁？"), *examples[1:]])[1] == count
@@ -449,9 +455,9 @@ def test_a_taught_run_that_is_killed_and_resumed_on_two_ranks_has_identical_weig
     )
     assert outcomes["in-the-pass"].statuses[0] == outcomes["in-a-step"].statuses[0] == -signal.SIGKILL
     total = len(examples) + len(many)
-    assert f"reads {total - 2 * cache.QUESTIONS_IN_A_PART} of the {total}" in outcomes["in-a-step"].log
+    assert f": {total - 2 * cache.QUESTIONS_IN_A_PART} of {total} questions are left" in outcomes["in-a-step"].log
     for name in ("whole", "resumed"):
         assert_finished(outcomes[name])
-    assert "Using the answers of the teacher" in outcomes["resumed"].log
+    assert f": 0 of {total} questions are left" in outcomes["resumed"].log
     assert "Resuming after step 2" in outcomes["resumed"].log
     assert weights_bytes(tmp_path / "killed") == weights_bytes(tmp_path / "whole")

@@ -250,5 +250,5 @@ def test_our_own_adapter_opens_in_pieces_without_peft_unless_it_is_damaged(train
         model_folder(str(adapter))
     reader["mrc_ds"]["head"]["head"] = "my_head:Head"
     (adapter / "reader_config.json").write_text(json.dumps(reader))
-    with pytest.raises(UserError, match="would import the head my_head:Head"):
+    with pytest.raises(UserError, match="would import my_head:Head"):
         model_folder(str(adapter))

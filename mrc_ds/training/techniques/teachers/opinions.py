@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mrc_ds.data.examples import Kind
+from mrc_ds.outputs.gate import gated_spans
+from mrc_ds.outputs.span import find_candidates
 from mrc_ds.runs.logits import Logits
-from mrc_ds.scoring.decoder import Decisions, find_candidates
-from mrc_ds.scoring.gate import gated_spans
+from mrc_ds.scoring.decoder import decide
 from mrc_ds.settings.groups import AnswerSettings
 
 KEPT = 32  # K: of a question's starts, and of its ends
@@ -25,7 +26,7 @@ class Opinions(NamedTuple):
     @classmethod
     def of(cls, read: Logits, settings: AnswerSettings) -> "Opinions":
         count, gated = len(read.ids), gated_spans(read, settings)
-        decisions = Decisions.of(read, find_candidates(read, settings))
+        decisions = decide(read, find_candidates(read, settings))
         places, logits = np.zeros((count, 2, KEPT), np.int32), np.full((count, 2, KEPT), -np.inf, np.float32)
         null_lead = np.full(count, -np.inf, np.float32)
         token_bounds = read.window_offsets[np.searchsorted(read.window_question, np.arange(count + 1))]

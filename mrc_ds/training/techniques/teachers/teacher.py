@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mrc_ds.answering.export.onnx_model import is_exported
-from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example, Kind
 from mrc_ds.modeling.abstention import trained_to_abstain
+from mrc_ds.modeling.logit_reader import LogitReader
+from mrc_ds.modeling.onnx_model import is_exported
 from mrc_ds.runs.folder import is_checkpoint
 from mrc_ds.runs.logits import weights_digest
 from mrc_ds.runs.spec import ModelSpec, read_config
@@ -75,9 +75,9 @@ class Teacher:
 
         return list(map(asked, examples))
 
-    def open(self, precision: Precision | None, batch_size: int, trust_remote_code: bool) -> Reader:
+    def open(self, precision: Precision | None, batch_size: int, trust_remote_code: bool) -> LogitReader:
         precision = None if is_exported(self.path) else precision  # it runs as it was exported
-        return Reader.from_pretrained(
+        return LogitReader.from_pretrained(
             self.name,
             revision=self.commit,
             precision=precision,

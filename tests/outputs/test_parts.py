@@ -11,7 +11,7 @@ from mrc_ds.analysis.comparison import compare_predictions
 from mrc_ds.analysis.decodings import Predictions
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.runs.logits import Logits, Tags
+from mrc_ds.runs.logits import Logits
 from mrc_ds.scoring.error_types import error_type
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
@@ -47,8 +47,8 @@ def judged(example, windows, null=-9.0, kind=None, ends=(), **settings):
         char_starts=places,
         char_ends=places + 1,
         null=np.full(len(windows), null, np.float32),
-        kinds=np.zeros((len(windows), 0), np.float32) if kind is None else np.eye(4, dtype=np.float32)[[kind]],
-        tags=Tags(np.log(chances), np.array(list(windows), np.int32)),
+        arrays={"tags": np.log(chances), "first_tokens": np.array(list(windows), np.int32)}
+        | ({} if kind is None else {"kinds": np.eye(4, dtype=np.float32)[[kind]]}),
     )
     return judge([example], logits, AnswerSettings(scoring="raw", **settings), MULTISPAN)
 

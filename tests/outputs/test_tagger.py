@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from mrc_ds import Reader
 from mrc_ds.data.batches import Ragged
 from mrc_ds.data.buckets import Ladder
 from mrc_ds.data.examples import Example, Reference, Translation
-from mrc_ds.data.windows.tags import passage_tags
 from mrc_ds.data.windows.tokens import TextTokenizer, tokenizer_of
 from mrc_ds.data.windows.windower import Windower
 from mrc_ds.heads.contract import boundary_loss
 from mrc_ds.modeling.builder import ModelFolder, build_model
+from mrc_ds.outputs.contract import labels_of
+from mrc_ds.outputs.parts import Parts, passage_tags
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.scoring.results import StoredResults
 from mrc_ds.settings.groups import AnswerSettings, HeadSettings, WindowSettings
@@ -61,19 +63,21 @@ def test_the_span_and_sentence_losses_are_the_mean_of_those_for_each_part(tiny):
     parts = [Reference("苹果", 2), Reference("香蕉", 5), Reference("梨", 8)]
     asked = Example("q", "什么", "买了苹果，香蕉和梨。")
     examples = [asked.with_answers([own]) for own in (parts, *([part] for part in parts))]
-    whole, *apart = windower.cut(examples, with_tags=True)
+    whole, *apart = windower.cut(examples, labeller=partial(labels_of, [Parts()]))
     output = model(model.pack([whole]))
     single = model(model.pack(apart)._replace(parts=None)).terms
     for name in ("span", "sentence"):
         torch.testing.assert_close(output.terms[name][0], single[name].mean())
-    wanted = torch.nn.functional.cross_entropy(output.tags[whole.passage], torch.tensor([0, 0, 1, 2, 0, 1, 2, 0, 1, 0]))
+    wanted = torch.nn.functional.cross_entropy(
+        output.arrays["tags"][whole.passage], torch.tensor([0, 0, 1, 2, 0, 1, 2, 0, 1, 0])
+    )
     torch.testing.assert_close(output.terms["tagger"][0], wanted)
 
 
 def test_it_joins_every_head_in_the_fixed_shapes_of_a_cuda_graph(tiny):
     objective = Objective(tagging_model(tiny, "esp+xlrc"))
     examples = [replace(e, translations={"en": Translation("what", "some fruit")}) for e in shopping(4)]
-    windows = list(windower_of(tiny).cut(examples, with_tags=True))
+    windows = list(windower_of(tiny).cut(examples, labeller=partial(labels_of, [Parts()])))
     ladder = Ladder.plan([windows], objective.pack, languages=1, longest=32, max_segments=32)
     ((bucket, padded),) = ladder.pieces(windows)
     assert [labels.shape for labels in padded.parts] == [labels.shape for labels in ladder.blank(bucket).parts]
@@ -159,5 +163,5 @@ def test_two_ranks_under_zero_3_train_it_as_one_does(run, tiny, tmp_path):
         assert_finished(outcome)
     for key in ("loss", "loss_tagger"):
         assert logged(tmp_path / "two", key) == pytest.approx(logged(tmp_path / "one", key), abs=1e-4)
-    one, two = (StoredResults.open(tmp_path / name).logits.tags for name in ways)
-    np.testing.assert_allclose(two.logits, one.logits, atol=1e-2)
+    one, two = (StoredResults.open(tmp_path / name).logits.arrays["tags"] for name in ways)
+    np.testing.assert_allclose(two, one, atol=1e-2)

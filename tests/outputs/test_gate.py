@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from mrc_ds.data.examples import Example, Reference
+from mrc_ds.outputs.gate import UNFITTED, Gate, fit_gates
 from mrc_ds.runs.logits import Carried, Logits
 from mrc_ds.scoring.decoder import decode
-from mrc_ds.scoring.gate import UNFITTED, Gate, fit_gates
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.scoring.results import judge
 from mrc_ds.settings.groups import AnswerSettings

@@ -13,6 +13,7 @@ import numpy as np
 
 from mrc_ds.data.windows.windower import Window
 from mrc_ds.modeling.rows import Row, joined
+from mrc_ds.outputs.lookup import outputs_of
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system.errors import Failure, UserError, check_format, first_line
@@ -20,7 +21,7 @@ from mrc_ds.system.extras import require_extra
 from mrc_ds.system.progress import progress
 
 GRAPH = "model.onnx"
-GRAPH_FORMAT = 2  # of its inputs and outputs. Version 2 adds the tags, and a graph without them is still version 1
+GRAPH_FORMAT = 3  # of its inputs and outputs. Version 2 adds the tags, and 3 users' outputs
 _WINDOWS_WITHOUT_PROGRESS = 100
 
 
@@ -35,8 +36,8 @@ def graph_inputs(window: Window) -> dict[str, np.ndarray]:
 
 
 def graph_outputs(spec: ModelSpec) -> list[str]:
-    """The span logits [T, 2], and those of the kinds [1, 4] and of the tags [T, 3] if the model has them."""
-    return ["logits", *["kinds"] * spec.yes_no, *["tags"] * spec.tagger]
+    """The span logits [T, 2], and the array of each further output."""
+    return ["logits", *(output.name for output in outputs_of(spec))]
 
 
 def is_exported(folder: Path) -> bool:
@@ -66,14 +67,12 @@ class OnnxModel:
             for window in windows:
                 before_pass()
                 inputs = graph_inputs(window)
-                outputs = self._session.run(None, {name: inputs[name] for name in self._inputs})
-                found = dict(zip(graph_outputs(self.spec), outputs, strict=True))
-                kinds = found["kinds"][0] if "kinds" in found else np.zeros(0, np.float32)
-                rows.append(Row.of(window, found["logits"], kinds, found.get("tags")))
+                spans, *further = self._session.run(None, {name: inputs[name] for name in self._inputs})
+                rows.append(Row.of(window, spans, zip(outputs_of(self.spec), further, strict=True)))
                 advance(1)
         if not all(row.is_finite() for row in rows):
             raise Failure("The exported model's logits are not finite. Try the model that it was exported from.")
-        return joined(rows, ids, self.spec.abstains)
+        return joined(rows, ids, self.spec.abstains, self.spec.outputs)
 
 
 def open_session(graph: Path) -> Any:
