@@ -9,7 +9,7 @@ HERE = Path(__file__).parent
 SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
 ADAPTERS = ["peft>=0.18"]
 ONNX = ["onnx", "onnxruntime", "onnxscript"]
-DOCUMENTS = ["pypdfium2>=5", "python-docx>=1.1"]
+DOCUMENTS = ["cn2an", "lxml", "mammoth>=1.10", "pdf_oxide>=0.3.70,<0.4", "pypdfium2>=5", "roman"]
 SERVE = ["fastapi", "uvicorn"]
 
 setup(
@@ -74,6 +74,7 @@ setup(
             *(
                 "playwright",
                 "pytest",
+                "python-docx",
                 "pytest-xdist",
                 "ruff",
                 "sacrebleu",

@@ -71,6 +71,10 @@ class Reader(LogitReader):
         log.info("The model may give no answer, as the labelled data has unanswerable questions.")
         return self.with_spec(replace(self.spec, abstains=True))
 
+    def for_documents(self) -> Self:
+        """In a document's text a blank line parts two cells or columns, so no answer crosses one."""
+        return self.with_spec(replace(self.spec, answers=replace(self.spec.answers, within_blocks=True)))
+
     def reads_lists_as_parts(self, examples: Sequence[Example]) -> bool:
         """Whether labels that list several answers must be read again, as parts, where the user has not said."""
         return self.spec.tagger and lists_mean_parts(examples, self.spec.several_answers, "this model")

@@ -55,6 +55,15 @@ def sentence_spans(text: str, language: str) -> Iterator[tuple[int, int]]:
         yield start, (end := start + len(sentence))
 
 
+def sentence_ends(text: str) -> list[int]:
+    """From 0 on. The text's language is not known, and half a sentence may say the opposite of the whole.
+
+    So a full stop must end one by the rules of English, with its abbreviations, and of German, with its ordinals.
+    """
+    english, german = ({end for _, end in sentence_spans(text, language)} for language in ("en", "de"))
+    return sorted({0, len(text), *(english & german), *(blank.start() for blank in re.finditer("\n\n", text))})
+
+
 def _library_cuts(text: str, language: str) -> Iterator[int]:
     """sentencex reads a copy of the same length, without the characters that mislead it."""
     code = re.split("[-_]", language)[0]

@@ -96,6 +96,12 @@ def _window_spans(
     return Candidates(question[window], *places, right - left, own, with_translations - own)
 
 
+def within_blocks(candidates: Candidates, contexts: Sequence[str]) -> Candidates:
+    """Without the spans that cross a blank line."""
+    places = zip(candidates.question.tolist(), candidates.start.tolist(), candidates.end.tolist(), strict=True)
+    return candidates.where(np.array([contexts[q].find("\n\n", start, end) < 0 for q, start, end in places], bool))
+
+
 def span_scores(candidates: Candidates, settings: AnswerSettings) -> np.ndarray:
     distance, scores = candidates.distance, candidates.raw + candidates.carried
     if settings.scoring in ("linear", "expected"):

@@ -113,6 +113,10 @@ def confident_answers(
         decoded.answers,
         [[a for a in own if a.confidence >= settings.min_confidence] for own in decoded.parts],
     )
+    for own in parts if settings.within_blocks else ():
+        own[:] = [
+            replace(a, text=(text := a.text.partition("\n\n")[0]), end=a.end - len(a.text) + len(text)) for a in own
+        ]
     for answers, null in zip(ranked, decoded.decisions.null.tolist(), strict=True):
         if answers[0].text and answers[0].confidence < settings.min_confidence:
             unranked = Answer("", NOWHERE, NOWHERE, null, 0.0, calibrated=calibrated)

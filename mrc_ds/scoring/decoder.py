@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mrc_ds.outputs.answer import Decisions, Decoded
 from mrc_ds.outputs.lookup import outputs_in
-from mrc_ds.outputs.span import Candidates, choose_answers, find_candidates, span_decisions
+from mrc_ds.outputs.span import Candidates, choose_answers, find_candidates, span_decisions, within_blocks
 from mrc_ds.runs.logits import Logits
 from mrc_ds.settings.groups import AnswerSettings
 
@@ -22,6 +22,8 @@ def decode(logits: Logits, contexts: Sequence[str], settings: AnswerSettings, at
     Their confidence is left to `confidence.py`.
     """
     candidates = find_candidates(logits, settings)
+    if settings.within_blocks:
+        candidates = within_blocks(candidates, contexts)
     decisions = decide(logits, candidates)
     keep = max(settings.n_best_size, at_least or 0)
     return Decoded(choose_answers(candidates, decisions, contexts, settings, keep), decisions)

@@ -5,18 +5,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from mrc_ds.data.examples import NOWHERE
-from mrc_ds.data.sentences import sentence_spans
+from mrc_ds.data.sentences import sentence_ends
 from mrc_ds.outputs.answer import Answer
 
 _BLOCK = 1000  # characters. Of a long passage, only the blocks that an answer touches and their neighbours are split
 
 
-@lru_cache(maxsize=64)
-def _sentence_ends(text: str) -> list[int]:
-    """The passage's language is not known, and half a sentence may say the opposite of the whole. So a full stop must
-    end a sentence by the rules of English, with its abbreviations, and of German, with its ordinals."""
-    english, german = ({end for _, end in sentence_spans(text, language)} for language in ("en", "de"))
-    return sorted({0, len(text), *(english & german)})
+_sentence_ends = lru_cache(maxsize=64)(sentence_ends)
 
 
 def with_sentence(answer: Answer, context: str) -> Answer:

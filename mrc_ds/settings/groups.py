@@ -309,6 +309,7 @@ class AnswerSettings(Group):
     )
     # The numbers of each language's gate, where they have been fitted. They are the model's, and no flag sets them.
     gates: dict[str, list[float]] = field(default_factory=dict, compare=False)
+    within_blocks: bool = field(default=False, compare=False)  # no answer crosses a blank line. It is never stored
 
     def stored(self) -> dict[str, Any]:
         return self.values() | ({"gates": self.gates} if self.gates else {})

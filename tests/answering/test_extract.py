@@ -13,7 +13,7 @@ import openpyxl
 import pytest
 
 from mrc_ds import Reader
-from mrc_ds.answering.extract import folders
+from mrc_ds.answering.extract import groups
 from tests.support.answering import PASSAGES, QUESTION, SQUAD_MODEL
 from tests.support.documents import write_pdf
 from tests.support.files import ROOT, read_lines
@@ -65,7 +65,7 @@ def test_a_real_reader_fills_a_table_and_finds_the_file_and_line(write, cli, cap
     assert (len(again), again[0]["length"]) == (5, "120 metres")
     assert [again[4][name] for name in ("stuff", "stuff_line", "stuff_confidence", "problem")] == [""] * 4
 
-    monkeypatch.setattr(folders, "_QUESTIONS_IN_A_GROUP", 1)
+    monkeypatch.setattr(groups, "_QUESTIONS_IN_A_GROUP", 1)
     found = json.loads(cli("ask", SQUAD_MODEL, "--question", QUESTION, "--passages", "docs", "--top_k", 2))
     assert {(" ".join(a["text"].split()), a["file"], a["line"]) for a in found} == {
         ("120 metres", "docs/a.pdf", "page 2"),
@@ -123,7 +123,7 @@ def test_answers_of_several_spans(write, tiny, cli):
 
 def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, trained, cli, monkeypatch):
     write({f"docs/{n}.txt": f"第{n}座桥全长{n}米。" for n in range(6)} | {"q.yaml": "a: 桥有多长？"})
-    monkeypatch.setattr(folders, "_QUESTIONS_IN_A_GROUP", 1)
+    monkeypatch.setattr(groups, "_QUESTIONS_IN_A_GROUP", 1)
     read, answer_all = [], Reader.answer_all
 
     def watched(reader, questions, texts):
@@ -159,7 +159,7 @@ def test_a_long_document_is_asked_one_question_at_a_time(write, trained, cli, mo
     command, asked, answer_all = ("extract", trained() / "model", *ASKED), [], Reader.answer_all
     monkeypatch.setattr(Reader, "answer_all", lambda *given: asked.append(len(given[1])) or answer_all(*given))
     cli(*command, "--output=together.csv")
-    monkeypatch.setattr(folders, "_CHARACTERS_IN_A_GROUP", 5)
+    monkeypatch.setattr(groups, "_CHARACTERS_IN_A_GROUP", 5)
     cli(*command, "--output=apart.csv")
     assert (asked, table("apart.csv")) == ([3, 1, 1, 1], table("together.csv"))
 
@@ -227,3 +227,11 @@ def test_a_question_that_is_too_long_is_cut_and_the_table_says_so(write, trained
     summary = json.loads(cli("extract", trained() / "model", *ASKED, "--output=t.csv"))
     assert summary["questions_cut_to"] == {"a": "长" * 24}
     assert f'the model read only ""{"长" * 24}""' in Path("t.csv").read_text()
+
+
+def test_no_answer_crosses_from_one_cell_into_the_next(write, cli):
+    text, question = "The flat is let by Margaret\n\nJones of Leeds.", "Who lets the flat?"
+    write({"docs/a.txt": text, "q.yaml": f"a: {question}"})
+    assert "\n\n" in Reader.from_pretrained(SQUAD_MODEL).answer(question, text).text
+    cli("extract", SQUAD_MODEL, *ASKED, "--output=t.csv")
+    assert table("t.csv")[0]["a"] in ("Margaret", "Jones", "Leeds", "Jones of Leeds")

@@ -100,7 +100,6 @@ def test_the_manuals_output_is_learnt_and_reaches_every_way_to_answer(tiny, cli)
     reply = client.post("/answer", json={"question": first.question, "passages": [first.context]}).json()
     assert evidence(reply["answers"][0]) == wanted[0]
     cli("tune", "run", "--calibration_questions", 5)
-    assert "the output my_output:Evidence" in cli("export", "run/model", "--output_dir", "plain", status=2)
 
     objective = Objective(reader.model)
     labeller = lambda *given: labels_of(reader.model.outputs, *given)  # noqa: E731
@@ -114,7 +113,9 @@ def test_the_manuals_output_is_learnt_and_reaches_every_way_to_answer(tiny, cli)
 
 def test_a_faulty_output_is_refused_and_one_that_came_with_a_model_does_not_run(tiny, cli):
     def train(outputs, status=2):
-        return cli("train", *as_flags(quick_settings(tiny, "run", outputs=outputs, max_steps=1)), status=status)
+        return cli(
+            "train", *as_flags(quick_settings(tiny, "run", head="span", outputs=outputs, max_steps=1)), status=status
+        )
 
     assert "package.module:Class" in train("evidence")
     assert "not a subclass" in train("pathlib:Path")
@@ -122,6 +123,7 @@ def test_a_faulty_output_is_refused_and_one_that_came_with_a_model_does_not_run(
     assert "one number for each token" in train("more_outputs:Short")
     Path("their_output.py").write_text(MANUAL)
     train("their_output:Evidence", status=0)
+    assert "the output their_output" in cli("export", "run/model", "--output_dir", "plain", status=2)
     users_outputs.cache_clear()
     shutil.move("their_output.py", "run/model")
     sys.path.append("run/model")

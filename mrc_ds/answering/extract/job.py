@@ -7,10 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mrc_ds.answering.extract.folders import Group, Source, groups_of, sources_in, turns_of
+from mrc_ds.answering.extract.groups import Group, groups_of, turns_of
 from mrc_ds.answering.extract.table import FILE, PROBLEM, Row, cells_of, header_of, read_questions, writer_for
 from mrc_ds.answering.reader import Reader
 from mrc_ds.data.examples import Example
+from mrc_ds.documents.folders import Source, sources_in
+from mrc_ds.documents.reading import READING
 from mrc_ds.runs.ownership import Guard
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.journal import Journal, journal_for
@@ -35,6 +37,7 @@ class Extraction:
 
     def run(self, reader: Reader) -> dict[str, Any]:
         """Returns a summary."""
+        reader = reader.for_documents()
         cut = reader.cut_questions([Example(name, question, "") for name, question in self.questions.items()])
         starts = {name: cut[question] for name, question in self.questions.items() if question in cut}
         notes = [f'of the question for {name}, the model read only "{start}"' for name, start in starts.items()]
@@ -43,8 +46,8 @@ class Extraction:
                 "This model cannot abstain: it fills every cell, even where a document has no answer. Use one that "
                 "was trained on unanswerable questions, or leave its weak answers blank with --min_confidence 0.5."
             )
-        job = value_digest([reader.digest, asdict(reader.spec), self.questions, self.encoding])
-        keys = {source: value_digest([job, source.name, *_stamp(source.path)]) for source in self.sources}
+        job = value_digest([reader.digest, asdict(reader.spec), self.questions, self.encoding, READING])
+        keys = {source: value_digest([job, source.name, *source.stamp()]) for source in self.sources}
         with journal_for(self.table) as journal:
             problems = self._fill(journal, keys, reader)
             with self.guard.replacing(self.table) as new, new.open("wb") as file:
@@ -86,12 +89,3 @@ class Extraction:
 
 def _with_notes(row: Row, notes: list[str]) -> Row:
     return row | {PROBLEM: "; ".join(filter(None, [row[PROBLEM], *notes])) or None}
-
-
-def _stamp(path: str) -> tuple[object, ...]:
-    """Tells this file from any other, and changes when it does."""
-    try:
-        facts = os.stat(path)
-    except OSError:
-        return ()
-    return os.path.abspath(path), facts.st_size, facts.st_mtime_ns

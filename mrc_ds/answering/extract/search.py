@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.answering.extract.folders import Source, groups_of, sources_in
+from mrc_ds.answering.extract.groups import groups_of
 from mrc_ds.answering.reader import Reader
 from mrc_ds.answering.response import Response
-from mrc_ds.data.documents.files import Document, needs_library
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields, as_list
 from mrc_ds.data.reading.repairs import whole_characters
+from mrc_ds.documents.document import Document
+from mrc_ds.documents.folders import Source, needs_library, sources_in
 from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.ranking import rank_across
 from mrc_ds.system.errors import UserError
@@ -45,7 +46,7 @@ class Passages(NamedTuple):
         if not self.sources:
             (response,) = reader.respond([question], [self.texts], top_k, **translating)
             return [answer.to_dict() for answer in (response.parts if in_parts else response.answers)]
-        response, documents = _from_documents(reader, question, self.sources, top_k, translating)
+        response, documents = _from_documents(reader.for_documents(), question, self.sources, top_k, translating)
         return [
             a.to_dict()
             | {"file": whole_characters(self.sources[a.passage].path), "line": documents[a.passage].place_of(a.start)}

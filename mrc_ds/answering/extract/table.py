@@ -9,10 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from mrc_ds.data.documents.files import Document
 from mrc_ds.data.formats.sheets import CELL_LENGTH, SHEET_ROWS, fits_a_cell, is_formula, write_workbook
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.data.words import UNSPACED
+from mrc_ds.documents.document import Document
 from mrc_ds.outputs.answer import Answer
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import json_line

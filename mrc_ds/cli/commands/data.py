@@ -73,16 +73,22 @@ def convert(
     overwrite: bool = False,
     **flags: str,
 ) -> None:
-    """Write data as it was read and mended.
+    """Write data as it was read and mended, or documents as passages of whole sentences.
 
     Args:
-        data: The file, or several with commas between.
+        data: The file, or several with commas between. Or a folder of documents, or PDF, Word or Markdown files.
         output: The file to write. Its suffix chooses the format, such as .jsonl, .csv or .parquet.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.formats.output import writer_for
     from mrc_ds.data.reading.files import Use, read_files
+    from mrc_ds.documents.folders import needs_library
 
+    if any(path.is_dir() or needs_library(path) or path.suffix == ".md" for path in map(Path, data)):
+        from mrc_ds.documents.conversion import write_passages
+
+        show(write_passages(list(map(Path, data)), Path(output), take(flags, FileSettings).encoding, overwrite))
+        return
     writer_for(Path(output))  # refuses a format that we cannot write, before the work
     outputs = Path(output), Path(f"{output}.skipped.jsonl")
     guard = Guard(data, overwrite)

@@ -1,1 +1,0 @@
-"""People's documents as passages. `files.py` is the way in, and PDF and Word each have a file."""

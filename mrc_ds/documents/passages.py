@@ -1,0 +1,53 @@
+"""Cuts a document into passages of whole sentences."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mrc_ds.data.sentences import sentence_ends
+from mrc_ds.data.words import UNSPACED
+from mrc_ds.documents.document import Document
+
+# About 200 tokens, so that a passage fits a window with its question. A character of an unspaced script counts as four.
+PASSAGE_SIZE = 900
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+
+def _size(text: str) -> int:
+    return len(text) + 3 * len(_UNSPACED.findall(text))
+
+
+def passage_spans(text: str, size: int = PASSAGE_SIZE) -> Iterator[tuple[int, int]]:
+    """Where each starts and ends. A sentence is cut only if it alone has over twice the size."""
+    start = end = 0
+    for cut in _cuts(text, 2 * size):
+        if end > start and _size(text[start:cut]) > size:
+            yield from _visible(text, start, end)
+            start = end
+        end = cut
+    yield from _visible(text, start, end)
+
+
+def _cuts(text: str, longest: int) -> Iterator[int]:
+    start = 0
+    for end in sentence_ends(text)[1:]:
+        while _size(text[start:end][: longest + 1]) > longest:
+            room = text[start : start + longest]
+            room = room[: len(room) * longest // _size(room) // 2]
+            gaps = (list(re.finditer(marks, room)) for marks in (r"\n|[;；]", r"[,，、]\D", r"\s"))
+            start += next((own[-1].start() + 1 for own in gaps if own and own[-1].start() > len(room) / 4), len(room))
+            yield start
+        yield (start := end)
+
+
+def _visible(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    if found := re.compile(r"\S(.*\S)?", re.DOTALL).search(text, start, end):
+        yield found.span()
+
+
+def passages_of(name: str, document: Document) -> Iterator[dict[str, Any]]:
+    line, counted = 1, 0
+    for start, end in passage_spans(document.text):
+        line, counted = line + document.text.count("\n", counted, start), start
+        place = document.place_of(start) if document.starts else line
+        yield {"file": name, "line": place, "context": document.text[start:end]}
