@@ -9,7 +9,7 @@ HERE = Path(__file__).parent
 SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
 ADAPTERS = ["peft>=0.18"]
 ONNX = ["onnx", "onnxruntime", "onnxscript"]
-DOCUMENTS = ["cn2an", "lxml", "mammoth>=1.10", "pdf_oxide>=0.3.70,<0.4", "pypdfium2>=5", "roman"]
+DOCUMENTS = ["lxml", "mammoth>=1.10", "pdf_oxide>=0.3.70,<0.4", "pypdfium2>=5", "roman"]
 SERVE = ["fastapi", "uvicorn"]
 
 setup(
@@ -36,6 +36,7 @@ setup(
         "babel",
         "fire>=0.7,<0.8",
         "chardet>=7.7",
+        "cn2an",
         "cuda-core>=1; sys_platform == 'linux'",  # a CUDA build of torch brings NVRTC and the bindings
         "huggingface-hub",
         "jinja2",
@@ -56,6 +57,7 @@ setup(
         "sentencex>=1",
         "tabulate",
         "tenacity",
+        "text2num>=3",
         "tokenizers",
         "tqdm",
         "xxhash",

@@ -26,7 +26,7 @@ READING = 2  # rises when the same file gives another text, so that what was mad
 GIBIBYTES, SECONDS = 2.0, 60  # of memory and of processor time, for one PDF or Word file
 _MOST_WORKERS = 8
 _MOST_TEXT_BYTES = 4 * MAX_PASSAGE_CHARACTERS
-_LIBRARIES = {"pdf": ("pypdfium2", "pdf_oxide"), "word": ("mammoth", "lxml", "roman", "cn2an")}
+_LIBRARIES = {"pdf": ("pypdfium2", "pdf_oxide"), "word": ("mammoth", "lxml", "roman")}
 
 
 class _Worker:

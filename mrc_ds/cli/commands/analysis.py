@@ -17,14 +17,22 @@ if TYPE_CHECKING:
 def evaluate(
     data: tuple[str, ...],
     predictions: str,
+    *,
+    questions: str | None = None,
     **flags: str,
 ) -> None:
-    """Score predictions as the official scorers do.
+    """Score predictions as the official scorers do, or a table against one with the right values.
 
     Args:
         data: The questions with their references.
         predictions: A JSON object from id to answer, or a folder with predictions.json.
+        questions: The YAML file of a table's columns. DATA and PREDICTIONS are then tables.
     """
+    if questions:
+        from mrc_ds.tables.scores import score_table
+
+        show(score_table(Path(",".join(data)), Path(predictions), Path(questions), take(flags, FileSettings).encoding))
+        return
     from mrc_ds.scoring import results
 
     examples = _references(data, [predictions], take(flags, FileSettings))

@@ -125,7 +125,7 @@ def ask(
     if passages is not None and translations:
         raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
     given = json_object(translations or "{}", "--translations")
-    from mrc_ds.answering.extract.search import Passages
+    from mrc_ds.answering.passages import Passages
 
     several = None if passages is None else Passages.named(passages)
     reader = open_reader(model, flags, trust_remote_code, revision=model_revision)
@@ -157,23 +157,23 @@ def extract(
 ) -> None:
     """Ask the same questions of each document in a folder, and write the answers as a table.
 
-    If it is stopped, the same command goes on from there.
+    The same command goes on where it stopped, reads only what is new, and keeps all that you have changed in the table.
     The window and answer settings below default to those stored with the model.
 
     Args:
         model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
         docs: A folder of text, Markdown, PDF and Word files, with its subfolders; or one such file.
-        questions: A YAML file that maps each column's name to its question.
+        questions: A YAML file that maps each column's name to its question, or to {question, type, several, order}.
         output: The table. Its name ends in .csv, .tsv, .xlsx or .jsonl.
         per_device_eval_batch_size: Windows in one pass.
         precision: fp16, bf16 or fp32. The default is half precision on a GPU.
         model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
         encoding: The encoding of the text files that are not Unicode. The default is to detect each one's.
-        overwrite: Replace a file that mrc-ds did not write. Never an input.
+        overwrite: Write the table anew, without your changes, also if mrc-ds did not write it. Never an input.
     """
     checked_layer(flags)
-    from mrc_ds.answering.extract.job import Extraction
+    from mrc_ds.tables.extraction import Extraction
 
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
     try:

@@ -70,20 +70,32 @@ def convert(
     data: tuple[str, ...],
     *,
     output: str,
+    documents: str | None = None,
+    questions: str | None = None,
     overwrite: bool = False,
     **flags: str,
 ) -> None:
-    """Write data as it was read and mended, or documents as passages of whole sentences.
+    """Write data as it was read and mended, documents as passages, or a table of values as training data.
 
     Args:
         data: The file, or several with commas between. Or a folder of documents, or PDF, Word or Markdown files.
         output: The file to write. Its suffix chooses the format, such as .jsonl, .csv or .parquet.
+        documents: The folder of the documents that the rows of a table are about.
+        questions: The YAML file of that table's columns.
         overwrite: Replace a file that mrc-ds did not write. Never an input.
     """
     from mrc_ds.data.formats.output import writer_for
     from mrc_ds.data.reading.files import Use, read_files
     from mrc_ds.documents.folders import needs_library
 
+    if documents or questions:
+        from mrc_ds.tables.labels import write_labels
+
+        if not (documents and questions and len(data) == 1):
+            raise UserError("One table becomes training data with both --documents and --questions.")
+        paths = map(Path, (data[0], documents, questions, output))
+        show(write_labels(*paths, settings=take(flags, FileSettings), overwrite=overwrite))
+        return
     if any(path.is_dir() or needs_library(path) or path.suffix == ".md" for path in map(Path, data)):
         from mrc_ds.documents.conversion import write_passages
 

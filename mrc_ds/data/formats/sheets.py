@@ -4,9 +4,11 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 CELL_LENGTH, SHEET_ROWS = 32_767, 1_048_575  # Excel's limits; the rows are those below the header
+_MOST_LINKS = 65_000
+_SHADE = "FFFFE699"
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -25,6 +27,30 @@ def _escaped(text: str) -> str:
     return _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
+class Styled(NamedTuple):
+    value: Any
+    link: str | None = None
+    is_shaded: bool = False
+
+
+def put(cell: Any, styled: Styled) -> Any:
+    """Into a cell of openpyxl's, which it returns. It takes away our own shading, but no other."""
+    from openpyxl.styles import Font, PatternFill
+
+    cell.value = (_escaped(styled.value) or None) if isinstance(styled.value, str) else styled.value
+    if isinstance(cell.value, str):
+        cell.data_type, cell.number_format = "s", "@"  # text, also if it starts with = or is edited later
+    elif cell.is_date or cell.number_format == "@":  # what the cell held before must not change how a number shows
+        cell.number_format = "General"
+    if styled.link:
+        cell.hyperlink, cell.font = styled.link, Font(color="FF0563C1", underline="single")
+    if styled.is_shaded:
+        cell.fill = PatternFill("solid", fgColor=_SHADE)
+    elif cell.has_style and cell.fill.fgColor.rgb == _SHADE:
+        cell.fill = PatternFill()
+    return cell
+
+
 def write_workbook(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
     """One sheet. The rows are compressed as they come, so only the finished file is ever in memory.
 
@@ -37,13 +63,10 @@ def write_workbook(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
     from openpyxl.writer.excel import ExcelWriter
 
     def cell_of(sheet: Any, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        if not value:
-            return None
-        cell = WriteOnlyCell(sheet, _escaped(value))
-        cell.data_type, cell.number_format = "s", "@"  # text, also if it starts with = or is edited later
-        return cell
+        styled = value if isinstance(value, Styled) else Styled(value)
+        if len(sheet._hyperlinks) >= _MOST_LINKS:
+            styled = styled._replace(link=None)
+        return put(WriteOnlyCell(sheet), styled)
 
     class Streaming(ExcelWriter):
         def write_worksheet(self, sheet: Any) -> None:

@@ -22,10 +22,3 @@ def groups_of(sources: Iterable[Source], questions: int, encoding: str | None) -
             group, characters = [], 0
     if group:
         yield group
-
-
-def turns_of(group: Group, questions: list[str]) -> list[list[str]]:
-    """All the questions in one turn, unless the group's last document has taken it far past its limit."""
-    characters = sum(len(document.text) for _, document in group)
-    at_once = max(2 * _CHARACTERS_IN_A_GROUP // max(characters, 1), 1)
-    return [questions[first : first + at_once] for first in range(0, len(questions), at_once)]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrc_ds.answering.extract.groups import groups_of
 from mrc_ds.answering.reader import Reader
 from mrc_ds.answering.response import Response
 from mrc_ds.data.formats.json_text import json_values
@@ -14,6 +13,7 @@ from mrc_ds.data.formats.records import Fields, as_list
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.documents.document import Document
 from mrc_ds.documents.folders import Source, needs_library, sources_in
+from mrc_ds.documents.groups import groups_of
 from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.ranking import rank_across
 from mrc_ds.system.errors import UserError

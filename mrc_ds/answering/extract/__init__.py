@@ -1,1 +1,0 @@
-"""Questions asked of a folder of documents: `mrc-ds extract`, and `ask --passages` on a folder."""
