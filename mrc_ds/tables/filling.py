@@ -23,7 +23,7 @@ _PASSAGES_AT_ONCE = 512
 _LONGEST_SENTENCE = 400  # characters on each side of a value
 _NO_VALUE = re.compile(r"\W*(the|an?|and|or|of|this|that|[的和及与與])?\W*", re.IGNORECASE)
 # A reader of single spans gives a list as one. What stands in brackets there is mostly a short name for the same thing.
-_BETWEEN_ITEMS = re.compile(r"\s*(?:[(（][^)）]*(?:[)）]|$)|,?\s+and\s+|[;；、]|以及)\s*")
+_BETWEEN_ITEMS = re.compile(r"(?:\s*(?:[(（][^)）]*(?:[)）]|$)|,?\s+and\b|[;；、]|以及))+\s*")
 
 
 class Reading(NamedTuple):

@@ -13,7 +13,7 @@ import openpyxl
 import pytest
 
 from mrc_ds import Reader
-from mrc_ds.answering.extract import groups
+from mrc_ds.documents import groups
 from tests.support.answering import PASSAGES, QUESTION, SQUAD_MODEL
 from tests.support.documents import write_pdf
 from tests.support.files import ROOT, read_lines
@@ -49,8 +49,8 @@ def test_a_real_reader_fills_a_table_and_finds_the_file_and_line(write, cli, cap
     assert (summary["documents"], summary["problems"], summary["abstains"]) == (5, 2, False)
     assert "This model cannot abstain" in caplog.text
     rows = table("docs/t.csv")
-    columns = "file length length_line length_confidence stuff stuff_line stuff_confidence problem"
-    assert list(rows[0]) == columns.split()
+    endings = "", "_text", "_line", "_confidence", "_sentence"
+    assert list(rows[0]) == ["file", *(name + ending for name in ("length", "stuff") for ending in endings), "problem"]
     assert [row["file"] for row in rows] == ["a.pdf", "b.txt", "photo.png", "scan.pdf", "sub/c.md"]
     assert [(row["length"], row["length_line"], row["stuff"], row["problem"]) for row in rows[:2]] == [
         ("120 metres", "page 2", "granite", ""),
@@ -63,7 +63,7 @@ def test_a_real_reader_fills_a_table_and_finds_the_file_and_line(write, cli, cap
     assert json.loads(cli(*command, "--min_confidence", 0.5))["abstains"]  # over its own table, which is no document
     again = table("docs/t.csv")
     assert (len(again), again[0]["length"]) == (5, "120 metres")
-    assert [again[4][name] for name in ("stuff", "stuff_line", "stuff_confidence", "problem")] == [""] * 4
+    assert [again[4][name] for name in ("stuff", "stuff_line", "problem")] == [""] * 3
 
     monkeypatch.setattr(groups, "_QUESTIONS_IN_A_GROUP", 1)
     found = json.loads(cli("ask", SQUAD_MODEL, "--question", QUESTION, "--passages", "docs", "--top_k", 2))
@@ -81,9 +81,11 @@ def test_the_formats_agree_and_no_cell_is_a_formula(write, trained, cli):
     assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["t.csv", "t.jsonl", "t.tsv", "t.xlsx"]
     first, second = read_lines("out/t.jsonl")
     confidence = round(Reader.from_pretrained(trained() / "model").answer("什么？", "=").confidence, 3)
-    assert first == {"file": "=1+1.txt", "@a": "=", "@a_line": 1, "@a_confidence": confidence, "problem": None}
+    texts = dict.fromkeys(("@a", "@a_text", "@a_sentence"), "=")
+    assert first == {"file": "=1+1.txt", **texts, "@a_line": 1, "@a_confidence": confidence, "problem": None}
     assert (second["file"], second["@a"]) == ("b\x1b.txt", "桥")
-    escaped = {"file": "'=1+1.txt", "'@a": "'=", "'@a_line": "1", "'@a_confidence": str(confidence), "problem": ""}
+    escaped = {f"'{name}": "'=" for name in texts}
+    escaped |= {"file": "'=1+1.txt", "'@a_line": "1", "'@a_confidence": str(confidence), "problem": ""}
     assert table("out/t.csv")[0] == escaped
     assert Path("out/t.tsv").read_text() == Path("out/t.csv").read_text().replace(",", "\t")
     sheet = openpyxl.load_workbook("out/t.xlsx").active
@@ -94,7 +96,7 @@ def test_the_formats_agree_and_no_cell_is_a_formula(write, trained, cli):
 def test_a_cell_is_blank_where_the_model_abstains(write, doubter, cli, caplog):
     write({"docs/a.txt": PASSAGES[2], "q.yaml": f"a: {QUESTION}"})
     cli("extract", doubter, *ASKED, "--output=t.csv", "--null_score_diff_threshold=0")
-    assert table("t.csv") == [{"file": "a.txt", "a": "", "a_line": "", "a_confidence": "", "problem": ""}]
+    assert [name for name, cell in table("t.csv")[0].items() if cell] == ["file", "a_confidence"]
     assert "cannot abstain" not in caplog.text
 
 
@@ -102,12 +104,14 @@ def test_answers_of_several_spans(write, tiny, cli):
     model, (one, _, three) = tagger_run(tiny) / "model", shopping(3, seed=1)
     text, wanted = three.context.replace("，", "，\n"), [part.text for part in three.parts]
     lines = [three.context.count("，", 0, part.start) + 1 for part in three.parts]
-    write({"docs/1.txt": one.context, "docs/3/a.txt": text, "docs/e.txt": "", "q.yaml": f"a: {one.question}"})
+    write({"docs/1.txt": one.context, "docs/3/a.txt": text, "docs/e.txt": ""})
+    write({"q.yaml": f"a: {{question: {one.question}, several: true}}\nb: {one.question}"})
     for suffix in ("csv", "jsonl"):
         cli("extract", model, *ASKED, f"--output=t.{suffix}")
     listed, joined = read_lines("t.jsonl"), table("t.csv")
     assert [row["a"] for row in listed] == [[one.parts[0].text], wanted, []]
     assert [row["a"] for row in joined] == [one.parts[0].text, "; ".join(wanted), ""]
+    assert listed[1]["b"] in wanted  # a column has one value unless it says otherwise
     assert (listed[1]["a_line"], joined[1]["a_line"]) == (lines, "; ".join(map(str, lines)))
     assert float(joined[1]["a_confidence"]) == min(listed[1]["a_confidence"])
 
@@ -124,13 +128,14 @@ def test_answers_of_several_spans(write, tiny, cli):
 def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, trained, cli, monkeypatch):
     write({f"docs/{n}.txt": f"第{n}座桥全长{n}米。" for n in range(6)} | {"q.yaml": "a: 桥有多长？"})
     monkeypatch.setattr(groups, "_QUESTIONS_IN_A_GROUP", 1)
-    read, answer_all = [], Reader.answer_all
+    read, decoded = [], Reader.decoded
 
-    def watched(reader, questions, texts):
+    def watched(reader, examples):
+        texts = [example.context for example in examples]
         if stop_at in texts:
             raise KeyboardInterrupt
         read.extend(text[1] for text in texts)
-        return answer_all(reader, questions, texts)
+        return decoded(reader, examples)
 
     def extract(*flags, status=0):
         read.clear()
@@ -138,7 +143,7 @@ def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, tra
         assert status == 0 or "Run the same command again" in message
         return "".join(read)
 
-    monkeypatch.setattr(Reader, "answer_all", watched)
+    monkeypatch.setattr(Reader, "decoded", watched)
     stop_at = Path("docs/4.txt").read_text()
     assert extract(status=130) == "0123"
     assert extract("--max_answer_length=1", status=130) == "0123"  # other settings give other answers
@@ -150,16 +155,23 @@ def test_it_goes_on_where_it_stopped_and_reads_again_what_has_changed(write, tra
     stop_at = None
     assert extract() == "9245"
     resumed = Path("t.csv").read_bytes()
-    assert (extract(), Path("t.csv").read_bytes()) == ("192345", resumed)
-    assert sorted(path.name for path in Path().iterdir()) == [".digests.json", "docs", "q.yaml", "t.csv"]
+    assert (extract(), Path("t.csv").read_bytes()) == ("", resumed)
+    assert (extract("--overwrite"), Path("t.csv").read_bytes()) == ("192345", resumed)
+    assert sorted(path.name for path in Path().iterdir()) == [
+        ".digests.json",
+        ".t.csv.filled.jsonl",
+        "docs",
+        "q.yaml",
+        "t.csv",
+    ]
 
 
-def test_a_long_document_is_asked_one_question_at_a_time(write, trained, cli, monkeypatch):
+def test_a_long_document_is_read_a_few_passages_at_a_time(write, trained, cli, monkeypatch):
     write({"docs/a.txt": "这座桥全长120米。", "q.yaml": "a: 多长？  # a comment\nb: 什么？\nc: 哪里？"})
-    command, asked, answer_all = ("extract", trained() / "model", *ASKED), [], Reader.answer_all
-    monkeypatch.setattr(Reader, "answer_all", lambda *given: asked.append(len(given[1])) or answer_all(*given))
+    command, asked, decoded = ("extract", trained() / "model", *ASKED), [], Reader.decoded
+    monkeypatch.setattr(Reader, "decoded", lambda *given: asked.append(len(given[1])) or decoded(*given))
     cli(*command, "--output=together.csv")
-    monkeypatch.setattr(groups, "_CHARACTERS_IN_A_GROUP", 5)
+    monkeypatch.setattr("mrc_ds.tables.filling._PASSAGES_AT_ONCE", 1)
     cli(*command, "--output=apart.csv")
     assert (asked, table("apart.csv")) == ([3, 1, 1, 1], table("together.csv"))
 
@@ -175,6 +187,9 @@ def test_bad_input_is_refused_before_the_work(write, trained, cli):
         ("a: b\na: c", [], "stands twice"),
         ("a: b\na_line: c", [], "two columns called a_line"),
         ("a: Which invoice #?", [], "in quotes"),
+        ("a: {question: b, typ: date}", [], "Did you mean type?"),
+        ("a: {question: b, type: money}", [], "one of text, date"),
+        ("a: {question: b, order: day-first}", [], "for `type: date`"),
         ("file: b", [], "two columns called file"),
         ("a: b", ["--docs=nowhere"], "does not exist"),
         ("a: b", ["--docs=pictures"], "holds no text, Markdown"),
