@@ -10,6 +10,7 @@ SHIPPED = ("ds_configs", "recipes", "slurm", "sweeps")
 ADAPTERS = ["peft>=0.18"]
 ONNX = ["onnx", "onnxruntime", "onnxscript"]
 DOCUMENTS = ["lxml", "mammoth>=1.10", "pdf_oxide>=0.3.70,<0.4", "pypdfium2>=5", "roman"]
+DENSE = ["lancedb>=0.25", "sentence-transformers>=5"]
 SERVE = ["fastapi", "uvicorn"]
 
 setup(
@@ -56,6 +57,7 @@ setup(
         "scipy>=1.15",
         "sentencex>=1",
         "tabulate",
+        "tantivy>=0.25,<1",
         "tenacity",
         "text2num>=3",
         "tokenizers",
@@ -64,16 +66,21 @@ setup(
     ],
     extras_require={
         "adapters": ADAPTERS,
+        "dense": DENSE,
         "documents": DOCUMENTS,
         "onnx": ONNX,
         "serve": SERVE,
         "dev": [
             *ADAPTERS,
+            *DENSE,
             *DOCUMENTS,
             *ONNX,
             *SERVE,
             *("accelerate", "build", "covertable>=3.2,<4", "import-linter", "markdown-it-py", "mypy", "pandas"),
             *(
+                "bm25s",
+                "haystack-ai",
+                "langchain-core",
                 "playwright",
                 "pytest",
                 "python-docx",

@@ -7,16 +7,18 @@ if TYPE_CHECKING:
     from mrc_ds.answering.pipelines import pipeline
     from mrc_ds.answering.reader import Reader
     from mrc_ds.outputs.answer import Answer
+    from mrc_ds.search.index import Index
     from mrc_ds.settings.groups import Settings
     from mrc_ds.system.errors import UserError
     from mrc_ds.training.fit import fit
 
 __version__ = "0.1.0"
-__all__ = ["Answer", "Reader", "Settings", "UserError", "fit", "pipeline"]
+__all__ = ["Answer", "Index", "Reader", "Settings", "UserError", "fit", "pipeline"]
 
 # Loaded on first use, so that `import mrc_ds` does not load torch.
 _HOMES = {
     "Answer": "outputs.answer",
+    "Index": "search.index",
     "Reader": "answering.reader",
     "Settings": "settings.groups",
     "UserError": "system.errors",

@@ -15,6 +15,7 @@ os.environ.update(
     MRC_MIRROR="http://127.0.0.1:9",  # no test may reach a publisher
     HF_DATASETS_CACHE=f"{_SCRATCH.name}/datasets",
     NETRC=f"{_SCRATCH.name}/netrc",
+    HAYSTACK_TELEMETRY_ENABLED="False",
     WANDB_MODE="disabled",
     WANDB_ERROR_REPORTING="false",
     TOKENIZERS_PARALLELISM="false",

@@ -15,6 +15,7 @@ import numpy as np
 
 from mrc_ds.analysis.confidence_fit import calibrate
 from mrc_ds.analysis.provenance import wrote
+from mrc_ds.analysis.search_tuner import fit_search
 from mrc_ds.answering.reader import Reader
 from mrc_ds.outputs.gate import fit_gates
 from mrc_ds.outputs.parts import tagged_parts, whole_answer
@@ -110,6 +111,16 @@ def tune_run(
     on = on or next(iter(folders or run.result_folders()))
     if on not in folders:
         raise UserError(f"{path} has no scored set {on}. It has: {', '.join(folders) or 'none'}.")
+    if "search" in (metrics := folders[on].read_metrics()):
+        source = model_folder(name, revision) if model else None
+        if (store or source) and not (source and weights_digest(source) == metrics["model"]):
+            raise UserError(
+                f"Name the model that gave the answers in {folders[on].path} with --model, at its revision."
+            )
+        fit, found = fit_search(folders[on].path)
+        if store and source:
+            _store(name, source, output, {"search": fit}, trust_remote_code)
+        return found | {"stored_in": str(output or name) if store else None}
     sets = {key: StoredResults.open(folder.path) for key, folder in folders.items()}
     source = model_folder(name, revision) if model or run.model.is_dir() else None
     no_model = UserError(f"{path} holds no model. Name the one that wrote its logits with --model.")

@@ -10,6 +10,7 @@ from mrc_ds.answering.reader import Reader
 from mrc_ds.answering.response import Response
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import Fields, as_list
+from mrc_ds.data.passages import Passage
 from mrc_ds.data.reading.repairs import whole_characters
 from mrc_ds.documents.document import Document
 from mrc_ds.documents.folders import Source, needs_library, sources_in
@@ -27,7 +28,7 @@ _LISTS = {".json", ".jsonl", ".ndjson"}
 class Passages(NamedTuple):
     """The texts themselves, or else the documents that are to be read once the model is there."""
 
-    texts: Sequence[str] = ()
+    texts: Sequence[Passage] = ()
     sources: Sequence[Source] = ()
 
     @classmethod
@@ -54,18 +55,18 @@ class Passages(NamedTuple):
         ]
 
 
-def _texts_in(path: Path) -> list[str]:
+def _texts_in(path: Path) -> list[Passage]:
     is_list = not _LISTS.isdisjoint(suffix.lower() for suffix in path.suffixes)
-    return _listed(read_text(path), path) if is_list else [read_text(path)]
+    return _listed(read_text(path), path) if is_list else [Passage(read_text(path))]
 
 
-def _listed(json_text: str, path: Path) -> list[str]:
+def _listed(json_text: str, path: Path) -> list[Passage]:
     """A JSON list or JSON Lines, of texts or of objects that have one."""
     items = [item for _, value in json_values(json_text, path) for item in as_list(value)]
     texts: list[Any] = [Fields(item)["context"] if isinstance(item, Mapping) else item for item in items]
     if odd := [number for number, text in enumerate(texts, 1) if not isinstance(text, str)]:
         raise UserError(f"{path}: passage {odd[0]} must be text, or an object with a `text` or a `context`.")
-    return texts
+    return list(map(Passage.of, items))
 
 
 def _from_documents(
@@ -82,7 +83,7 @@ def _from_documents(
             (found,) = reader.respond([question], [[document.text for document in read.values()]], top_k, **translating)
             offers = [*best.answers, *_renumbered(found.answers, numbers)]
             if found.lead > best.lead:
-                best = found._replace(parts=_renumbered(found.parts, numbers))
+                best = found._replace(parts=_renumbered(found.parts, numbers), readings=())
             best = best._replace(answers=rank_across([(a.passage, kept[a.passage].text, [a]) for a in offers], top_k))
             kept = {answer.passage: kept[answer.passage] for answer in (*best.answers, *best.parts)}
             first, any_read = first + len(group), any_read or bool(read)

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from mrc_ds.answering.response import Reading, Response
 from mrc_ds.data.examples import Example, Translation
+from mrc_ds.data.passages import Passage
 from mrc_ds.data.reading.parts import lists_mean_parts
 from mrc_ds.data.reading.repairs import check_length, whole_characters
 from mrc_ds.modeling.logit_reader import LogitReader
 from mrc_ds.outputs.answer import Answer, Decoded
 from mrc_ds.runs.folder import is_checkpoint
+from mrc_ds.runs.spec import SearchFit
 from mrc_ds.runs.trained_on import digests_of, trained_on
 from mrc_ds.scoring.confidence import confident_answers
 from mrc_ds.scoring.ranking import SPANS_PER_ANSWER
 from mrc_ds.scoring.results import has_unanswerable
+from mrc_ds.search.index import Index
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.values import UNNAMED, convert
 
@@ -141,7 +144,7 @@ class Reader(LogitReader):
     def answer_from(  # type: ignore[misc]
         self,
         question: str | Sequence[str],
-        passages: Sequence[str] | Sequence[Sequence[str]],
+        passages: Sequence[Any] | Index,
         top_k: int = 3,
         *,
         translations: Sequence[Any] | None = None,
@@ -150,14 +153,24 @@ class Reader(LogitReader):
     ) -> Any:
         """At most `top_k` distinct answers from all the passages, the most confident first; [] if it abstains.
 
-        Given a list of questions and a list of passages for each, a list of those. `translations` is shaped like
+        A passage is a text, or a mapping with a `text` and perhaps an `id` and a search's `score`. An `Index` finds its
+        own. Given a list of questions and a list of passages for each, a list of those. `translations` is shaped like
         `passages`; see `answer`.
         """
         translating: Any = {"translation_model": translation_model, "translate_from": translate_from}
+        if isinstance(passages, Index):
+            found = [self.search(passages, one) for one in ([question] if isinstance(question, str) else question)]
+            return self.for_documents().answer_from(
+                question, found[0] if isinstance(question, str) else found, top_k, **translating
+            )
         if isinstance(question, str):
-            listed = [passages] if isinstance(passages, str) else passages
+            listed = [passages] if isinstance(passages, str | Mapping) else passages
             return self.respond([question], [listed], top_k, [translations], **translating)[0].answers
         return [response.answers for response in self.respond(question, passages, top_k, translations, **translating)]
+
+    def search(self, index: Index, question: str, count: int | None = None) -> list[Passage]:
+        """As many passages as are worth reading, unless `count` says."""
+        return index.search(question, (self.spec.search or SearchFit()).passages if count is None else count)
 
     def respond(
         self,
@@ -172,8 +185,12 @@ class Reader(LogitReader):
         """For each question with its list of passages, the ranking and the whole answer, from one reading."""
         check_top_k(top_k)
         rows = _rows(questions, passages, translations)
-        if any(isinstance(own, str) for _, own, _ in rows):
+        if any(isinstance(own, str | Mapping) or not hasattr(own, "__len__") for _, own, _ in rows):
             raise UserError("Several questions need a list of passages for each.")
+        given = [list(map(Passage.of, own)) for _, own, _ in rows]
+        rows = [
+            (asked, [passage.text for passage in own], more) for (asked, _, more), own in zip(rows, given, strict=True)
+        ]
         # In an order of their own, so that the caller's cannot reach the batches, and through them the rounding.
         orders = [sorted(enumerate(examples_of(*row)), key=lambda item: item[1].context) for row in rows]
         examples = self.translated([e for order in orders for _, e in order], translation_model, translate_from)
@@ -183,8 +200,10 @@ class Reader(LogitReader):
             unfiltered = self.with_spec(replace(self.spec, answers=replace(settings, min_confidence=0.0)))
             decoded = unfiltered.decoded(examples, top_k * SPANS_PER_ANSWER)
             read = zip(decoded.answers, decoded.parts, strict=True)
-        readings = [[Reading(number, example.context, *next(read)) for number, example in order] for order in orders]
-        return [Response.of(own, top_k, settings.min_confidence, self.spec.tagger) for own in readings]
+        readings = [
+            [Reading(n, own[n], *next(read)) for n, _ in order] for own, order in zip(given, orders, strict=True)
+        ]
+        return [Response.of(own, top_k, self.spec) for own in readings]
 
     def ranked(self, examples: Sequence[Example], at_least: int | None) -> list[list[Answer]]:
         """Each question's answer, and then its runners-up."""

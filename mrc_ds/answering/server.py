@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from mrc_ds.answering.access import Access
 from mrc_ds.answering.reader import Reader
 from mrc_ds.answering.service import MOST_ANSWERS, Limits, QueueFull, Service, TooManyWindows
+from mrc_ds.search.index import Index
 from mrc_ds.system.errors import Failure, UserError
 
 LONGEST_QUESTION = 2000  # characters. It is read once for each passage
@@ -41,15 +42,22 @@ class _Question(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     question: str = Field(min_length=1, max_length=LONGEST_QUESTION)
-    passages: list[str] = Field(min_length=1, fail_fast=True)
+    passages: Annotated[list[str | dict[str, Any]], Field(min_length=1, fail_fast=True)] | None = None
     top_k: int = Field(3, ge=1, le=MOST_ANSWERS)
 
 
-def make_app(reader: Reader, limits: Limits, access: Access, model_name: str = "") -> FastAPI:
+def make_app(
+    reader: Reader,
+    limits: Limits,
+    access: Access,
+    model_name: str = "",
+    index: Index | None = None,
+    top_passages: int | None = None,
+) -> FastAPI:
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(title="mrc-ds", openapi_url=None, dependencies=[Depends(access.check_origin)])
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=access.hosts, www_redirect=False)
-    service = app.state.service = Service(reader, limits)
+    service = app.state.service = Service(reader, limits, index, top_passages)
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
 
     @app.post("/", dependencies=[Depends(access.check_token)])
@@ -74,6 +82,7 @@ def make_app(reader: Reader, limits: Limits, access: Access, model_name: str = "
                 "model": model_name if is_admitted else None,  # a name may tell what its owner works on
                 "abstains": reader.spec.may_give_no_answer,
                 "calibrated": reader.spec.calibration is not None,
+                **({"index": {"passages": len(index) if is_admitted else None}} if index is not None else {}),
                 "limits": asdict(limits) | {"max_question_characters": LONGEST_QUESTION},
             }
         )

@@ -12,6 +12,8 @@ from mrc_ds.answering.pipelines import Options, Pipeline, alone_if_one
 from mrc_ds.answering.reader import Reader, examples_of
 from mrc_ds.answering.response import Response
 from mrc_ds.data.examples import Example
+from mrc_ds.data.passages import Passage
+from mrc_ds.search.index import Index
 from mrc_ds.system.errors import UserError
 
 MOST_ANSWERS = 100
@@ -41,7 +43,10 @@ class Limits:
 
 
 class Service:
-    def __init__(self, reader: Reader, limits: Limits) -> None:
+    def __init__(
+        self, reader: Reader, limits: Limits, index: Index | None = None, top_passages: int | None = None
+    ) -> None:
+        self._index, self._top_passages = index, top_passages
         self.limits, self.batcher = limits, Batcher()
         self.unanswered = 0  # the requests that are being counted, wait or run
         self._reader = copy.copy(reader)
@@ -64,22 +69,38 @@ class Service:
         )
         return alone_if_one(found)
 
-    async def answer_from(self, question: str, passages: list[str], top_k: int) -> dict[str, Any]:
-        """The reply of `POST /answer`."""
-        if len(passages) > self.limits.max_passages:
-            raise UserError(f"{len(passages)} passages are over the limit of {self.limits.max_passages}. Send fewer.")
-        examples = examples_of(question, passages)
+    async def answer_from(self, question: str, given: list[Any] | None, top_k: int) -> dict[str, Any]:
+        """The reply of `POST /answer`. Without passages, the index finds them."""
+        if given is None:
+            passages = await self._search(question)
+        elif len(given) > self.limits.max_passages:
+            raise UserError(f"{len(given)} passages are over the limit of {self.limits.max_passages}. Send fewer.")
+        else:
+            passages = list(map(Passage.of, given))
+        examples, options = examples_of(question, [passage.text for passage in passages]), (top_k, given is None)
         found: Response = await self._run(
-            self._respond, examples, top_k, examples, lambda piece: self._reader.count_windows([piece])
+            self._respond, (question, passages), options, examples, lambda piece: self._reader.count_windows([piece])
         )
         reply: dict[str, Any] = {"answers": [answer.to_dict() for answer in found.answers]}
         if self._reader.spec.tagger:
             reply["parts"] = [part.to_dict() for part in found.parts]
         return reply | ({"question_cut_to": found.question_cut_to} if found.question_cut_to else {})
 
-    def _respond(self, requests: list[list[Example]], top_k: int) -> list[Response]:
-        passages = [[example.context for example in examples] for examples in requests]
-        return self._reader.respond([examples[0].question for examples in requests], passages, top_k)
+    async def _search(self, question: str) -> list[Passage]:
+        if self._index is None:
+            raise UserError("passages: this server has no --index, so a question needs its passages.")
+        if self._being_counted + self.batcher.waiting >= self.limits.max_queue:
+            raise QueueFull
+        self._being_counted += 1
+        try:
+            asked = self._index, question, self._top_passages
+            return await asyncio.get_running_loop().run_in_executor(self._counter, self._reader.search, *asked)
+        finally:
+            self._being_counted -= 1
+
+    def _respond(self, requests: list[tuple[str, list[Passage]]], options: tuple[int, bool]) -> list[Response]:
+        (top_k, were_searched), (questions, passages) = options, zip(*requests, strict=True)
+        return (self._reader.for_documents() if were_searched else self._reader).respond(questions, passages, top_k)
 
     async def _run(
         self, work: Work, item: Any, options: Hashable, examples: Sequence[Example], count: Callable[[Example], int]

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.schema import Group
 from mrc_ds.system import memory, ranks
+from mrc_ds.system.errors import UserError
 from mrc_ds.system.logs import printable
 
 if TYPE_CHECKING:
     from mrc_ds.answering.reader import Reader
+    from mrc_ds.search.index import Index
 
 C = TypeVar("C", bound=Callable[..., None])
 G = TypeVar("G", bound=Group)
@@ -48,3 +50,13 @@ def open_reader(model: str, flags: dict[str, str], trust_remote_code: bool, **lo
     if reader.uses_torch:
         memory.reuse_freed_tensors()
     return reader
+
+
+def open_index(folder: str | None, top_passages: int | None, trust_remote_code: bool) -> "Index | None":
+    if top_passages is not None and (folder is None or top_passages < 1):
+        raise UserError("--top_passages is the number of passages to read from an --index, and at least 1.")
+    if folder is None:
+        return None
+    from mrc_ds.search.index import Index
+
+    return Index(folder, trust_remote_code=trust_remote_code)

@@ -13,7 +13,7 @@ PASSAGE_SIZE = 900
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
-def _size(text: str) -> int:
+def size_of(text: str) -> int:
     return len(text) + 3 * len(_UNSPACED.findall(text))
 
 
@@ -21,7 +21,7 @@ def passage_spans(text: str, size: int = PASSAGE_SIZE) -> Iterator[tuple[int, in
     """Where each starts and ends. A sentence is cut only if it alone has over twice the size."""
     start = end = 0
     for cut in _cuts(text, 2 * size):
-        if end > start and _size(text[start:cut]) > size:
+        if end > start and size_of(text[start:cut]) > size:
             yield from _visible(text, start, end)
             start = end
         end = cut
@@ -31,9 +31,9 @@ def passage_spans(text: str, size: int = PASSAGE_SIZE) -> Iterator[tuple[int, in
 def _cuts(text: str, longest: int) -> Iterator[int]:
     start = 0
     for end in sentence_ends(text)[1:]:
-        while _size(text[start:end][: longest + 1]) > longest:
+        while size_of(text[start:end][: longest + 1]) > longest:
             room = text[start : start + longest]
-            room = room[: len(room) * longest // _size(room) // 2]
+            room = room[: len(room) * longest // size_of(room) // 2]
             gaps = (list(re.finditer(marks, room)) for marks in (r"\n|[;；]", r"[,，、]\D", r"\s"))
             start += next((own[-1].start() + 1 for own in gaps if own and own[-1].start() > len(room) / 4), len(room))
             yield start

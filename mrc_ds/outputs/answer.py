@@ -25,6 +25,12 @@ class Answer:
     sentence_start: int = NOWHERE  # in the passage
     question_cut_to: str | None = None  # the start of the question, if the model had no room for all of it
     outputs: dict[str, Any] = field(default_factory=dict, hash=False)  # what a user's outputs say of it, by their names
+    # Of a passage that a search has found, where it has them.
+    passage_id: str | None = None
+    file: str | None = None
+    line: int | str | None = None
+    search_score: float | None = None
+    metadata: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None and value != {}}

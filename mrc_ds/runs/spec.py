@@ -13,7 +13,8 @@ from mrc_ds.system.errors import UserError, check_format
 from mrc_ds.system.files import read_stored_json, write_json
 
 # Version 2 adds the tagging layer, and these notes on how the encoder reads, which an earlier release would ignore.
-# Version 3 adds fitted gates and `several_answers`, and 4 users' outputs. A model has the first that holds it.
+# Version 3 adds fitted gates and `several_answers`, and 4 users' outputs and `search`.
+# A model is written in the first version that holds it.
 MODEL_FORMAT = 4
 _NOTES = {"reads_end_token", "reads_token_types", "reads_passage_first", "attends_to_question", "has_answer_layers"}
 USUAL_OVERLAP = 0.7  # the mean `overlap` of the gold answers in English XQuAD
@@ -44,6 +45,17 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class SearchFit:
+    """For passages from a search. An answer's log odds lose `weight` times its passage's shortfall from the best score,
+    and are then multiplied by `slope` and moved by `bias`."""
+
+    weight: float = 4.0
+    passages: int = 10  # how many are worth reading
+    slope: float = 1.0
+    bias: float = 0.0
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """All that defines a reader, apart from its encoder, weights and tokenizer."""
 
@@ -60,6 +72,7 @@ class ModelSpec:
     tagger: bool = False  # it gives answers of several spans
     several_answers: bool | None = None  # whether such a model's data listed parts or alternatives, if it listed any
     outputs: tuple[str, ...] = ()  # a user's, as package.module:Class
+    search: SearchFit | None = None  # if `tune` has fitted one
 
     @property
     def users_code(self) -> list[str]:
@@ -94,16 +107,30 @@ class ModelSpec:
         }
         if stored.get("calibration"):
             parts["calibration"] = Calibration.from_stored(stored["calibration"])
+        if stored.get("search"):
+            parts["search"] = SearchFit(**stored["search"])
         return cls(**stored | parts)
 
     def stored(self) -> dict[str, Any]:
-        unset = {"calibration": None, "foreign": False, "tagger": False, "several_answers": None, "outputs": ()}
+        unset = {
+            "calibration": None,
+            "foreign": False,
+            "tagger": False,
+            "several_answers": None,
+            "outputs": (),
+            "search": None,
+        }
         values = asdict(self) | {"head": self.head.values(), "answers": self.answers.stored()}
         return {name: value for name, value in values.items() if value != unset.get(name, ...)}
 
     def write(self, folder: Path, encoder_config: dict[str, Any]) -> None:
-        is_third = self.answers.gates or self.several_answers is not None
-        version = 4 if self.outputs else 3 if is_third else 2 if self.tagger or _NOTES & encoder_config.keys() else 1
+        needs = {
+            1: True,
+            2: self.tagger or _NOTES & encoder_config.keys(),
+            3: self.answers.gates or self.several_answers is not None,
+            4: self.outputs or self.search,
+        }
+        version = max(number for number, is_needed in needs.items() if is_needed)
         write_json(folder / "config.json", {**encoder_config, "format_version": version, "mrc_ds": self.stored()})
 
 

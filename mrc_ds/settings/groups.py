@@ -169,6 +169,9 @@ class TrainingSettings(Group):
     )
     per_device_eval_batch_size: int = setting(32, "Windows in one pass of evaluation.", at_least=1, free=True)
     answer_windows_only: bool = setting(False, "Train only on windows that hold their answer, if there is one.")
+    negatives: int = setting(
+        0, "Add so many wrong passages for each training question, which a search finds, as unanswerable.", at_least=0
+    )
     source_dropout: float = setting(
         0.1, "The chance of hiding a language from a training question.", at_least=0, at_most=1
     )

@@ -24,6 +24,7 @@ from mrc_ds.outputs.lookup import users_outputs
 from mrc_ds.outputs.parts import Parts
 from mrc_ds.runs.trained_on import digests_of, trained_on
 from mrc_ds.scoring.overlap import warn_of_overlap
+from mrc_ds.search.negatives import wrong_passages
 from mrc_ds.settings.groups import Settings
 from mrc_ds.system import ranks
 from mrc_ds.system.code import code_files, source_digests
@@ -72,7 +73,9 @@ class _Prepared(NamedTuple):
 
 def read_sets(settings: Settings) -> Questions:
     translations, labels = reads_translations(settings), reads_translation_labels(settings)
-    return read_questions(settings, translations=translations, translation_labels=labels)
+    questions = read_questions(settings, translations=translations, translation_labels=labels)
+    wrong = wrong_passages(questions.train, settings.negatives) if settings.negatives else []
+    return questions._replace(train=questions.train + wrong)
 
 
 def read_training_again(settings: Settings, fingerprint: dict[str, Any]) -> list[Example]:

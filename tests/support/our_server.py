@@ -35,10 +35,10 @@ def running(server, listener):
 
 
 @contextmanager
-def served(reader, token=None, allowed_hosts=(), port=0, **limits):
+def served(reader, token=None, allowed_hosts=(), port=0, index=None, **limits):
     limits = Limits(**{"max_body_bytes": 5000, "max_passages": 4, "max_queue": 4, "max_windows": 256} | limits)
     rules = replace(Access.for_address("127.0.0.1", "127.0.0.1", allowed_hosts), token=token)
-    server = Server(make_app(reader, limits, rules, "<b>bridges</b>"))
+    server = Server(make_app(reader, limits, rules, "<b>bridges</b>", index))
     with listen("127.0.0.1", port) as listener, running(server, listener) as url:
         yield url
 

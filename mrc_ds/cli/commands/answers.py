@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 from typing import Any, cast
 
-from mrc_ds.cli.registry import command, open_reader, show, take
+from mrc_ds.cli.registry import command, open_index, open_reader, show, take
 from mrc_ds.runs.ownership import Guard
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import AnswerSettings, FileSettings, MetricSettings, Precision, WindowSettings
@@ -20,6 +20,8 @@ def predict(
     *,
     output_dir: str,
     several_passages: bool = False,
+    index: str | None = None,
+    top_passages: int | None = None,
     translations: dict[str, str] | None = None,
     translation_model: dict[str, str] | None = None,
     translate_from: str | None = None,
@@ -40,6 +42,8 @@ def predict(
         data: The questions. Files with commas between are one set; a=x.json,b=y.json are sets that are scored apart.
         output_dir: Where the predictions go. Those of a named set go in eval/NAME.
         several_passages: Each question has a list of passages, or a row for each, and gets one ranking over them.
+        index: A folder of `mrc-ds index`, in which each question's passages are searched for.
+        top_passages: How many of those are read. The default is 10, or what `tune` has found.
         translations: For XLRC or --xlrc_carry, as en=a.json,ja=b.json.
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the questions, for the translation model.
@@ -55,17 +59,22 @@ def predict(
     from mrc_ds.answering import prediction, retrieved
 
     files, output = prediction.named_sets(data), Path(output_dir)
+    collection = open_index(index, top_passages, trust_remote_code)
+    several_passages = several_passages or bool(index)
     if several_passages and (translations or reading.pop("on_bad_record") != "error" or ranks.size() > 1):
-        raise UserError("--several_passages runs in one process, without --translations or --on_bad_record skip.")
+        raise UserError(
+            "--several_passages and --index run in one process, without --translations or --on_bad_record skip."
+        )
     prediction.check_limit(max_eval_samples)
 
     def read(**options: Any) -> dict[str, Any]:
         if not several_passages:
             return prediction.read_sets(files, translations or {}, max_eval_samples, **options)
+        options["needs_passages"] = not index
         return {name: retrieved.read_retrieved(own, **options)[:max_eval_samples] for name, own in files.items()}
 
     sets = read(**reading)
-    inputs = [model, *(path for own in files.values() for path in own), *(translations or {}).values()]
+    inputs = [model, index, *(path for own in files.values() for path in own), *(translations or {}).values()]
     guard = Guard(inputs, overwrite)
     prediction.check_output(output, files, guard)
     loading = {"revision": model_revision, "precision": precision, "batch_size": per_device_eval_batch_size}
@@ -77,6 +86,11 @@ def predict(
             questions = read(**reading | {"several_answers": True})[name]
         if several_passages:
             translating = {"translation_model": translation_model, "translate_from": translate_from}
+            if collection is not None:
+                questions, reader = (
+                    retrieved.searched(reader, collection, questions, top_passages),
+                    reader.for_documents(),
+                )
             answered[name] = retrieved.answer_retrieved(reader, questions, metric, **translating)
         else:
             examples = reader.translated(questions[0], translation_model, translate_from)
@@ -95,6 +109,8 @@ def ask(
     question: str,
     context: str = cast(str, None),  # as `str | None`, it would take the passage "none" for no passage
     passages: str | None = None,
+    index: str | None = None,
+    top_passages: int | None = None,
     top_k: int | None = None,
     translations: str | None = None,
     translation_model: dict[str, str] | None = None,
@@ -103,7 +119,7 @@ def ask(
     trust_remote_code: bool = False,
     **flags: str,
 ) -> None:
-    """Answer one question, from one passage or several.
+    """Answer one question, from one passage, several, or a whole collection.
 
     A model that gives answers of several spans prints a list of the answer's parts, unless --top_k is given.
     The window and answer settings below default to those stored with the model.
@@ -113,17 +129,20 @@ def ask(
         question: The question.
         context: The passage.
         passages: In its place, a folder, files as a.txt,b.pdf, or a list of texts in JSON. Prints the best answers.
-        top_k: Print a list of the best so many answers. With --passages, the default is 3.
+        index: A folder of `mrc-ds index`, in which the passages are searched for.
+        top_passages: How many of those are read. The default is 10, or what `tune` has found.
+        top_k: Print a list of the best so many answers. With --passages or --index, the default is 3.
         translations: For XLRC or --xlrc_carry, a JSON object that maps each language to its [question, context].
         translation_model: Makes the missing translations. One model, or one per language as en=A,ja=B.
         translate_from: The language of the question, for the translation model.
         model_revision: The branch, tag or commit of a Hub model.
         trust_remote_code: Let the model's own Python code run.
     """
-    if (context is None) == (passages is None):
-        raise UserError("`mrc-ds ask` needs --context or --passages, and not both. See `mrc-ds ask --help`.")
-    if passages is not None and translations:
-        raise UserError("--translations belongs to one --context. With --passages, use --translation_model.")
+    if [context, passages, index].count(None) != 2:
+        raise UserError("`mrc-ds ask` needs one of --index, --context or --passages. See `mrc-ds ask --help`.")
+    if context is None and translations:
+        raise UserError("--translations belongs to one --context. For several passages, use --translation_model.")
+    collection = open_index(index, top_passages, trust_remote_code)
     given = json_object(translations or "{}", "--translations")
     from mrc_ds.answering.passages import Passages
 
@@ -131,6 +150,8 @@ def ask(
     reader = open_reader(model, flags, trust_remote_code, revision=model_revision)
     translating: dict[str, Any] = {"translation_model": translation_model, "translate_from": translate_from}
     in_parts = reader.spec.tagger and top_k is None
+    if collection is not None:
+        several, reader = Passages(reader.search(collection, question, top_passages)), reader.for_documents()
     if several:
         show(several.ask(reader, question, 3 if top_k is None else top_k, in_parts, **translating))
     elif in_parts:

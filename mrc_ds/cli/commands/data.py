@@ -112,6 +112,31 @@ def convert(
         log.warning("The %d bad records are listed in %s.", len(reading.bad), outputs[1])
 
 
+@command(FileSettings)
+def index(
+    source: tuple[str, ...],
+    *,
+    output_dir: str,
+    embedding_model: str | None = None,
+    trust_remote_code: bool = False,
+    overwrite: bool = False,
+    **flags: str,
+) -> None:
+    """Make a collection searchable, for --index. The same command brings the index up to date.
+
+    Args:
+        source: A folder of documents, a file of passages with an id and a text, or a data set; or several.
+        output_dir: The index's folder.
+        embedding_model: A sentence-transformers model, to search by meaning too, also across languages.
+        trust_remote_code: Let that model's own Python code run.
+        overwrite: Make the index anew, also from another source or with another embedding model.
+    """
+    from mrc_ds.search.building import build_index
+
+    given = list(map(Path, source)), Path(output_dir), take(flags, FileSettings), embedding_model
+    show(build_index(*given, overwrite=overwrite, trust_remote_code=trust_remote_code))
+
+
 @command()
 def download(*names: str, output_dir: str = "data") -> None:
     """Download public data sets from their publishers.

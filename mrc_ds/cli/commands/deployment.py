@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from mrc_ds.cli.registry import command, open_reader, show, take
+from mrc_ds.cli.registry import command, open_index, open_reader, show, take
 from mrc_ds.settings.groups import AnswerSettings, FileSettings, MetricSettings, Precision, WindowSettings
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.extras import require_extra
@@ -72,6 +72,8 @@ def export(
 def serve(
     model: str,
     *,
+    index: str | None = None,
+    top_passages: int | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     allowed_hosts: tuple[str, ...] = (),
@@ -93,6 +95,8 @@ def serve(
 
     Args:
         model: A run's model/ or checkpoint, an ONNX export, or a transformers QA model; a folder or a Hub name.
+        index: A folder of `mrc-ds index`, in which a question that comes without passages is searched.
+        top_passages: How many of those are read. The default is 10, or what `tune` has found.
         host: The address to listen on. 0.0.0.0 lets other machines in.
         port: 0 takes a free one.
         allowed_hosts: The names under which clients reach it through a proxy, as qa.example.org.
@@ -117,11 +121,12 @@ def serve(
         loading["batch_size"] = per_device_eval_batch_size
     with listen(host, port) as listener:
         access = Access.for_address(host, listener.getsockname()[0], allowed_hosts)
+        collection = open_index(index, top_passages, trust_remote_code)
         reader = open_reader(model, flags, trust_remote_code, **loading)
         if per_device_eval_batch_size is None and str(reader.device) == "cpu":
             reader.batch_size = _WINDOWS_IN_A_CPU_PASS
         show(address_of(listener))
-        Server(make_app(reader, limits, access, _shown_name(model))).run([listener])
+        Server(make_app(reader, limits, access, _shown_name(model), collection, top_passages)).run([listener])
 
 
 def _shown_name(model: str) -> str:

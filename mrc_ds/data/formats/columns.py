@@ -14,7 +14,8 @@ _FIELDS = {role: role for role in ("id", "question", "context", "answer", "title
 class Columns:
     """Renames the rows of one file. A row that lacks a named column keeps the standard name for that field."""
 
-    def __init__(self, names: Mapping[str, str] | None = None) -> None:
+    def __init__(self, names: Mapping[str, str] | None = None, needs_passages: bool = True) -> None:
+        self.needs_passages = needs_passages  # a file of questions for an index has none
         self.names = {_role(field): name for field, name in (names or {}).items()}
         self._found: set[str] = set()
         self._seen: set[str] = set()  # the file's own columns

@@ -24,7 +24,8 @@ Row = tuple[str, list[Any]]  # its place, and its cells
 
 
 def is_header(cells: Sequence[Any], columns: Columns) -> bool:
-    return columns.renamed(Fields(dict.fromkeys(cells))).has_texts()
+    fields = columns.renamed(Fields(dict.fromkeys(cells)))
+    return fields.has_texts() or (not columns.needs_passages and "question" in fields)
 
 
 class _Lines:

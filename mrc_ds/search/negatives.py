@@ -1,0 +1,46 @@
+"""`--negatives`: a reader that has seen only right passages is too sure in wrong ones, so it is shown some."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mrc_ds.data.examples import Example, Kind, Translation
+from mrc_ds.search.words import WRITER_BYTES, WordIndex
+from mrc_ds.system.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_FURTHER = 10  # passages that are searched beyond those wanted, as some will hold the answer
+
+
+def wrong_passages(examples: Sequence[Example], count: int) -> list[Example]:
+    """For each question whose answer is a span: the same question on the best other passages of these examples.
+
+    One that holds the text of an answer may be right too, and is passed over.
+    """
+    passages, words = list({example.context: example for example in examples}.values()), WordIndex(None)
+    writer = words.engine.writer(WRITER_BYTES, 1)
+    for number, passage in enumerate(passages):
+        writer.add_document(words.entry(passage.context, "", number, str(number).encode()))
+    writer.commit()
+    writer.wait_merging_threads()
+    words.engine.reload()
+    wrong = []
+    for asked in (example for example in examples if example.kind is Kind.SPAN):
+        answers = [reference.text.casefold() for reference in asked.references or () if reference.text]
+        hits = sorted((-score, int(entry["row"][0])) for score, entry in words.search(asked.question, count + _FURTHER))
+        lacking = [passages[n] for _, n in hits if not any(text in passages[n].context.casefold() for text in answers)]
+        for number, other in enumerate(lacking[:count], 1):
+            translations = {
+                language: Translation(own.question, other.translations[language].context)
+                for language, own in asked.translations.items()
+                if language in other.translations
+            }
+            bare = Example(f"{asked.id}:wrong-{number}", asked.question, other.context, (), asked.article)
+            wrong.append(replace(bare, translations=translations))
+    if not wrong:
+        raise UserError(
+            "--negatives found no wrong passage for any question. It needs training data with several passages."
+        )
+    log.info("Added %d wrong passages, as questions without an answer.", len(wrong))
+    return wrong
