@@ -11,6 +11,7 @@ ADAPTERS = ["peft>=0.18"]
 ONNX = ["onnx", "onnxruntime", "onnxscript"]
 DOCUMENTS = ["lxml", "mammoth>=1.10", "pdf_oxide>=0.3.70,<0.4", "pypdfium2>=5", "roman"]
 DENSE = ["lancedb>=0.25", "sentence-transformers>=5"]
+GENERATE = ["openai>=2"]
 SERVE = ["fastapi", "uvicorn"]
 
 setup(
@@ -41,7 +42,7 @@ setup(
         "cuda-core>=1; sys_platform == 'linux'",  # a CUDA build of torch brings NVRTC and the bindings
         "huggingface-hub",
         "jinja2",
-        "langcodes",
+        "langcodes[data]",
         "ninja",
         "nltk>=3.9",
         "numpy",
@@ -52,6 +53,7 @@ setup(
         "psutil",
         "pyarrow",
         "pyyaml",
+        "regex",
         "sacremoses",  # for Marian
         "safetensors>=0.8",
         "scipy>=1.15",
@@ -68,11 +70,13 @@ setup(
         "adapters": ADAPTERS,
         "dense": DENSE,
         "documents": DOCUMENTS,
+        "generate": GENERATE,
         "onnx": ONNX,
         "serve": SERVE,
         "dev": [
             *ADAPTERS,
             *DENSE,
+            *GENERATE,
             *DOCUMENTS,
             *ONNX,
             *SERVE,

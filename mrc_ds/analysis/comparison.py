@@ -68,7 +68,7 @@ def compare_predictions(
         **figures([run.texts for run in a], [run.texts for run in b]),
         "decoding": _decoding(a, b, figures),
         "seen_in_training": {side: max(run.seen_in_training for run in runs) for side, runs in (("a", a), ("b", b))},
-    }
+    } | ({"model_labelled": written} if (written := sum(bool(own.written_by) for own in examples)) else {})
 
 
 def _decoding(

@@ -62,7 +62,7 @@ def overlap_notes(found: dict[str, Any], names: Names) -> list[str]:
         f"{names[side]} was scored on {count:,} questions that were also in its training data, which flatters it."
         for side, count in found["seen_in_training"].items()
         if count
-    ]
+    ] + [f"{found.get('model_labelled')} of the questions are model-labelled."] * ("model_labelled" in found)
 
 
 def _either(values: Sequence[Any]) -> str:

@@ -59,7 +59,8 @@ def read_retrieved(
                 refuse_parts(record)
             question, passages = _texts(record, where, needs_passages)
             id = identifier(record.id) or numbers.setdefault(question, str(len(pooled) + 1))
-            example, earlier = pooled.get(id, (Example(id, question, passages[0].text if passages else ""), []))
+            first = Example(id, question, passages[0].text if passages else "", written_by=record.written_by)
+            example, earlier = pooled.get(id, (first, []))
             if example.question != question:
                 raise UserError(f"{where}: another question has the id {id}. Give each question an id of its own.")
             texts = [whole_characters(answer.text).strip() for answer in record.answers or ()]

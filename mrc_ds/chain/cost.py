@@ -8,7 +8,8 @@ from mrc_ds.chain.preparation import Preparation
 from mrc_ds.chain.recipe import Recipe, Stage
 from mrc_ds.chain.sizes import ModelSize, SetSize, model_size
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.settings.groups import DataSettings, Settings
+from mrc_ds.generation.job import Generation
+from mrc_ds.settings.groups import DataSettings, FileSettings, Settings
 from mrc_ds.system.logs import quietly
 from mrc_ds.training.plan import model_reads_translations, resolve
 from mrc_ds.training.zero.config import load_zero
@@ -42,10 +43,17 @@ class Costs:
     def set_size(self, path: Path, settings: DataSettings) -> SetSize:
         """A translation that is still to be made is taken to be as large as its original."""
         if path not in self._sets:
+            step, _ = self.plan.translations.get(path, (None, None))
             if path in self.plan.downloads:
                 self._sets[path] = SetSize.of_public_file(path)
-            elif path in self.plan.translations:
-                self._sets[path] = self.set_size(self.plan.translations[path][0].inputs[-1], settings)
+            elif step and step.action == "generate":
+                with quietly():
+                    examples = Generation(**step.options).expected(
+                        step.inputs, path, FileSettings(**settings.reading())
+                    )
+                self._sets[path] = SetSize.of(examples, sum(len(own.context.encode()) for own in examples))
+            elif step:
+                self._sets[path] = self.set_size(step.inputs[-1], settings)
             else:
                 with quietly():
                     examples = read_files([path], Use.TRANSLATE, **settings.reading()).examples

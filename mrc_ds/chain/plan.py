@@ -65,7 +65,8 @@ def _models(recipe: Recipe, costs: Costs) -> str:
         for model in recipe.foreign_models(stage):
             uses.get(model.name, []).append(f"teaches {stage.name}")
     for step, _ in costs.plan.translations.values():
-        uses[step.model].append(f"{step.action}s")
+        for name in step.models_here:
+            uses[name].append(f"{step.action}s" if name == step.model else "checks")
     rows = []
     for name, size in costs.models.items():
         weights = f"{'~' * bool(size.download)}{size.weights / 1e6:.4g} million" if size else "unknown"

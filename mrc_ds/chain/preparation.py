@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 from mrc_ds.chain.recipe import Recipe, Stage, expand_path
 from mrc_ds.data.download import download, files_of
 from mrc_ds.data.reading.files import Use, read_files
+from mrc_ds.generation.job import Generation
+from mrc_ds.language_models.endpoint import Endpoint
 from mrc_ds.runs.chains import ChainFolder
-from mrc_ds.settings.groups import DataSettings, Precision, Settings
+from mrc_ds.runs.ownership import is_ours
+from mrc_ds.settings.groups import DataSettings, FileSettings, Precision, Settings
 from mrc_ds.system import memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
@@ -21,16 +24,25 @@ from mrc_ds.training.plan import reads_translations
 from mrc_ds.translation import aligner
 from mrc_ds.translation.corpus import Stored
 from mrc_ds.translation.job import translate_examples
-from mrc_ds.translation.provenance import standing
+from mrc_ds.translation.provenance import Standing, standing
 
 log = logging.getLogger(__name__)
 
+_NAMING_KEYS = ("model", "endpoint", "examples", "questions", "check")
+_ENDPOINT_KEYS = {"endpoint": str, "concurrency": int, "timeout": float}
 # For each step that makes a file: its keys that name inputs, its other required keys, and its optional ones.
 _STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, Any]]] = {
     "translate": (
         ("translate",),
         ("model", "source", "target"),
-        {"batch_size": int, "num_beams": int, "model_revision": str},
+        {"batch_size": int, "num_beams": int, "model_revision": str, **_ENDPOINT_KEYS},
+    ),
+    "generate": (
+        ("generate",),
+        ("model",),
+        dict.fromkeys(("per_passage", "max_passages", "max_reply_tokens", "batch_size"), int)
+        | dict.fromkeys(("examples", "questions", "check", "model_revision"), str)
+        | {"answers": bool, "unanswerable": float, **_ENDPOINT_KEYS},
     ),
     "align": (
         ("align", "translation"),
@@ -41,7 +53,7 @@ _STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, Any]]] =
 
 
 class Step(NamedTuple):
-    action: str  # translate or align
+    action: str  # translate, align or generate
     inputs: list[Path]
     options: dict[str, Any]
 
@@ -49,11 +61,25 @@ class Step(NamedTuple):
     def model(self) -> str:
         return str(self.options.get("model", aligner.DEFAULT_MODEL))
 
+    @property
+    def models_here(self) -> dict[str, str | None]:
+        """Those that it loads, with their revisions."""
+        own = {} if self.options.get("endpoint") else {self.model: self.options.get("revision")}
+        return own | ({self.options["check"]: None} if self.options.get("check") else {})
+
+    def standing(self, output: Path, settings: DataSettings) -> Standing:
+        if self.action != "generate":
+            return standing(output, self.inputs, **settings.reading())
+        is_outdated = Generation(**self.options).is_outdated(self.inputs, output)
+        return Standing(f"{self.inputs[0]} or the step has changed since" if is_outdated else None, not is_ours(output))
+
     def run(self, output: Path, settings: DataSettings) -> None:
         """On all ranks together."""
         reading = settings.reading()
         if self.action == "align":
             aligner.align_files(self.inputs[:1], self.inputs[1], output, **self.options, **reading)
+        elif self.action == "generate":
+            log.info("Generated: %s", Generation(**self.options).run(self.inputs, output, FileSettings(**reading)))
         else:
             examples = read_files(self.inputs, Use.TRANSLATE, **reading).examples
             translate_examples(examples, output, inputs=self.inputs, reading=reading, **self.options)
@@ -69,6 +95,7 @@ class Preparation:
     def lines(self) -> list[str]:
         return [f"download {path}" for path in self.downloads] + [
             f"{step.action} {step.inputs[-1]} to {path} with {step.model}"
+            + (f" at {step.options['endpoint']}" if step.options.get("endpoint") else "")
             + (f" again, as {self.outdated[path]}" if path in self.outdated else "")
             for path, (step, _) in self.translations.items()
         ]
@@ -122,9 +149,10 @@ def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, Step]]:
         options = {key: convert(value, optional.get(key, str), f"{where}: {key}") for key, value in step.items()}
         if "model_revision" in options:
             options["revision"] = options.pop("model_revision")
-        if "model" in options:
-            options["model"] = expand_path(options["model"])
+        options |= {key: expand_path(options[key]) for key in _NAMING_KEYS if key in options}
         *paths, output = (Path(expand_path(options.pop(key))).absolute() for key in (*inputs, "output"))
+        if options.get("endpoint"):
+            Endpoint(options["model"], options["endpoint"])  # refuses a URL that may not be shown
         translations[output] = Step(action, paths, options)
     return downloads, translations
 
@@ -150,7 +178,7 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
             for needed in step.inputs:
                 need(needed, stage)
             plan.translations[path] = step, stage.settings
-            plan.models.setdefault(step.model, step.options.get("revision"))
+            plan.models = plan.models | {name: own for name, own in step.models_here.items() if name not in plan.models}
         elif path in downloads:
             plan.downloads[path] = downloads[path]
         elif path not in plan.translations:
@@ -160,7 +188,7 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
         """An input that is gone is not made again only to check what was made from it."""
         for source in filter(Path.exists, step.inputs):
             need(source, stage)
-        found = standing(path, step.inputs, **stage.settings.reading())
+        found = step.standing(path, stage.settings)
         inherited = next((plan.outdated[source] for source in step.inputs if source in plan.outdated), None)
         reason = found.stale or (inherited if Stored.open(path) else None)
         if reason and found.edited:

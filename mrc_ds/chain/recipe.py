@@ -5,7 +5,7 @@ import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mrc_ds.runs.chains import ChainFolder
 from mrc_ds.runs.folder import RunFolder
@@ -30,10 +30,12 @@ _KEYS = (
     "settings",
     "stages",
     "prepare",
+    "export",
     "paper",
     "published",
     "scorings",
 )
+Export = Literal["onnx", "int8"]
 _FIRST_STAGE_ONLY = ("model_name_or_path", "model_revision")
 
 
@@ -56,6 +58,7 @@ class Recipe:
     needs_gpu: bool
     stages: list[Stage]
     prepare: list[dict[str, Any]]
+    export: Export | None  # what is made of the last stage's model, in a folder of that name beside it
     paper: Path | None  # the recipe that has the settings of the paper which this one follows
     published: dict[str, tuple[float, ...]]  # EM and F1 of the last stage, by scoring
     scorings: tuple[Scoring, ...]  # the rows that it gives in a table
@@ -155,7 +158,7 @@ def _read(path: Path, kept: dict[str, Any], users_code: bool, seen: tuple[Path, 
             *(path, ", ".join(dropped), dropped[0]),
         )
     return {
-        **{key: base[key] for key in ("needs_gpu", "scorings", "paper") if key in base},
+        **{key: base[key] for key in ("needs_gpu", "scorings", "paper", "export") if key in base},
         **document,
         "settings": base["settings"] | document["settings"],
         "prepare": base["prepare"] + document["prepare"],
@@ -222,6 +225,7 @@ def load_recipe(name: str, output_dir: str | None, flags: Mapping[str, Any]) -> 
         convert(document.get("needs_gpu", False), bool, f"{path}: needs_gpu"),
         stages,
         document["prepare"],
+        convert(document.get("export"), Export | None, f"{path}: export"),
         document.get("paper"),
         {key: convert(pair, tuple[float, ...], f"{path}: published") for key, pair in document["published"].items()},
         convert(document.get("scorings"), tuple[Scoring, ...], f"{path}: scorings"),

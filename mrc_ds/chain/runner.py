@@ -14,6 +14,7 @@ from mrc_ds.chain.checks import (
     refuse_outdated,
     settle_changes,
 )
+from mrc_ds.chain.export import check_export, export
 from mrc_ds.chain.preparation import plan_preparation
 from mrc_ds.chain.recipe import Recipe, Stage
 from mrc_ds.data.reading.files import open_dataset
@@ -61,6 +62,7 @@ def run_chain(recipe: Recipe, fetch_command: str, *, only: str | None = None, re
     folder = ChainFolder(recipe.folder)
     chosen = [recipe.stage(only)] if only else recipe.stages
     check_settings(recipe)
+    check_export(recipe)
     if recipe.needs_gpu and ranks.device().type != "cuda":
         how = "Ask Slurm for some, as in `sbatch --gpus-per-node=4 --cpus-per-gpu=4 …`." * (
             "SLURM_JOB_ID" in os.environ
@@ -73,6 +75,8 @@ def run_chain(recipe: Recipe, fetch_command: str, *, only: str | None = None, re
         for stage in chosen:
             with folder.noting_progress(f"Stage {stage.name}"):
                 _run_stage(recipe, stage)
+        if chosen[-1] is recipe.stages[-1]:
+            ranks.on_main(lambda: export(recipe))
     return folder.status_table()
 
 

@@ -29,6 +29,8 @@ _KNOWN_MODELS = {
     "nghuyong/ernie-3.0-xbase-zh": (296, 1190),
     "FacebookAI/xlm-roberta-large": (560, 2260),
     "facebook/m2m100_418M": (484, 1940),
+    "deepset/roberta-base-squad2": (124, 500),
+    "google/flan-t5-base": (248, 990),
     "Qwen/Qwen2.5-7B": (7620, 15200),
 }
 # The mean and the deviation of a passage's length in each public set, in multilingual BERT's tokens.

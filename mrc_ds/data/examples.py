@@ -54,6 +54,7 @@ class Example:
     label_is_bad: bool = False  # it was labelled, but in a way that cannot be read, so it has no references
     # How many of the references in a row make up each answer. Empty where each reference is an answer of its own.
     answer_parts: tuple[int, ...] = ()
+    written_by: str = ""  # the language model that wrote its question or its label
 
     @property
     def texts(self) -> Translation:
@@ -117,6 +118,7 @@ class Example:
         if self.has_parts:
             row["answer_parts"] = list(self.answer_parts)
         optional = {"title": self.article, "domain": self.domain, "translations": self.translations}
+        optional["written_by"] = self.written_by
         row |= {"label_is_bad": True} if self.label_is_bad else {}
         return row | {key: value for key, value in optional.items() if value}
 
@@ -128,8 +130,8 @@ class Example:
         translations = {language: Translation(*texts) for language, texts in row.get("translations", {}).items()}
         article, domain = row.get("title", ""), row.get("domain", "")
         texts, label_is_bad = (row["id"], row["question"], row["context"]), row.get("label_is_bad", False)
-        counts = tuple(row.get("answer_parts", ()))
-        return cls(*texts, references, article, domain, translations, label_is_bad=label_is_bad, answer_parts=counts)
+        marks = {"answer_parts": tuple(row.get("answer_parts", ())), "written_by": row.get("written_by", "")}
+        return cls(*texts, references, article, domain, translations, label_is_bad=label_is_bad, **marks)
 
 
 def any_has_parts(examples: Iterable[Example]) -> bool:

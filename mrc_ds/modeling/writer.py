@@ -60,8 +60,9 @@ def _quoted(text: str) -> str:
 
 
 def _questions(metrics: dict[str, Any]) -> str:
-    seen = metrics.get("seen_in_training")
-    return f"{metrics['total']}" + (f", of which {seen} were trained on" if seen else "")
+    marks = {"seen_in_training": "trained on", "model_labelled": "model-labelled"}
+    notes = [f"{metrics[key]} were {words}" for key, words in marks.items() if metrics.get(key)]
+    return f"{metrics['total']}" + (f", of which {' and '.join(notes)}" if notes else "")
 
 
 def write_model_card(

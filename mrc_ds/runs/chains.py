@@ -73,9 +73,10 @@ class ChainFolder:
         ]
         notes = list(filter(None, causes))
         notes += [
-            f"{run.path.name}: {own['seen_in_training']} of the scored questions were also in the training data."
+            f"{run.path.name}: {own[key]} of the scored questions were {words}."
             for run, own in zip(runs, metrics, strict=True)
-            if "seen_in_training" in own
+            for key, words in (("seen_in_training", "also in the training data"), ("model_labelled", "model-labelled"))
+            if key in own
         ]
         if compared := [own for own in metrics if "without_translations" in own]:
             header += ["F1 without translations", "they gave (95 % interval)"]

@@ -89,6 +89,8 @@ class Scorer(NamedTuple):
         metrics = {**self._summary(tallies), "missing": missing, "metric": self.metric}
         if asked > len(examples):
             metrics["unlabelled"] = asked - len(examples)
+        if written := sum(bool(example.written_by) for example in examples):
+            metrics["model_labelled"] = written
         if self.language:
             metrics["language"] = self.language
         groups: dict[str, list[tuple[float, ...]]] = {}

@@ -1,14 +1,10 @@
 """`--negatives`: a reader that has seen only right passages is too sure in wrong ones, so it is shown some."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mrc_ds.data.examples import Example, Kind, Translation
 from mrc_ds.search.words import WRITER_BYTES, WordIndex
-from mrc_ds.system.errors import UserError
-
-log = logging.getLogger(__name__)
 
 _FURTHER = 10  # passages that are searched beyond those wanted, as some will hold the answer
 
@@ -38,9 +34,4 @@ def wrong_passages(examples: Sequence[Example], count: int) -> list[Example]:
             }
             bare = Example(f"{asked.id}:wrong-{number}", asked.question, other.context, (), asked.article)
             wrong.append(replace(bare, translations=translations))
-    if not wrong:
-        raise UserError(
-            "--negatives found no wrong passage for any question. It needs training data with several passages."
-        )
-    log.info("Added %d wrong passages, as questions without an answer.", len(wrong))
     return wrong

@@ -81,16 +81,26 @@ def _results_in(line: bytes, path: Path) -> dict[str, Any]:
     return {entry["key"]: entry["row"]}
 
 
+def folder_beside(output: Path) -> Path:
+    """The hidden one for its journal."""
+    return real(output).with_name(f".{real(output).name[:60]}.parts")
+
+
 @contextmanager
-def journal_for(output: Path) -> Iterator[Journal]:
-    """For the work of one process, in a hidden folder beside its `output`. It goes once the block has succeeded."""
-    folder = real(output).with_name(f".{real(output).name[:60]}.parts")
+def held(folder: Path, output: Path) -> Iterator[None]:
     with writing_to(output):
         folder.parent.mkdir(parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)  # the output may be private, and this holds the same
         with locked(folder / ".lock", busy=f"Another job is writing {output}. Wait, or choose another --output."):
-            yield (journal := Journal(folder))
-            journal.discard()
+            yield
+
+
+@contextmanager
+def journal_for(output: Path) -> Iterator[Journal]:
+    """For the work of one process. It goes once the block has succeeded."""
+    with held(folder := folder_beside(output), output):
+        yield (journal := Journal(folder))
+        journal.discard()
 
 
 def work_through(

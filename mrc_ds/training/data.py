@@ -75,6 +75,8 @@ def read_sets(settings: Settings) -> Questions:
     translations, labels = reads_translations(settings), reads_translation_labels(settings)
     questions = read_questions(settings, translations=translations, translation_labels=labels)
     wrong = wrong_passages(questions.train, settings.negatives) if settings.negatives else []
+    if settings.negatives and not wrong:
+        raise UserError("--negatives found no wrong passage for any question. It needs data with several passages.")
     return questions._replace(train=questions.train + wrong)
 
 

@@ -42,16 +42,22 @@ def on_the_sample(tiny):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_has_valid_settings_and_can_make_all_its_files(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MRC_DOCUMENTS", str(SAMPLE / "documents/leases"))
     recipe = load_recipe(name, None, {})
     check_settings(recipe)
     plan = plan_preparation(recipe, recipe.stages)
-    assert bool(plan.downloads) == recipe.needs_gpu == (name != "demo_chain")
+    assert bool(plan.downloads) == recipe.needs_gpu == (name not in ("demo_chain", "from_documents"))
     translates = recipe.needs_gpu and any(stage.settings.head == "xlrc" for stage in recipe.stages)
     assert ("facebook/m2m100_418M" in plan.models) == translates
 
 
 @pytest.mark.parametrize(
-    "name", [n if n in ONE_FOR_EACH_HEAD else pytest.param(n, marks=pytest.mark.full) for n in RECIPES]
+    "name",  # tests/generation has from_documents, which makes its own data
+    [
+        n if n in ONE_FOR_EACH_HEAD else pytest.param(n, marks=pytest.mark.full)
+        for n in RECIPES
+        if n != "from_documents"
+    ],
 )
 def test_every_recipe_trains_with_a_tiny_encoder_on_the_sample(name, tiny, tmp_path, cli):
     halved = ["--student.keep_layers=1"] * name.endswith("_student")  # the tiny encoder has two layers

@@ -23,6 +23,10 @@ def translate(
     batch_size: int = 32,
     num_beams: int | None = None,
     max_samples: int | None = None,
+    endpoint: str | None = None,
+    concurrency: int = 8,
+    timeout: float = 120.0,
+    dry_run: bool = False,
     export_texts: str | None = None,
     import_texts: str | None = None,
     exported_texts: str | None = None,
@@ -38,7 +42,7 @@ def translate(
 
     Args:
         data: The questions and passages to translate.
-        model: A transformers translation model. With --import_texts, the name of the service, for the record.
+        model: A transformers translation model, or a chat model at --endpoint. With --import_texts, the service's name.
         model_revision: The branch, tag or commit of a Hub model.
         source: The language of the data, such as zh.
         target: The language to translate into.
@@ -46,6 +50,10 @@ def translate(
         batch_size: Sentences in one pass.
         num_beams: The width of the search. The default is the model's.
         max_samples: Translate only the first so many questions.
+        endpoint: An OpenAI-compatible URL, as http://127.0.0.1:8000/v1. Its key is read from OPENAI_API_KEY.
+        concurrency: Requests to it at a time.
+        timeout: Seconds to wait for each.
+        dry_run: Only count the requests and the tokens.
         export_texts: Only write the distinct texts to this file, one to a line, for a translation service.
         import_texts: Build the corpus from that file, translated line for line.
         exported_texts: The file that was translated. The default is to find it in the cache or beside the import.
@@ -62,6 +70,8 @@ def translate(
     guard = Guard([*data, import_texts, exported_texts, model, align_model], overwrite)
     reading = take(flags, FileSettings).reading()
     examples = read_files(data, Use.TRANSLATE, **reading).examples[:max_samples]
+    if (endpoint or dry_run) and (export_texts or import_texts):
+        raise UserError("--endpoint and --dry_run do not go with --export_texts or --import_texts.")
     if export_texts:
         service.export_texts(examples, Path(export_texts), guard)
         return
@@ -82,10 +92,12 @@ def translate(
         from mrc_ds.translation.job import translate_examples
 
         translator: Any = {"model": model, "revision": model_revision, "num_beams": num_beams}
-        translate_examples(
+        translator |= {"endpoint": endpoint, "concurrency": concurrency, "timeout": timeout, "dry_run": dry_run}
+        if cost := translate_examples(
             examples, corpus, source=source, target=target, inputs=data, reading=reading, **translator, **options
-        )
-    if carry_answers:
+        ):
+            show(cost)
+    if carry_answers and not dry_run:
         options |= {"model": align_model, "revision": align_model_revision}
         options |= {"min_confidence": min_confidence, "max_samples": max_samples}
         show(aligner.align_files(data, corpus, Path(output), **options, **reading))

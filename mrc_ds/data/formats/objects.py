@@ -45,6 +45,7 @@ def row_record(row: Mapping[Any, Any], place: str, columns: Columns) -> Record:
     fields = columns.row(Fields(row))
     record = Record(place, fields["id"], fields["question"], fields["context"], keys=tuple(row))
     record.article, record.domain = _name(fields["title"]), _name(fields["domain"])
+    record.written_by = _name(fields["writtenby"])
     if multispanqa.is_task(fields):
         return _labelled(record, multispanqa.fill, fields)
     if prodigy.is_task(fields):

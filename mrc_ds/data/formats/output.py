@@ -74,6 +74,7 @@ def _table(examples: Sequence[Example]) -> tuple[list[str], list[dict[str, Any]]
         header += ["is_impossible"] * any(not example.references for example in examples)
     header += ["title"] * any(example.article for example in examples)
     header += ["domain"] * any(example.domain for example in examples)
+    header += ["written_by"] * any(example.written_by for example in examples)
     rows = []
     for example in examples:
         row = example.to_row()

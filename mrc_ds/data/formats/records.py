@@ -41,6 +41,7 @@ class Record:
     answers: list[RawAnswer] | None = None
     article: str = ""
     domain: str = ""
+    written_by: str = ""
     marked_unanswerable: bool = False
     tool: str = ""  # the annotation tool that wrote it, in which each annotation is one answer
     blank: bool = False  # its answer was left empty, and nothing says why

@@ -54,7 +54,8 @@ class Mender:
             references = None if record.answers is None else self._references(context, record.answers)
         except Malformed as error:
             references, record.label_fault = None, str(error)
-        example = Example(id, question, context, references, whole_characters(record.article), record.domain)
+        article, written_by = whole_characters(record.article), whole_characters(record.written_by)
+        example = Example(id, question, context, references, article, record.domain, written_by=written_by)
         if record.fault:
             return example, record.fault
         if record.question is None or record.context is None:

@@ -1,0 +1,1 @@
+"""`mrc-ds generate`: a language model writes questions about documents, or answers a user's."""
