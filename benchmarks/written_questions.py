@@ -1,0 +1,66 @@
+"""A student taught on questions that a model wrote, beside one taught on as many human ones about the same passages.
+
+    python -m benchmarks.written_questions squad/dev-v1.1.json.gz SCRATCH
+
+Every other article gives passages to teach on, and the rest give human questions to score on.
+"""
+
+import argparse
+import json
+import random
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.collection import gain, on_its_own, questions
+from mrc_ds import Reader, Settings, fit
+from mrc_ds.data.formats.output import write_examples
+from mrc_ds.generation.job import Generation
+from mrc_ds.search.negatives import wrong_passages
+from mrc_ds.settings.flags import checked_layer
+from mrc_ds.settings.groups import FileSettings
+from mrc_ds.system.files import write_json_lines
+
+TEACHER = "deepset/roberta-base-squad2"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--generator", default="google/flan-t5-base")
+    parser.add_argument("--passages", type=int, default=400)
+    parser.add_argument("--questions", type=int, default=400, help="to score on")
+    parser.add_argument("--epochs", type=int, default=2)
+    given = parser.parse_args()
+    examples, draw, scratch = questions(given.data), random.Random(0), given.scratch
+    taught = set(list(dict.fromkeys(own.article for own in examples))[::2])
+    passages = draw.sample(
+        list(dict.fromkeys(own.context for own in examples if own.article in taught)), given.passages
+    )
+    others = [own for own in examples if own.article not in taught]
+    asked, lacking = draw.sample(others, given.questions), draw.sample(wrong_passages(others, 1), given.questions)
+
+    write_json_lines(scratch / "passages.jsonl", ({"text": text} for text in passages))
+    job, start = Generation(model=given.generator, answers=False, per_passage=5), time.monotonic()
+    summary = job.run([scratch / "passages.jsonl"], scratch / "written.jsonl", FileSettings())
+    print(json.dumps(summary | {"seconds": time.monotonic() - start}), flush=True)
+    near = summary["on_a_near_passage"]
+    human = draw.sample([own for own in examples if own.context in passages], summary["questions"] - near)
+    human += draw.sample(wrong_passages(human, 1), near)
+    write_examples(scratch / "human.jsonl", [replace(own, references=None) for own in human])
+
+    scores = {}
+    for arm in ("human", "written"):
+        values: dict[str, Any] = {"model_name_or_path": TEACHER, "teacher": TEACHER, "keep_layers": 6, "batch_size": 8}
+        values |= {"unlabelled_file": str(scratch / f"{arm}.jsonl"), "output_dir": str(scratch / arm)}
+        fit(Settings(**checked_layer(values), learning_rate=5e-5, num_train_epochs=given.epochs, precision="bf16"))
+        reader = Reader.from_pretrained(scratch / arm / "model", precision="bf16")
+        scores[arm] = on_its_own(reader, asked)
+        found = {"f1": scores[arm].mean(), "gain": gain(scores[arm], scores["human"])}
+        print(json.dumps({"arm": arm, "abstains": on_its_own(reader, lacking).mean()} | found), flush=True)
+
+
+if __name__ == "__main__":
+    main()
