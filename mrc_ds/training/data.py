@@ -77,7 +77,7 @@ def read_sets(settings: Settings) -> Questions:
     wrong = wrong_passages(questions.train, settings.negatives) if settings.negatives else []
     if settings.negatives and not wrong:
         raise UserError("--negatives found no wrong passage for any question. It needs data with several passages.")
-    return questions._replace(train=questions.train + wrong)
+    return questions._replace(train=questions.train + wrong, negatives=len(wrong))
 
 
 def read_training_again(settings: Settings, fingerprint: dict[str, Any]) -> list[Example]:
@@ -137,7 +137,9 @@ def load_sets(settings: Settings, fingerprint: dict[str, Any], windower: Windowe
             {name: entry(examples, write_evaluation, settings.xlrc_carry) for name, examples in sets.items()}
             for sets in (questions.validation, questions.test)
         )
-        labels = [example.kind for example in questions.train if example.references is not None]
+        # Negatives teach a model to rank passages. Abstaining on their account would cost it many right answers.
+        given = questions.train[: len(questions.train) - questions.negatives]
+        labels = [example.kind for example in given if example.references is not None]
         has_lists = any(map(lists_answers, (questions.train, *evaluated.values())))
         several_answers = settings.several_answers or (False if has_lists else None)
         return _Prepared(train, validation, test, set(labels), has_parts, several_answers, len(labels))

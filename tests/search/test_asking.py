@@ -120,13 +120,16 @@ def test_the_fit_finds_the_weight_the_number_of_passages_and_the_confidence():
     assert (1 / (1 + np.exp(-found.slope * odds - found.bias))).mean() == pytest.approx(scores[:, 0].mean(), abs=0.03)
 
 
-def test_training_with_negatives_then_tuning_over_an_index(tiny, cli, tmp_path):
+def test_training_with_negatives_then_tuning_over_an_index(tiny, trained, cli, tmp_path):
     train = SAMPLE / "train.zh.json"
-    fit(Settings(**quick_settings(tiny, tmp_path / "run", negatives=1, **XLRC)))
+    epoch = {"max_steps": None, "num_train_epochs": 1, "batch_size": 64}
+    fit(Settings(**quick_settings(tiny, tmp_path / "run", negatives=1, **epoch, **XLRC)))
     model = tmp_path / "run/model"
-    assert Reader.from_pretrained(model).spec.abstains
+    assert not Reader.from_pretrained(model).spec.abstains  # none of the user's own questions lacks an answer
+    steps = [read_json(run / "status.json")["total_steps"] for run in (tmp_path / "run", trained(**epoch, **XLRC))]
+    assert steps[0] > 1.5 * steps[1]
     cli("index", train, "--output_dir", tmp_path / "idx")
-    asked = model, train, "--index", tmp_path / "idx", "--null_score_diff_threshold", 1000
+    asked = model, train, "--index", tmp_path / "idx"
     cli("predict", *asked, "--top_passages", 4, "--output_dir", tmp_path / "before")
     tuned = json.loads(cli("tune", tmp_path / "before", "--model", model, "--output_dir", tmp_path / "tuned"))
     assert tuned["before"]["f1"] == pytest.approx(read_json(tmp_path / "before/metrics.json")["f1"])

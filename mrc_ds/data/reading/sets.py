@@ -24,6 +24,7 @@ class Questions(NamedTuple):
     validation: dict[str, list[Example]]  # the first is the main one
     test: dict[str, list[Example]]
     skipped: list[BadRecord]
+    negatives: int = 0  # how many questions on wrong passages have been added, at the end of `train`
 
 
 def read_questions(settings: DataSettings, *, translations: bool, translation_labels: bool) -> Questions:
