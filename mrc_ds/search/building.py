@@ -43,7 +43,7 @@ def build_index(
         embedding_model = os.path.abspath(embedding_model)
     if (stored := facts_of(folder)) is None and folder.exists():
         if any(path.name != ".lock" and not is_leftover(path) for path in folder.iterdir()):
-            raise UserError(f"{folder} is neither empty nor an index. Choose another --output_dir.")
+            raise UserError(f"{folder} is not empty, and is no index. Choose another --output_dir.")
     elif stored and not overwrite:
         _refuse_another(folder, stored, sources, embedding_model)
     known: set[str] = set()

@@ -195,7 +195,7 @@ def advise_on_few_labels(sets: Sets, settings: Settings, start: ModelFolder) -> 
     if sets.labels < FEW_LABELS and not is_reader and not settings.unlabelled_file:
         log.info(
             "%d labels are few for an encoder that has not been trained to answer. Starting from a public reader "
-            'usually scores far higher: see "I have 300 labels", docs/few-labels.md.',
+            'usually scores far higher: see "With labels", docs/few-labels.md.',
             sets.labels,
         )
 

@@ -95,7 +95,7 @@ def test_ask_and_predict_take_several_passages(trained, tmp_path, cli):
         (row,) = read_lines(tmp_path / "out/nbest.jsonl")
         assert [(a["text"], a["passage"]) for a in row["candidates"][:3]] == [(a["text"], a["passage"]) for a in wanted]
     write_lines(tmp_path / "data.jsonl", [*layouts[0], known | {"passages": [{"url": "x"}]}])
-    assert "data.jsonl, line 2: it needs" in cli(*command, status=2)
+    assert "data.jsonl, line 2: Each passage must be text" in cli(*command, status=2)
 
 
 def test_named_files_are_scored_apart_and_plain_ones_together(trained, tmp_path, cli):

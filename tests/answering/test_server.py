@@ -116,7 +116,7 @@ def test_waiting_requests_share_a_call_and_a_full_queue_refuses(trained):
     def held(questions, passages, top_k):
         calls.append(len(questions))
         go.wait(60)
-        if ["fault"] in passages:
+        if any(own[0].text == "fault" for own in passages):
             raise Failure("a fault")
         return respond(questions, passages, top_k)
 

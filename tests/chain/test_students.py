@@ -65,6 +65,7 @@ def test_the_commands_of_the_page_on_few_labels(trained, tmp_path, cli, monkeypa
     for name, examples in sets.items():
         write_examples(tmp_path / f"{name}.csv", examples)
     page = (ROOT / "docs/few-labels.md").read_text().replace("\\\n", "").replace("--keep_layers 6", "--keep_layers 1")
+    page = page.partition("## With labels")[2]  # tests/generation runs the recipe that comes before
     commands = [shlex.split(line) for line in re.findall("^    mrc-ds (.*)", page, re.MULTILINE)]
     caplog.clear()
     for words in commands[: 1 + max(n for n, words in enumerate(commands) if words[0] == last)]:
@@ -83,8 +84,9 @@ def test_the_commands_of_the_page_on_few_labels(trained, tmp_path, cli, monkeypa
 
 def test_a_bare_encoder_with_few_labels_is_pointed_to_that_page_once(tiny, tmp_path, cli, caplog):
     cli("train", *as_flags(quick_settings(tiny, tmp_path, max_steps=1, validation_file=None)))
-    (line,) = [record.message for record in caplog.records if "I have 300 labels" in record.message]
-    assert (ROOT / re.search(r"docs/\S+\.md", line)[0]).read_text().startswith("# I have 300 labels")
+    (line,) = [record.message for record in caplog.records if "few-labels.md" in record.message]
+    assert '"With labels"' in line
+    assert "## With labels" in (ROOT / re.search(r"docs/\S+\.md", line)[0]).read_text()
 
 
 @pytest.mark.full

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import json
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import mrc_ds.cli.commands  # noqa: F401
+from mrc_ds import Index
 from mrc_ds.cli.registry import COMMANDS
 from mrc_ds.runs.spec import ModelSpec
 from mrc_ds.system.files import write_json
@@ -54,6 +56,10 @@ WRITERS = {
         ["a.json", "a.json.unlabelled.json"],
     ),
     "align": (["align", ENGLISH, DEV, "--model=tiny", "--min_confidence=0", "--output=out/a.json"], ["a.json"]),
+    "generate": (
+        ["generate", DOCS, "--model=google/flan-t5-small", "--max_passages=1", "--output=out/a.jsonl"],
+        ["a.jsonl"],
+    ),
     "report": (["report", "run", "--output=out/a.html"], ["a.html"]),
     "prove": (
         ["prove", "--only=pooling", "--minutes=0", "--output_dir=out"],
@@ -63,6 +69,7 @@ WRITERS = {
 NEED_AN_EMPTY_FOLDER = {
     "export": ["export", "run/model", "--output_dir=out"],
     "export, onnx": ["export", "run/model", "--format=onnx", "--output_dir=out"],
+    "index": ["index", DEV, "--output_dir=out"],
     "tune": ["tune", "run", "--output_dir=out"],
 }
 KEEP_WHAT_IS_THERE = {
@@ -154,6 +161,10 @@ def test_a_full_disk_gives_one_message_and_leaves_no_half_of_a_file(name, home, 
         message = cli(*WORDS[name], status=1).splitlines()[-1]
         gc.collect()
     assert re.fullmatch(r"error: .*File too large: 'out.*Make room, and run the same command again\.", message)
+    if name == "index":  # it stays as work that goes on, and cannot be asked until then
+        assert "is not finished" in cli("ask", "run/model", "--index=out", "--question=桥", status=2)
+        assert json.loads(cli(*WORDS[name]))["passages"] == len(Index("out")) > 0
+        return
     assert [path for path in contents("out") if path.suffix != ".lock" and ".parts" not in str(path)] == []
     assert not list(Path().rglob("*.partial"))
 

@@ -157,7 +157,7 @@ def test_what_cannot_be_done_says_why_and_costs_no_index(index, cli, caplog):
     assert "whose passages would be lost" in refusal(write_rows(ROWS[:1], "other.jsonl"))
     assert "would be empty" in refusal("blank.jsonl", "--overwrite")
     assert "made with no embedding model" in refusal("p.jsonl", "--embedding_model", EMBEDDER)
-    assert "neither empty nor an index" in refusal("p.jsonl", "--overwrite", folder=".")
+    assert "is not empty, and is no index" in refusal("p.jsonl", "--overwrite", folder=".")
     assert "row 2" in refusal(write_rows([ROWS[0], {"id": 2}]))
     os.remove("p.jsonl")
     assert "p.jsonl does not exist. The index stays as it is" in refusal("p.jsonl")
