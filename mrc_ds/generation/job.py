@@ -118,7 +118,9 @@ class Generation:
 
     def _digest(self, given: Sequence[Path], output: Path) -> str:
         own = [Path(name) for name in (self.examples, self.questions) if name]
-        paths = [*(Path(source.path) for source in sources_in(given, [output, *own])), *own]
+        paths = [*own, *(path for path in given if not path.is_dir())]
+        for folder in filter(Path.is_dir, given):
+            paths += [Path(source.path) for source in sources_in([folder], [output, *own])]
         asked = self.model, self.revision, self.per_passage, self.max_passages, self.answers, self.unanswerable
         readable = (path for path in paths if path.is_file() and os.access(path, os.R_OK))
         return value_digest([*asked, self.check, self.max_reply_tokens, *map(file_digest, readable)])

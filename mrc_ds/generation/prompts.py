@@ -21,6 +21,8 @@ _WRITE = (
     "that sentence. It must be clear to someone who has not seen the text, so use names, and never speak of "
     "the passage."
 )
+# Told to "generate a question", FLAN-T5 asks for likely reasons and for what happens next, which no span answers.
+_T5_WRITES = "Read this and ask a question that it answers."
 _ALSO_ANSWER = "On a second line, copy the shortest answer from the sentence, word for word."
 _ANSWER = (
     "Answer the question with the shortest words that you can copy from the passage, and write nothing else. "
@@ -79,7 +81,7 @@ def writing(
             )
             prompt = Prompt(" ".join([_WRITE, *[_ALSO_ANSWER] * answers, _DATA]), turns, most_tokens)
         else:
-            prompt = Prompt("", (f"{style}{sentence}\n\nGenerate a question about the above context.",), most_tokens)
+            prompt = Prompt("", (f"{style}{_T5_WRITES}\n\n{sentence}\n\nQuestion:",), most_tokens)
         yield Task(passage, span, prompt)
 
 

@@ -209,6 +209,13 @@ def test_examples_are_shown_and_questions_may_come_without_answers(generate):
     assert [set(row) for row in read_lines("q.jsonl")] == [{"id", "question", "context", "title", "written_by"}] * 8
 
 
+def test_a_file_of_passages_is_a_source_too(cli):
+    Path("p.jsonl").write_text(json.dumps({"text": DOCUMENTS["mill.txt"], "title": "Mills"}))
+    with endpoint(by_its_last_word) as (url, _):
+        cli("generate", "p.jsonl", "--model=writer", "--endpoint", url, "--output=q.jsonl")
+    assert [row["title"] for row in read_lines("q.jsonl")] == ["Mills"] * 2
+
+
 def test_a_t5_writes_the_same_on_two_ranks(cli, tmp_path):
     words = "generate", tmp_path / "docs", "--model", T5, "--batch_size", 1, "--max_reply_tokens", 32, "--output"
     assert json.loads(cli(*words, "one.jsonl"))["questions"] >= 3
