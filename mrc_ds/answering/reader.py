@@ -74,9 +74,12 @@ class Reader(LogitReader):
         log.info("The model may give no answer, as the labelled data has unanswerable questions.")
         return self.with_spec(replace(self.spec, abstains=True))
 
+    def with_answer_settings(self, **changes: Any) -> Self:
+        return self.with_spec(replace(self.spec, answers=replace(self.spec.answers, **changes)))
+
     def for_documents(self) -> Self:
         """In a document's text a blank line parts two cells or columns, so no answer crosses one."""
-        return self.with_spec(replace(self.spec, answers=replace(self.spec.answers, within_blocks=True)))
+        return self.with_answer_settings(within_blocks=True)
 
     def reads_lists_as_parts(self, examples: Sequence[Example]) -> bool:
         """Whether labels that list several answers must be read again, as parts, where the user has not said."""
@@ -194,11 +197,9 @@ class Reader(LogitReader):
         # In an order of their own, so that the caller's cannot reach the batches, and through them the rounding.
         orders = [sorted(enumerate(examples_of(*row)), key=lambda item: item[1].context) for row in rows]
         examples = self.translated([e for order in orders for _, e in order], translation_model, translate_from)
-        settings = self.spec.answers
         read: Iterator[tuple[list[Answer], list[Answer]]] = iter(())
         if examples:
-            unfiltered = self.with_spec(replace(self.spec, answers=replace(settings, min_confidence=0.0)))
-            decoded = unfiltered.decoded(examples, top_k * SPANS_PER_ANSWER)
+            decoded = self.with_answer_settings(min_confidence=0.0).decoded(examples, top_k * SPANS_PER_ANSWER)
             read = zip(decoded.answers, decoded.parts, strict=True)
         readings = [
             [Reading(n, own[n], *next(read)) for n, _ in order] for own, order in zip(given, orders, strict=True)

@@ -147,7 +147,7 @@ def answer_retrieved(
     labelled = any(example.references for example in examples)  # a test set may have an empty list for every question
     reader = reader.for_data(examples) if labelled else reader
     tagger, rows, predictions = reader.spec.tagger, [], {}
-    scorer = Scorer.for_data(examples, metric) if labelled else Scorer("squad")
+    scorer = Scorer.for_data(examples, metric) if labelled else None
     with progress("answering", len(questions), "questions") as advance:
         for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
             batch = questions[first : first + _QUESTIONS_AT_ONCE]
@@ -155,13 +155,12 @@ def answer_retrieved(
             for question, found in zip(batch, reader.respond(*asked, _ANSWERS_KEPT, **translating), strict=True):
                 predictions[question.example.id] = prediction_of(found.parts, tagger)
                 rows.append(nbest_row(question.example.id, found.answers, found.parts if tagger else None))
-                rows[-1] |= (
-                    _outcomes(question.example, found, scorer) if labelled and question.example.is_scored else {}
-                )
+                if scorer is not None and question.example.is_scored:
+                    rows[-1] |= _outcomes(question.example, found, scorer)
             advance(len(batch))
     has_scores = any(passage.score is not None for question in questions for passage in question.passages)
     calibrated, metrics = (reader.spec.search if has_scores else reader.spec.calibration) is not None, {}
-    if labelled:
+    if scorer is not None:
         metrics = scorer.metrics(examples, predictions)
         if spans := [
             own for own in questions if own.example.references and own.example.kind not in (Kind.YES, Kind.NO)

@@ -89,8 +89,7 @@ class Service:
     async def _search(self, question: str) -> list[Passage]:
         if self._index is None:
             raise UserError("passages: this server has no --index, so a question needs its passages.")
-        if self._being_counted + self.batcher.waiting >= self.limits.max_queue:
-            raise QueueFull
+        self._require_room()
         self._being_counted += 1
         try:
             asked = self._index, question, self._top_passages
@@ -102,11 +101,14 @@ class Service:
         (top_k, were_searched), (questions, passages) = options, zip(*requests, strict=True)
         return (self._reader.for_documents() if were_searched else self._reader).respond(questions, passages, top_k)
 
+    def _require_room(self) -> None:
+        if self._being_counted + self.batcher.waiting >= self.limits.max_queue:
+            raise QueueFull
+
     async def _run(
         self, work: Work, item: Any, options: Hashable, examples: Sequence[Example], count: Callable[[Example], int]
     ) -> Any:
-        if self._being_counted + self.batcher.waiting >= self.limits.max_queue:
-            raise QueueFull
+        self._require_room()
         self.unanswered += 1
         try:
             return await self.batcher.run(work, item, options, await self._windows(examples, count))

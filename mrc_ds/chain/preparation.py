@@ -178,7 +178,8 @@ def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
             for needed in step.inputs:
                 need(needed, stage)
             plan.translations[path] = step, stage.settings
-            plan.models = plan.models | {name: own for name, own in step.models_here.items() if name not in plan.models}
+            for name, revision in step.models_here.items():
+                plan.models.setdefault(name, revision)
         elif path in downloads:
             plan.downloads[path] = downloads[path]
         elif path not in plan.translations:

@@ -4,7 +4,6 @@ The replies stay in a hidden folder beside it, so the same command goes on after
 is new.
 """
 
-import logging
 import os
 import random
 from collections import Counter
@@ -32,8 +31,6 @@ from mrc_ds.system.files import file_digest, value_digest
 from mrc_ds.system.hub import shared_model_folder
 from mrc_ds.system.journal import Journal, folder_beside, held
 from mrc_ds.tables.columns import read_columns
-
-log = logging.getLogger(__name__)
 
 _TRIED_FIRST = 32  # requests. If none of them gives anything, the rest are not paid for
 _MADE_FROM = "made from"  # a key in the journal

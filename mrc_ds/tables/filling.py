@@ -14,7 +14,7 @@ from mrc_ds.documents.document import Document
 from mrc_ds.documents.passages import passage_spans
 from mrc_ds.outputs.answer import Answer
 from mrc_ds.scoring.quotation import with_sentence
-from mrc_ds.tables.columns import Column
+from mrc_ds.tables.columns import PROBLEM, Column
 from mrc_ds.tables.values import key_of, mentions, on_one_line
 
 Cells = dict[str, Any]  # by their columns' names. `problem` says what is doubtful
@@ -44,9 +44,9 @@ class Found(NamedTuple):
 
 def fill(reader: Reader, asked: Sequence[tuple[Document, Column]]) -> list[Cells]:
     """Each passage is read by itself, as it is in training, so that each may say that it has no answer."""
-    spans = {id(document): list(passage_spans(document.text)) for document, _ in asked}
-    pairs = [(n, start, d.text[start:end]) for n, (d, _) in enumerate(asked) for start, end in spans[id(d)]]
-    unfiltered = reader.with_spec(replace(reader.spec, answers=replace(reader.spec.answers, min_confidence=0.0)))
+    spans = {text: list(passage_spans(text)) for text in {document.text for document, _ in asked}}
+    pairs = [(n, start, d.text[start:end]) for n, (d, _) in enumerate(asked) for start, end in spans[d.text]]
+    unfiltered = reader.with_answer_settings(min_confidence=0.0)
     found: list[list[list[Found]]] = [[] for _ in asked]
     doubts = [0.0] * len(asked)  # the highest confidence of any value, also of those that were not taken
     for first in range(0, len(pairs), _PASSAGES_AT_ONCE):
@@ -137,7 +137,7 @@ def _cells(document: Document, column: Column, values: Sequence[Found], doubt: f
     cells = {
         name: own if column.several else next(iter(own), None) for name, own in zip(column.cells, listed, strict=True)
     }
-    return cells | {"problem": " ".join(problems)}
+    return cells | {PROBLEM: " ".join(problems)}
 
 
 def _as_cell(value: str, column: Column) -> Any:

@@ -68,7 +68,7 @@ _ANNIVERSARY = re.compile(r"\b(\w+(?:-\w+)?)(?:\s*\(\w+\))?(?:[\s-]+(?:year|annu
 _IN_SMALLER_UNITS = {"year": (12, "month"), "week": (7, "day"), "hour": (60, "minute")}
 
 
-def _plain(number: Decimal) -> str:
+def in_figures(number: Decimal) -> str:
     return f"{number.normalize():f}"
 
 
@@ -117,7 +117,7 @@ def numbers_in(text: str) -> list[Mention]:
     """The parts of a date are none, and neither is the 一 of an ordinary Chinese word."""
     dates = dates_in(text, None)
     return [
-        Mention(*match.span(), tuple(map(_plain, values)))
+        Mention(*match.span(), tuple(map(in_figures, values)))
         for match, values in _numbers(text)
         if not any(date.start <= match.start() < date.end for date in dates)
         and not (match[0] == "一" and re.match("[般切致些直定起律旦样樣同方]", text[match.end() :]))
@@ -160,7 +160,7 @@ def durations_in(text: str) -> list[Mention]:
         (*m.span(), Decimal(1), m[1]) for m in re.finditer(r"(?:(?<=for )|(?<=of )|^)an? (year|month|week)\b", text)
     ]
     return without_overlaps(
-        Mention(start, end, (f"{_plain(value)} {unit}{'s' * (value != 1)}",)) for start, end, value, unit in found
+        Mention(start, end, (f"{in_figures(value)} {unit}{'s' * (value != 1)}",)) for start, end, value, unit in found
     )
 
 
@@ -168,4 +168,4 @@ def in_smallest_unit(duration: str) -> str:
     """So that 2 years and 24 months are the same."""
     count, _, unit = duration.partition(" ")
     times, unit = _IN_SMALLER_UNITS.get(unit.removesuffix("s"), (1, unit.removesuffix("s")))
-    return f"{_plain(Decimal(count) * times)} {unit}"
+    return f"{in_figures(Decimal(count) * times)} {unit}"

@@ -10,7 +10,7 @@ from mrc_ds.data.words import UNSPACED, is_word_boundary
 from mrc_ds.tables.columns import Column
 from mrc_ds.tables.dates import dates_in
 from mrc_ds.tables.mentions import Mention, narrowed
-from mrc_ds.tables.quantities import durations_in, in_smallest_unit, numbers_in
+from mrc_ds.tables.quantities import durations_in, in_figures, in_smallest_unit, numbers_in
 
 SEPARATOR = "; "
 _BREAK_IN_UNSPACED_TEXT = re.compile(rf"(?<=[{UNSPACED}])\n(?=[{UNSPACED}])")
@@ -77,7 +77,7 @@ def text_of(cell: Any) -> str:
     if isinstance(cell, list):
         return SEPARATOR.join(map(text_of, cell))
     if isinstance(cell, float):
-        return f"{Decimal(repr(cell)).normalize():f}"
+        return in_figures(Decimal(repr(cell)))
     text = "" if cell is None else str(cell).removesuffix(" 00:00:00")
     return on_one_line(re.sub(r"^'(?=\s*[=+\-@＝＋－＠])", "", text))
 
@@ -87,6 +87,6 @@ def readings_of(part: str, column: Column) -> tuple[str, ...]:
     if column.type == "text" or (column.type == "date" and re.fullmatch(r"[12]\d{3}-(0[1-9]|1[0-2])", part)):
         return (part,)
     if column.type == "number" and re.fullmatch(r"-?\d+([.,]\d+)?E[+-]?\d\d?", part, re.IGNORECASE):
-        return (f"{Decimal(part.replace(',', '.')).normalize():f}",)
+        return (in_figures(Decimal(part.replace(",", "."))),)
     found = mentions(narrowed(part), column)
     return found[0].readings if len(found) == 1 else ()

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from mrc_ds import Index, Reader, Settings, fit
+from mrc_ds.analysis.search_tuner import Outcomes
 from mrc_ds.data.examples import Example, Reference
 from mrc_ds.runs.spec import SearchFit
-from mrc_ds.scoring.search_rank import Outcomes
 from mrc_ds.search.building import build_index
 from mrc_ds.search.negatives import wrong_passages
 from mrc_ds.settings.groups import FileSettings
