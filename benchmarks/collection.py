@@ -22,6 +22,7 @@ from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.search.building import build_index
 from mrc_ds.settings.groups import FileSettings
+from mrc_ds.system.memory import reuse_freed_tensors
 
 READER = "distilbert/distilbert-base-cased-distilled-squad"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -129,6 +130,7 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--questions", type=int, default=400)
     given = parser.parse_args()
+    reuse_freed_tensors()
     given.scratch.mkdir(parents=True, exist_ok=True)
     for found in parts[given.part](given.data, given.scratch, given.questions):
         print(json.dumps(found), flush=True)

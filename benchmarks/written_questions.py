@@ -21,6 +21,7 @@ from mrc_ds.search.negatives import wrong_passages
 from mrc_ds.settings.flags import checked_layer
 from mrc_ds.settings.groups import FileSettings
 from mrc_ds.system.files import write_json_lines
+from mrc_ds.system.memory import reuse_freed_tensors
 
 TEACHER = "deepset/roberta-base-squad2"
 
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("--questions", type=int, default=400, help="to score on")
     parser.add_argument("--epochs", type=int, default=2)
     given = parser.parse_args()
+    reuse_freed_tensors()
     examples, draw, scratch = questions(given.data), random.Random(0), given.scratch
     taught = set(list(dict.fromkeys(own.article for own in examples))[::2])
     passages = draw.sample(
@@ -52,14 +54,15 @@ def main() -> None:
     write_examples(scratch / "human.jsonl", [replace(own, references=None) for own in human])
 
     scores = {}
-    for arm in ("human", "written"):
+    for arm in ("written", "human"):
         values: dict[str, Any] = {"model_name_or_path": TEACHER, "teacher": TEACHER, "keep_layers": 6, "batch_size": 8}
         values |= {"unlabelled_file": str(scratch / f"{arm}.jsonl"), "output_dir": str(scratch / arm)}
         fit(Settings(**checked_layer(values), learning_rate=5e-5, num_train_epochs=given.epochs, precision="bf16"))
         reader = Reader.from_pretrained(scratch / arm / "model", precision="bf16")
         scores[arm] = on_its_own(reader, asked)
-        found = {"f1": scores[arm].mean(), "gain": gain(scores[arm], scores["human"])}
-        print(json.dumps({"arm": arm, "abstains": on_its_own(reader, lacking).mean()} | found), flush=True)
+        abstains = on_its_own(reader, lacking).mean()
+        print(json.dumps({"arm": arm, "f1": scores[arm].mean(), "abstains": abstains}), flush=True)
+    print(json.dumps({"gain_of_written": gain(scores["written"], scores["human"])}))
 
 
 if __name__ == "__main__":
