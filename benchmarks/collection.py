@@ -18,6 +18,7 @@ from mrc_ds import Index, Reader, Settings, fit
 from mrc_ds.answering.reader import examples_of
 from mrc_ds.data.examples import Example, Kind
 from mrc_ds.data.formats.output import write_examples
+from mrc_ds.data.passages import Passage
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.scoring.metrics import Scorer
 from mrc_ds.search.building import build_index
@@ -59,11 +60,18 @@ def gain(new: np.ndarray, old: np.ndarray) -> str:
     return f"{(new - old).mean():+.1f} ± {1.96 * (new - old).std() / len(new) ** 0.5:.1f}"
 
 
+def is_right(passage: Passage, asked: Example) -> bool:
+    """Whether it is the question's own, or the piece of that in which the answer starts."""
+    label, end = asked.label, passage.offset + len(passage.text)
+    return bool(label and asked.context[passage.offset : end] == passage.text and passage.offset <= label.start < end)
+
+
 def recall(data: Path, scratch: Path, count: int) -> Found:
     cmrc = [data / "cmrc2018/dev.json.gz", data / "cmrc2018/train.json.gz"]
     for name, sources, embedder in (
         ("squad", [data / SQUAD], None),
         ("cmrc", cmrc, None),
+        ("covid", [data / "covid-qa/all.json.gz"], None),
         ("dense", [data / SQUAD], EMBEDDER),
     ):
         index, asked = (
@@ -73,7 +81,7 @@ def recall(data: Path, scratch: Path, count: int) -> Found:
         right = np.zeros((len(asked), 10), bool)
         for row, own in zip(right, asked, strict=True):
             for place, passage in enumerate(index.search(own.question) if index.can_search(own.question) else ()):
-                row[place] = own.context[passage.offset :].startswith(passage.text)
+                row[place] = is_right(passage, own)
         shares = {f"best_{most}": 100 * right[:, :most].any(axis=1).mean() for most in (1, 5, 10)}
         yield {"index": name, "passages": len(index), "questions": len(asked)} | shares
 
@@ -86,40 +94,41 @@ def squad(data: Path, scratch: Path, count: int) -> Found:
 
 def covid(data: Path, scratch: Path, count: int) -> Found:
     path = data / "covid-qa/all.json.gz"
-    reader, asked, index = (
-        Reader.from_pretrained(READER, precision="bf16"),
-        questions(path, count),
-        indexed([path], scratch / "covid"),
-    )
+    reader, asked = Reader.from_pretrained(READER, precision="bf16"), questions(path, count)
+    index = indexed([path], scratch / "covid")
+    found = [index.search(own.question, 4) for own in asked]
+    read = (examples_of(own.question, [one.text for one in four]) for own, four in zip(asked, found, strict=True))
+    f1 = over(reader, asked, index, 4)
+    yield {"read": "four passages", "f1": f1.mean(), "windows": sum(map(reader.count_windows, read)) / count}
     whole = on_its_own(reader, asked)
     yield {"read": "its own paper", "f1": whole.mean(), "windows": reader.count_windows(asked) / count}
-    for most in (4, 10):
-        texts = ((own.question, [passage.text for passage in index.search(own.question, most)]) for own in asked)
-        windows, f1 = sum(reader.count_windows(examples_of(*pair)) for pair in texts), over(reader, asked, index, most)
-        yield {"read": most, "f1": f1.mean(), "gain": gain(f1, whole), "windows": windows / count}
+    yield {"gain": gain(f1, whole)}
+    held = np.array([any(is_right(one, own) for one in four) for own, four in zip(asked, found, strict=True)])
+    for name, part in (("the search found it", held), ("it did not", ~held)):
+        figures = {"questions": int(part.sum()), "four_passages": f1[part].mean(), "own_paper": whole[part].mean()}
+        yield {"where": name, "gain": gain(f1[part], whole[part])} | figures
 
 
 def negatives(data: Path, scratch: Path, count: int) -> Found:
-    """Each arm trains on as many windows, in as many steps."""
-    train = scratch / "train.jsonl"
-    write_examples(train, questions(data / "squad/train-v2.0.cut.json.gz", 600))
+    """Each arm trains on as many windows, in as many steps. Its confidence is fitted on other questions."""
+    train, fitting = scratch / "train.jsonl", scratch / "fitting.jsonl"
+    write_examples(train, questions(data / "squad/train-v2.0.cut.json.gz", 2000))
+    drawn, index, scores = questions(data / SQUAD, count + 200), indexed([data / SQUAD], scratch / "squad"), {}
+    write_examples(fitting, drawn[count:])
     arms: dict[str, dict[str, Any]] = {
-        "plain": {"num_train_epochs": 2},
         "negatives": {"negatives": 1},
+        "plain": {"num_train_epochs": 2},
         "shared_softmax": {"techniques": "benchmarks.shared_softmax:SharedSoftmax", "batch_size": 8},
     }
-    common: dict[str, Any] = {
-        "model_name_or_path": READER,
-        "train_file": str(train),
-        "num_train_epochs": 1,
-        "batch_size": 16,
-    }
-    asked, index, scores = questions(data / SQUAD, count), indexed([data / SQUAD], scratch / "squad"), {}
+    common: dict[str, Any] = {"model_name_or_path": READER, "num_train_epochs": 1, "batch_size": 16}
+    common |= {"train_file": str(train), "validation_file": str(fitting), "precision": "bf16"}
     for name, own in arms.items():
-        fit(Settings(**common | own, output_dir=str(scratch / name), precision="bf16"))
-        reader = Reader.from_pretrained(scratch / name / "model", precision="bf16")
+        fit(Settings(**common | own, output_dir=str(scratch / name)))
+        reader, asked = Reader.from_pretrained(scratch / name / "model", precision="bf16"), drawn[:count]
         scores[name] = {"right_passage": on_its_own(reader, asked), "collection": over(reader, asked, index, 5)}
-        yield {"arm": name} | {key: [f1.mean(), gain(f1, scores["plain"][key])] for key, f1 in scores[name].items()}
+        yield {"arm": name} | {key: f1.mean() for key, f1 in scores[name].items()}
+    for name in ("negatives", "shared_softmax"):
+        yield {"gain_of": name} | {key: gain(f1, scores["plain"][key]) for key, f1 in scores[name].items()}
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.passages import Passage
+from mrc_ds.search.closeness import Closeness
 from mrc_ds.search.vectors import VectorIndex
 from mrc_ds.search.words import WordIndex
 from mrc_ds.system.errors import UserError, check_format, first_line
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 INDEX_FORMAT = 1
 FACTS, WORDS, VECTORS = "index.json", "words", "vectors"
-_CANDIDATES = 50  # from each of the two searches, before their scores are joined
+_CANDIDATES = 30  # from each search, before they are ranked again
 
 
 def facts_of(folder: Path) -> dict[str, Any] | None:
@@ -73,11 +74,15 @@ class Index:
             raise UserError(f"The number of passages must be at least 1, not {count}.")
         if not self.can_search(question):
             raise UserError(f"The question {question[:80]!r} has no word to search for.")
+        closeness, by_words = Closeness(self._words, question), {}
+        for score, entry in self._words.search(question, max(count, _CANDIDATES)):
+            passage = passage_of(entry)
+            by_words[entry["key"][0]] = passage, score + closeness.of(passage.text)
+        ranked = sorted(by_words.values(), key=lambda found: -found[1])
         if self._vectors is None:
-            return [replace(passage_of(entry), score=score) for score, entry in self._words.search(question, count)]
+            return [replace(passage, score=score) for passage, score in ranked[:count]]
         # Half the score comes from each search, scaled from 0 to 1 among its own candidates.
-        by_words = self._words.search(question, max(count, _CANDIDATES))
-        scores = {entry["key"][0]: score / by_words[0][0] / 2 for score, entry in by_words}
+        scores = {key: score / ranked[0][1] / 2 for key, (_, score) in by_words.items()}
         cosines = self._vectors.search(question, max(count, _CANDIDATES))
         least, most = min(cosines.values(), default=0), max(cosines.values(), default=0)
         for key, cosine in cosines.items():

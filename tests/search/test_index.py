@@ -50,6 +50,21 @@ def ids(question, count=1):
     return [passage.id for passage in Index("idx").search(question, count)]
 
 
+@pytest.mark.parametrize(
+    ("question", "right", "wrong"),
+    [
+        ("When was the mill sold?", "Dogs were ill. The mill was sold.", "The mill was ill. Dogs were sold."),
+        ("Where is the bank loan?", "A river bank loan is here.", "A loan river bank is here."),
+        ("磨坊何年出售", "磨坊已出售。狗生病。", "磨坊已生病。狗出售。"),
+    ],
+    ids=["in one sentence", "side by side", "chinese"],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_passages_with_the_same_words_the_one_that_has_them_together_wins(index, question, right, wrong, order):
+    index(write_rows([{"id": "right", "text": right}, {"id": "wrong", "text": wrong}][::order]))
+    assert ids(question, 2) == ["right", "wrong"]
+
+
 def test_each_script_is_searched_without_a_setting_and_no_question_is_syntax(index):
     assert index(write_rows(ROWS))["passages"] == len(TEXTS)
     asked = {
