@@ -16,7 +16,7 @@ _BY_CHARACTER = re.compile(f"[{UNSPACED}\uac00-\ud7a3]+")
 _ASKING = re.compile(
     r"\b(what|which|who|whom|whose|when|where|why|how|did|does|do)\b|什么|什麼|哪些|哪|谁|誰", re.IGNORECASE
 )
-_MOST_TERMS = 512  # of a question
+_MOST_TERMS = 256  # of a question
 WRITER_BYTES = 128 << 20
 
 
@@ -55,11 +55,12 @@ class WordIndex:
         entry.add_bytes("row", row)
         return entry
 
-    def terms_in(self, text: str) -> list[str]:
-        return self._analyzer.analyze(spaced(text))
-
     def terms_of(self, question: str) -> list[str]:
-        return self.terms_in(_ASKING.sub(" ", question))[:_MOST_TERMS]
+        return list(dict.fromkeys(self._analyzer.analyze(spaced(_ASKING.sub(" ", question)))))[:_MOST_TERMS]
+
+    def words_in(self, text: str) -> list[str]:
+        """In their order, without the scripts that are searched by their characters."""
+        return self._analyzer.analyze(_BY_CHARACTER.sub(" ", text))
 
     def rarity(self, term: str) -> float:
         """BM25's inverse document frequency. The engine counts deleted entries too, until it has merged them away."""
@@ -70,8 +71,7 @@ class WordIndex:
     def search(self, question: str, count: int) -> list[tuple[float, Any]]:
         """The best entries with their scores. The question is only ever terms, and never the engine's syntax."""
         query, should = self._library.Query, self._library.Occur.Should
-        distinct = dict.fromkeys(self.terms_of(question))
-        terms = [(should, query.term_query(self._schema, "words", term, "freq")) for term in distinct]
+        terms = [(should, query.term_query(self._schema, "words", term, "freq")) for term in self.terms_of(question)]
         return self._found(query.boolean_query(terms), count)
 
     def having(self, field: str, value: Any, count: int) -> list[Any]:

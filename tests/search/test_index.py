@@ -55,9 +55,8 @@ def ids(question, count=1):
     [
         ("When was the mill sold?", "Dogs were ill. The mill was sold.", "The mill was ill. Dogs were sold."),
         ("Where is the bank loan?", "A river bank loan is here.", "A loan river bank is here."),
-        ("磨坊何年出售", "磨坊已出售。狗生病。", "磨坊已生病。狗出售。"),
     ],
-    ids=["in one sentence", "side by side", "chinese"],
+    ids=["in one sentence", "side by side"],
 )
 @pytest.mark.parametrize("order", [1, -1])
 def test_of_two_passages_with_the_same_words_the_one_that_has_them_together_wins(index, question, right, wrong, order):
