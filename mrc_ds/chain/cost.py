@@ -8,8 +8,7 @@ from mrc_ds.chain.preparation import Preparation
 from mrc_ds.chain.recipe import Recipe, Stage
 from mrc_ds.chain.sizes import ModelSize, SetSize, model_size
 from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.generation.job import Generation
-from mrc_ds.settings.groups import DataSettings, FileSettings, Settings
+from mrc_ds.settings.groups import DataSettings, Settings
 from mrc_ds.system.logs import quietly
 from mrc_ds.training.plan import model_reads_translations, resolve
 from mrc_ds.training.zero.config import load_zero
@@ -46,11 +45,7 @@ class Costs:
             step, _ = self.plan.translations.get(path, (None, None))
             if path in self.plan.downloads:
                 self._sets[path] = SetSize.of_public_file(path)
-            elif step and step.action == "generate":
-                with quietly():
-                    examples = Generation(**step.options).expected(
-                        step.inputs, path, FileSettings(**settings.reading())
-                    )
+            elif step and (examples := step.expected(path, settings)):
                 self._sets[path] = SetSize.of(examples, sum(len(own.context.encode()) for own in examples))
             elif step:
                 self._sets[path] = self.set_size(step.inputs[-1], settings)

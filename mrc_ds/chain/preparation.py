@@ -6,83 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from mrc_ds.chain.recipe import Recipe, Stage, expand_path
-from mrc_ds.data.download import download, files_of
-from mrc_ds.data.reading.files import Use, read_files
-from mrc_ds.generation.job import Generation
-from mrc_ds.language_models.endpoint import Endpoint
+from mrc_ds.chain.recipe import Recipe, Stage
+from mrc_ds.chain.steps import Step, steps_of
+from mrc_ds.data.download import download
 from mrc_ds.runs.chains import ChainFolder
-from mrc_ds.runs.ownership import is_ours
-from mrc_ds.settings.groups import DataSettings, FileSettings, Precision, Settings
+from mrc_ds.settings.groups import DataSettings, Settings
 from mrc_ds.system import memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import model_folder
-from mrc_ds.system.values import convert
 from mrc_ds.training.plan import reads_translations
-from mrc_ds.translation import aligner
 from mrc_ds.translation.corpus import Stored
-from mrc_ds.translation.job import translate_examples
-from mrc_ds.translation.provenance import Standing, standing
 
 log = logging.getLogger(__name__)
-
-_NAMING_KEYS = ("model", "endpoint", "examples", "questions", "check")
-_ENDPOINT_KEYS = {"endpoint": str, "concurrency": int, "timeout": float}
-# For each step that makes a file: its keys that name inputs, its other required keys, and its optional ones.
-_STEP_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, Any]]] = {
-    "translate": (
-        ("translate",),
-        ("model", "source", "target"),
-        {"batch_size": int, "num_beams": int, "model_revision": str, **_ENDPOINT_KEYS},
-    ),
-    "generate": (
-        ("generate",),
-        ("model",),
-        dict.fromkeys(("per_passage", "max_passages", "max_reply_tokens", "batch_size"), int)
-        | dict.fromkeys(("examples", "questions", "check", "model_revision"), str)
-        | {"answers": bool, "unanswerable": float, **_ENDPOINT_KEYS},
-    ),
-    "align": (
-        ("align", "translation"),
-        (),
-        {"model": str, "min_confidence": float, "batch_size": int, "precision": Precision, "model_revision": str},
-    ),
-}
-
-
-class Step(NamedTuple):
-    action: str  # translate, align or generate
-    inputs: list[Path]
-    options: dict[str, Any]
-
-    @property
-    def model(self) -> str:
-        return str(self.options.get("model", aligner.DEFAULT_MODEL))
-
-    @property
-    def models_here(self) -> dict[str, str | None]:
-        """Those that it loads, with their revisions."""
-        own = {} if self.options.get("endpoint") else {self.model: self.options.get("revision")}
-        return own | ({self.options["check"]: None} if self.options.get("check") else {})
-
-    def standing(self, output: Path, settings: DataSettings) -> Standing:
-        if self.action != "generate":
-            return standing(output, self.inputs, **settings.reading())
-        is_outdated = Generation(**self.options).is_outdated(self.inputs, output)
-        return Standing(f"{self.inputs[0]} or the step has changed since" if is_outdated else None, not is_ours(output))
-
-    def run(self, output: Path, settings: DataSettings) -> None:
-        """On all ranks together."""
-        reading = settings.reading()
-        if self.action == "align":
-            aligner.align_files(self.inputs[:1], self.inputs[1], output, **self.options, **reading)
-        elif self.action == "generate":
-            log.info("Generated: %s", Generation(**self.options).run(self.inputs, output, FileSettings(**reading)))
-        else:
-            examples = read_files(self.inputs, Use.TRANSLATE, **reading).examples
-            translate_examples(examples, output, inputs=self.inputs, reading=reading, **self.options)
 
 
 @dataclass
@@ -130,33 +66,6 @@ def _advised(fetch_command: str | None) -> Iterator[None]:
         raise UserError(f"{error}\nIf this node is offline, first run on a login node: {fetch_command}") from None
 
 
-def _steps(recipe: Recipe) -> tuple[dict[Path, str], dict[Path, Step]]:
-    downloads, translations = dict[Path, str](), {}
-    for number, step in enumerate(recipe.prepare, 1):
-        where = f"{recipe.path}, prepare step {number}"
-        if "download" in step and set(step) <= {"download", "output_dir"}:
-            folder = Path(expand_path(convert(step.get("output_dir", "${MRC_DATA}"), str, where))).absolute()
-            for name in convert(step["download"], tuple[str, ...], where):
-                downloads |= files_of(name, folder)
-            continue
-        action = next((action for action in _STEP_KEYS if action in step), "translate")
-        inputs, required, optional = _STEP_KEYS[action]
-        needed = [*inputs, *required, "output"]
-        if not set(needed) <= set(step) <= {*needed, *optional}:
-            raise UserError(
-                f"{where} has the keys {', '.join(step)}. It needs download, or all of {', '.join(needed)}."
-            )
-        options = {key: convert(value, optional.get(key, str), f"{where}: {key}") for key, value in step.items()}
-        if "model_revision" in options:
-            options["revision"] = options.pop("model_revision")
-        options |= {key: expand_path(options[key]) for key in _NAMING_KEYS if key in options}
-        *paths, output = (Path(expand_path(options.pop(key))).absolute() for key in (*inputs, "output"))
-        if options.get("endpoint"):
-            Endpoint(options["model"], options["endpoint"])  # refuses a URL that may not be shown
-        translations[output] = Step(action, paths, options)
-    return downloads, translations
-
-
 def data_files(settings: Settings) -> list[Path]:
     if not reads_translations(settings):
         settings = replace(settings, train_translations={}, validation_translations={}, test_translations={})
@@ -165,7 +74,7 @@ def data_files(settings: Settings) -> list[Path]:
 
 def plan_preparation(recipe: Recipe, stages: Sequence[Stage]) -> Preparation:
     """What `stages` lack. A missing file that no step makes is an error."""
-    downloads, translations = _steps(recipe)
+    downloads, translations = steps_of(recipe)
     plan = Preparation()
 
     def need(path: Path, stage: Stage) -> None:

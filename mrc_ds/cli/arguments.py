@@ -40,8 +40,9 @@ def bind(
     """The arguments for a command. Its `**flags` take, as text, the settings in `groups`."""
     parameters = inspect.signature(command).parameters
     named = {name: p for name, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    settings = [name for group in groups for name in group.declared()]
-    positional, flags = split(words, SWITCHES | {n for n, p in named.items() if bool in options_of(p.annotation)})
+    settings = {name: item.type for group in groups for name, item in group.declared().items()}
+    types = settings | {name: parameter.annotation for name, parameter in named.items()}
+    positional, flags = split(words, SWITCHES | {name for name, kind in types.items() if bool in options_of(kind)})
     others = [name for name in flags if name not in named]
     if set(settings) != set(FIELDS):
         if unknown := [name for name in others if name not in settings]:

@@ -27,7 +27,10 @@ def write_passages(given: Sequence[Path], output: Path, encoding: str | None, ov
     with guard.replacing(*outputs) as new, new.open("w", encoding="utf-8") as file:
         with progress("reading", len(sources), "documents") as advance:
             for source, document in read_documents(sources, encoding):
-                lines = list(map(json_line, passages_of(source.name, document)))
+                lines = [
+                    json_line({"file": own.file, "line": own.line_of(0), "context": own.text})
+                    for own in passages_of(source.name, document)
+                ]
                 file.writelines(lines)
                 count += len(lines)
                 problems += [{"file": source.name, "problem": document.caveat}] * bool(document.caveat)

@@ -1,9 +1,10 @@
 """Cuts a document into passages of whole sentences."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Any
 
+from mrc_ds.data.passages import Passage
 from mrc_ds.data.sentences import sentence_ends
 from mrc_ds.data.words import UNSPACED
 from mrc_ds.documents.document import Document
@@ -45,9 +46,10 @@ def _visible(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
         yield found.span()
 
 
-def passages_of(name: str, document: Document) -> Iterator[dict[str, Any]]:
-    line, counted = 1, 0
-    for start, end in passage_spans(document.text):
-        line, counted = line + document.text.count("\n", counted, start), start
-        place = document.place_of(start) if document.starts else line
-        yield {"file": name, "line": place, "context": document.text[start:end]}
+def passages_of(name: str, document: Document) -> Iterator[Passage]:
+    starts = document.starts or [0, *(found.end() for found in re.finditer("\n", document.text))]
+    names = document.names or range(1, len(starts) + 1)
+    for number, (start, end) in enumerate(passage_spans(document.text), 1):
+        inside = range(bisect_right(starts, start) - 1, bisect_left(starts, end))
+        lines = tuple((max(starts[place] - start, 0), names[place]) for place in inside)
+        yield Passage(document.text[start:end], f"{name}#{number}", file=name, lines=lines, offset=start)

@@ -20,10 +20,11 @@ from mrc_ds.documents.folders import is_document, sources_in
 from mrc_ds.generation import grounding, prompts
 from mrc_ds.generation.questions import questions_in
 from mrc_ds.language_models.contract import LanguageModel
-from mrc_ds.language_models.endpoint import CONCURRENCY, TIMEOUT, Endpoint
+from mrc_ds.language_models.endpoint import Endpoint
 from mrc_ds.runs.ownership import Guard
 from mrc_ds.search.negatives import wrong_passages
 from mrc_ds.search.sources import units_of
+from mrc_ds.settings.generation import GenerationSettings
 from mrc_ds.settings.groups import FileSettings
 from mrc_ds.system import ranks
 from mrc_ds.system.errors import Failure, UserError
@@ -37,40 +38,16 @@ _MADE_FROM = "made from"  # a key in the journal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Generation:
-    """The options of `mrc-ds generate`, and of a recipe's step."""
-
+class Generation(GenerationSettings):
     model: str
-    endpoint: str | None = None
-    revision: str | None = None
-    per_passage: int = 3
-    max_passages: int | None = None
-    examples: str | None = None
-    questions: str | None = None
-    answers: bool = True
-    unanswerable: float = 0.25
-    check: str | None = None
-    max_reply_tokens: int = 128
-    batch_size: int = 16
-    concurrency: int = CONCURRENCY
-    timeout: float = TIMEOUT
     trust_remote_code: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("per_passage", "max_passages", "max_reply_tokens"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise UserError(f"--{name} must be at least 1, not {value}.")
-        if not 0 <= self.unanswerable <= 1:
-            raise UserError(f"--unanswerable is a share, from 0 to 1, and not {self.unanswerable}.")
-        if self.questions and (self.examples or not self.answers):
-            raise UserError("With --questions the model only answers, so --examples and --answers false do not apply.")
 
     def language_model(self) -> LanguageModel:
         if self.endpoint:
             return Endpoint(self.model, self.endpoint, self.concurrency, self.timeout)
         from mrc_ds.language_models.local import LocalModel
 
-        return LocalModel(self.model, self.revision, self.batch_size, self.trust_remote_code)
+        return LocalModel(self.model, self.model_revision, self.batch_size, self.trust_remote_code)
 
     def run(
         self, given: Sequence[Path], output: Path, files: FileSettings, overwrite: bool = False, dry_run: bool = False
@@ -118,7 +95,7 @@ class Generation:
         paths = [*own, *(path for path in given if not path.is_dir())]
         for folder in filter(Path.is_dir, given):
             paths += [Path(source.path) for source in sources_in([folder], [output, *own])]
-        asked = self.model, self.revision, self.per_passage, self.max_passages, self.answers, self.unanswerable
+        asked = self.model, self.model_revision, self.per_passage, self.max_passages, self.answers, self.unanswerable
         readable = (path for path in paths if path.is_file() and os.access(path, os.R_OK))
         return value_digest([*asked, self.check, self.max_reply_tokens, *map(file_digest, readable)])
 

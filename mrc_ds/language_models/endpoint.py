@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mrc_ds.language_models.contract import LanguageModel, Prompt, Reply
+from mrc_ds.settings.generation import CONCURRENCY, TIMEOUT
 from mrc_ds.system import ranks, signals
 from mrc_ds.system.errors import Failure, UserError, first_line
 from mrc_ds.system.extras import require_extra
@@ -18,7 +19,6 @@ from mrc_ds.system.progress import progress
 
 log = logging.getLogger(__name__)
 
-CONCURRENCY, TIMEOUT = 8, 120.0
 _RETRIES = 6
 _KEY = "OPENAI_API_KEY"
 _OF_ONE_REQUEST = (400, 413, 422)  # such as a text that is too long, or that a filter has stopped

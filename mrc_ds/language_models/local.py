@@ -21,8 +21,6 @@ class LocalModel(LanguageModel):
         from transformers import AutoConfig, AutoTokenizer
 
         super().__init__(name, revision)
-        if batch_size < 1:
-            raise UserError("--batch_size must be at least 1.")
         self._folder, self._batch_size, self._trust = shared_model_folder(name, revision), batch_size, trust_remote_code
         self.is_chat = not self._loaded(AutoConfig).is_encoder_decoder
         self._tokenizer = self._loaded(AutoTokenizer, padding_side="left" if self.is_chat else "right")

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -15,13 +15,13 @@ import xxhash
 from mrc_ds.data.formats.columns import Columns
 from mrc_ds.data.formats.json_text import json_values
 from mrc_ds.data.formats.records import ALIASES, Fields, as_list, plain_name
+from mrc_ds.data.formats.tables import LINES_ABOVE_HEADER, find_header
 from mrc_ds.data.offsets import is_blank
 from mrc_ds.data.passages import Passage
 from mrc_ds.data.reading.files import Use, read_files
 from mrc_ds.data.reading.repairs import check_length
-from mrc_ds.documents.document import Document
 from mrc_ds.documents.folders import is_document, sources_in
-from mrc_ds.documents.passages import PASSAGE_SIZE, passage_spans, size_of
+from mrc_ds.documents.passages import PASSAGE_SIZE, passage_spans, passages_of, size_of
 from mrc_ds.documents.reading import READING, read_documents
 from mrc_ds.settings.groups import FileSettings
 from mrc_ds.system.errors import UserError, first_line
@@ -53,18 +53,7 @@ def _of_documents(given: Sequence[Path], known: Container[str], encoding: str | 
     keys = {source: value_digest([READING, encoding, source.name, source.stamp()[1:]]) for source in sources}
     yield from (Unit(key, []) for key in keys.values() if key in known)
     for source, document in read_documents((own for own in sources if keys[own] not in known), encoding):
-        yield Unit(keys[source], list(_passages_in(source.name, document)), document.caveat)
-
-
-def _passages_in(name: str, document: Document) -> Iterator[Passage]:
-    starts = document.starts or [0, *(found.end() for found in re.finditer("\n", document.text))]
-    names, at = document.names or range(1, len(starts) + 1), 0
-    for number, (start, end) in enumerate(passage_spans(document.text), 1):
-        while at + 1 < len(starts) and starts[at + 1] <= start:
-            at += 1
-        inside = takewhile(lambda place: starts[place] < end, range(at, len(starts)))  # noqa: B023
-        lines = tuple((max(starts[place] - start, 0), names[place]) for place in inside)
-        yield Passage(document.text[start:end], f"{name}#{number}", file=name, lines=lines, offset=start)
+        yield Unit(keys[source], list(passages_of(source.name, document)), document.caveat)
 
 
 def _in_units(passages: Iterable[Passage]) -> Iterator[Unit]:
@@ -84,7 +73,8 @@ def _in_units(passages: Iterable[Passage]) -> Iterator[Unit]:
 def _of_file(path: Path, settings: FileSettings) -> Iterator[Passage]:
     """A file of passages is read row by row. A data set gives each of its passages once."""
     require_file(path)
-    rows, columns = _rows(path, settings.encoding), Columns(settings.columns)
+    columns = Columns(settings.columns)
+    rows = _rows(path, settings.encoding, columns)
     first = next(rows, None)
     names = set(map(plain_name, first)) if isinstance(first, Mapping) else set()
     has_text = isinstance(first, str) or (names and isinstance(columns.renamed(Fields(first or {}))["context"], str))
@@ -122,7 +112,7 @@ def _passage_of(row: Any, columns: Columns, id: str, file: str) -> Passage:
     return replace(passage, id=passage.id or id, file=str(fields["file"] or file), lines=lines, metadata=metadata)
 
 
-def _rows(path: Path, encoding: str | None) -> Iterator[Any]:
+def _rows(path: Path, encoding: str | None, columns: Columns) -> Iterator[Any]:
     """Nothing for a kind of file that only a data set comes in."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix == ".json":
@@ -140,11 +130,16 @@ def _rows(path: Path, encoding: str | None) -> Iterator[Any]:
         elif suffix in (".csv", ".tsv"):
             csv.field_size_limit(MAX_UNPACKED_BYTES - 1)
             with _opened(path, encoding) as file:
-                header = file.readline()
-                rows = csv.DictReader(chain([header], file), delimiter=max(",\t;", key=header.count), restval="")
-                yield from (row for row in rows if any(row.values()))
+                top = list(islice(file, LINES_ABOVE_HEADER))
+                if found := find_header(top, lambda cells: _names_a_text(cells, columns)):
+                    rows = csv.DictReader(chain(top[found[0] :], file), delimiter=found[1], restval="")
+                    yield from (row for row in rows if any(row.values()))
     except (ValueError, OSError, EOFError, csv.Error) as error:
         raise UserError(f"{path} cannot be read: {first_line(error)}") from None
+
+
+def _names_a_text(cells: Sequence[str], columns: Columns) -> bool:
+    return columns.renamed(Fields(dict.fromkeys(cells, "text")))["context"] is not None
 
 
 def _opened(path: Path, encoding: str | None) -> IO[str]:

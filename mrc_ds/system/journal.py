@@ -62,12 +62,13 @@ class Journal(Mapping[str, Any]):
                 file.flush()
                 os.fsync(file.fileno())
 
-    def discard(self) -> None:
-        """Also deletes the folder around it, if that is for journals and holds no other."""
-        remove(self.folder)
-        if self.folder.parent.suffix == ".parts":
-            with suppress(OSError):
-                self.folder.parent.rmdir()
+
+def discard(folder: Path) -> None:
+    """A journal's folder, and the one around it if that is for journals and holds no other."""
+    remove(folder)
+    if folder.parent.suffix == ".parts":
+        with suppress(OSError):
+            folder.parent.rmdir()
 
 
 def _results_in(line: bytes, path: Path) -> dict[str, Any]:
@@ -99,8 +100,8 @@ def held(folder: Path, output: Path) -> Iterator[None]:
 def journal_for(output: Path) -> Iterator[Journal]:
     """For the work of one process. It goes once the block has succeeded."""
     with held(folder := folder_beside(output), output):
-        yield (journal := Journal(folder))
-        journal.discard()
+        yield Journal(folder)
+        discard(folder)
 
 
 def work_through(

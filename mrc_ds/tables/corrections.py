@@ -47,8 +47,8 @@ def read_memory(table: Path) -> tuple[dict[str, Memory], bool]:
 
 
 class Corrections:
-    def __init__(self, sheet: Sheet, columns: Sequence[Column]) -> None:
-        self.sheet, self.memory = sheet, read_memory(sheet.path)[0]
+    def __init__(self, sheet: Sheet, columns: Sequence[Column], memory: dict[str, Memory] | None = None) -> None:
+        self.sheet, self.memory = sheet, read_memory(sheet.path)[0] if memory is None else memory
         self.is_filled = bool(self.memory) or any(sheet.has(f"{column.name}_confidence") for column in columns)
         self._order = _order_of(sheet, columns)
 

@@ -44,23 +44,25 @@ class Extraction:
         linked = [source.path for source in self.sources if os.path.realpath(source.path) == os.path.realpath(table)]
         self.guard = Guard([model, questions, documents, *linked], overwrite)
         check_name(table, len(self.sources))
+        self._memory, self._is_touched = ({}, True) if overwrite else read_memory(table)
         self.guard.check_files([table], lambda _: is_ours(table) or self._corrections() is not None)
         self._paths = {source.name: source.path for source in self.sources}
         self._notes: list[str] = []
 
     def _corrections(self) -> Corrections | None:
         """None if the table is to be written anew, or is not one that we filled."""
-        memory, is_touched = read_memory(self.table)
-        if self.guard.overwrite or not self.table.exists() or (is_ours(self.table) and not is_touched):
+        if self.guard.overwrite or not self.table.exists() or (is_ours(self.table) and not self._is_touched):
             return None
         try:
             sheet = Sheet(self.table)
         except UserError:
-            if memory:  # it is ours, and the message says what to mend in it
+            if self._memory:  # it is ours, and the message says what to mend in it
                 raise
             return None
-        is_known = memory or any(sheet.has(f"{column.name}_text") and sheet.has(PROBLEM) for column in self.columns)
-        return Corrections(sheet, self.columns) if is_known else None
+        is_known = self._memory or any(
+            sheet.has(f"{column.name}_text") and sheet.has(PROBLEM) for column in self.columns
+        )
+        return Corrections(sheet, self.columns, self._memory) if is_known else None
 
     def run(self, reader: Reader) -> dict[str, Any]:
         """Returns a summary."""
@@ -76,7 +78,8 @@ class Extraction:
         self._job = value_digest([reader.digest, asdict(reader.spec), self.encoding, READING])
         self._stamps = {source: value_digest(source.stamp()) for source in self.sources}
         with journal_for(self.table) as journal:
-            self._memory = {} if self.guard.overwrite else read_memory(self.table)[0]
+            if not self.guard.overwrite:  # again, as another job may have held the table meanwhile
+                self._memory, self._is_touched = read_memory(self.table)
             problems = self._fill(journal, reader)
             kept = self._write(journal)
         if problems:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mrc_ds.data.formats.sheets import CELL_LENGTH, SHEET_ROWS, Styled, fits_a_cell, is_formula, put, write_workbook
-from mrc_ds.data.formats.tables import LINES_ABOVE_HEADER
+from mrc_ds.data.formats.tables import LINES_ABOVE_HEADER, find_header
 from mrc_ds.system.errors import UserError, first_line
 from mrc_ds.system.files import json_line
 from mrc_ds.system.text import check_size, read_bytes, read_text
@@ -99,13 +99,7 @@ class Sheet:
                 header = list(dict.fromkeys(name for row in rows for name in row))
                 return [header, *([row.get(name) for name in header] for row in rows)]
             top = list(islice(io.StringIO(text, newline=None), LINES_ABOVE_HEADER))
-            fitting = (
-                own
-                for own in (self._separator, *",;\t|")
-                for line in top
-                if _is_header(next(csv.reader([line], delimiter=own), []))
-            )
-            self._separator = next(fitting, self._separator)
+            _, self._separator = find_header(top, _is_header, self._separator) or (0, self._separator)
             return list(
                 csv.reader(io.StringIO(text.rstrip("\x1a"), newline=""), delimiter=self._separator, strict=True)
             )

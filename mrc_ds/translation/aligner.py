@@ -15,7 +15,7 @@ from mrc_ds.system.devices import advising_on_memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import value_digest
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.system.journal import work_through
+from mrc_ds.system.journal import discard, work_through
 from mrc_ds.translation.corpus import Output, input_digests
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def align_files(
 
         def finish() -> dict[str, Any]:
             found = _write(corpus, examples, done)
-            done.discard()
+            discard(done.folder)
             return found
 
         counts = ranks.on_main(finish)

@@ -54,8 +54,11 @@ class ChatTranslator:
         instruction = (_INSTRUCTION + _AGAIN * again).format(**self._names)
         return [Prompt(instruction, (f"<text>{text}</text>",), 256 + size_of(text)) for text in texts]
 
-    def translate(self, texts: Sequence[str], journal: Path) -> dict[str, str]:
-        """On all ranks together. A text is asked for twice at most, and is then left out."""
+    def translate(self, texts: Sequence[str], journal: Path, known: int) -> dict[str, str]:
+        """On all ranks together. A text is asked for twice at most, and is then left out.
+
+        `known` counts the data's other texts, which are translated already.
+        """
         split = {text: pieces_of(text) for text in texts}
         pieces, done = list(dict.fromkeys(piece for own in split.values() for piece in own)), dict[str, str]()
         for some in (pieces[:_TRIED_FIRST], pieces):
@@ -70,13 +73,15 @@ class ChatTranslator:
                 break
         whole = {text: own for text, own in split.items() if all(piece in done for piece in own)}
         causes = ", ".join(f"{count} × {cause}" for cause, count in faults.most_common())
-        if len(texts) - len(whole) > _MOST_LEFT_OUT * len(texts):
+        if len(texts) - len(whole) > _MOST_LEFT_OUT * (len(texts) + known):
             raise Failure(
                 f"{self.model.name} translated only {len(whole)} of {len(texts)} texts: {causes}. Try another."
             )
         if faults:
             log.warning(
-                "%d texts were not translated, so their questions are left out: %s.", len(texts) - len(whole), causes
+                "%d texts were not translated, so their questions are left out: %s. Translate again to retry them.",
+                len(texts) - len(whole),
+                causes,
             )
         return {text: self._separator.join(done[piece] for piece in own) for text, own in whole.items()}
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.data.examples import Example
-from mrc_ds.language_models.endpoint import CONCURRENCY, TIMEOUT, Endpoint
+from mrc_ds.language_models.endpoint import Endpoint
+from mrc_ds.settings.generation import CONCURRENCY, TIMEOUT
 from mrc_ds.system import ranks
 from mrc_ds.system.devices import advising_on_memory
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.hub import shared_model_folder
-from mrc_ds.system.journal import Journal, work_through
+from mrc_ds.system.journal import discard, work_through
 from mrc_ds.translation.by_endpoint import ChatTranslator, pieces_of
 from mrc_ds.translation.corpus import (
     Output,
@@ -68,12 +69,13 @@ def translate_examples(
         pieces = [piece for text in distinct_texts(examples) if text not in known for piece in pieces_of(text)]
         return chat.model.cost(chat.prompts(pieces), folder_of_journal)
     with ranks.held_by_main(corpus.lock):
-        if ranks.on_main(corpus.finished):
-            return None
         known = ranks.on_main(lambda: known_translations(corpus, examples))
         left = [text for text in distinct_texts(examples) if text not in known]
+        # An endpoint may have left some texts out of a file that is otherwise finished. They are asked for again.
+        if not (chat and known and left) and ranks.on_main(corpus.finished):
+            return None
         if chat:
-            texts = known | chat.translate(left, folder_of_journal)
+            texts = known | chat.translate(left, folder_of_journal, len(known))
         else:
             folder = str(shared_model_folder(model, revision))
             translator = Translator(
@@ -84,7 +86,7 @@ def translate_examples(
         def finish() -> None:
             whole = [own for own in examples if all(text in texts for text in filter(None, own.texts))]
             corpus.write(corpus_data(whole, texts))
-            Journal(folder_of_journal).discard()
+            discard(folder_of_journal)
 
         ranks.on_main(finish)
     log.info("Wrote %s.", output)

@@ -100,6 +100,15 @@ def test_a_file_of_passages_gives_the_same_however_it_was_saved(index, name):
     assert (found.id, found.text, found.file, found.metadata) == ("zh", TEXTS["zh"], name, {"shelf": "a"})
 
 
+@pytest.mark.parametrize(
+    "text", ["Our passages\n\nid|text\nm|{}\n", "sep=;\r\nid;text;a, b, or c\r\nm;{};\r\n;;\r\n", "Text;;\n{};;\n"]
+)
+def test_a_table_of_passages_may_have_lines_above_its_header_and_any_separator(index, text):
+    Path("p.csv").write_bytes(text.format("The mill, of stone.").encode())
+    assert index("p.csv")["passages"] == 1
+    assert Index("idx").search("mill")[0].text == "The mill, of stone."
+
+
 def test_a_data_set_gives_each_passage_once(index):
     articles = read_json(SAMPLE / "train.zh.json")["data"]
     assert index(SAMPLE / "train.zh.json")["passages"] == len({p["context"] for a in articles for p in a["paragraphs"]})

@@ -53,23 +53,27 @@ def test_only_a_translation_is_taken_for_one(reply, fault):
     assert fault or judged.text == ENGLISH
 
 
-def test_a_corpus_is_made_without_the_text_that_was_refused_twice(texts, cli, caplog):
+def test_a_text_that_was_refused_twice_is_left_out_and_a_later_run_asks_for_it_alone(texts, cli, caplog):
     once, twice = list(texts)[-2:]
 
     def reply(text):
-        is_refused = text == twice or (text == once and asked.count(once) == 1)
+        is_refused = asked.count(text) <= {once: 1, twice: 4}.get(text, 0)
         return "I cannot translate that." if is_refused else tagged(texts[text])
+
+    def translate():
+        cli(*words, "--endpoint", url)
+        return {text for own in read_files(["en.json"], Use.TRANSLATE).examples for text in own.texts}
 
     with endpoint(reply) as (url, asked):
         words = "translate", SAMPLE / "dev.zh.json", "--source=zh", "--target=en", "--output=en.json", "--model=chat"
         assert json.loads(cli(*words, "--endpoint", url, "--dry_run"))["requests"] == len(texts)
         assert not asked
-        for _ in range(2):
-            cli(*words, "--endpoint", url)
-    assert len(asked) == len(texts) + 2
-    assert "1 texts were not translated, so their questions are left out: 1 × refused" in caplog.text
-    made = {text for own in read_files(["en.json"], Use.TRANSLATE).examples for text in own.texts}
-    assert made == set(texts.values()) - {texts[twice]}
+        assert translate() == set(texts.values()) - {texts[twice]}
+        assert len(asked) == len(texts) + 2
+        assert "1 texts were not translated, so their questions are left out: 1 × refused" in caplog.text
+        assert translate() == set(texts.values()) - {texts[twice]}
+        assert translate() == translate() == set(texts.values())
+    assert asked[len(texts) + 2 :] == [twice] * 3
 
 
 def test_a_model_that_does_not_translate_fails_early(texts, cli):

@@ -5,6 +5,7 @@ from typing import Any
 
 from mrc_ds.cli.registry import command, show, take
 from mrc_ds.runs.ownership import Guard
+from mrc_ds.settings.generation import CONCURRENCY, TIMEOUT
 from mrc_ds.settings.groups import FileSettings, Precision
 from mrc_ds.system.errors import UserError
 from mrc_ds.translation import aligner
@@ -24,8 +25,8 @@ def translate(
     num_beams: int | None = None,
     max_samples: int | None = None,
     endpoint: str | None = None,
-    concurrency: int = 8,
-    timeout: float = 120.0,
+    concurrency: int = CONCURRENCY,
+    timeout: float = TIMEOUT,
     dry_run: bool = False,
     export_texts: str | None = None,
     import_texts: str | None = None,

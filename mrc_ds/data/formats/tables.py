@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -62,23 +62,29 @@ class _Lines:
             yield number, self.position, next(self)
 
 
+def _splits(line: str, separators: str = _SEPARATORS) -> list[tuple[str, list[str]]]:
+    """The line's cells by each separator, with the one that gives the most first."""
+    fitting = (own for own in separators if len(line) - line.count(own) < 10_000)
+    splits = [(own, next(csv.reader([line], delimiter=own, skipinitialspace=True), [])) for own in fitting]
+    return sorted(splits, key=lambda split: -len(split[1]))
+
+
+def find_header(lines: Sequence[str], fits: Callable[[list[str]], bool], usual: str = "") -> tuple[int, str] | None:
+    """The place of the first line whose cells fit, and its separator. A header of one cell gets the `usual` one."""
+    splits = ((place, *split) for place, line in enumerate(lines) for split in _splits(line, usual + _SEPARATORS))
+    return next(((place, separator) for place, separator, cells in splits if fits(cells)), None)
+
+
 def csv_records(text: str, path: Path, columns: Columns) -> Iterator[Record]:
     top = list(islice(_Lines(text, _SEPARATORS).filled(), LINES_ABOVE_HEADER))
-    splits = [
-        (position, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for _, position, line in top
-        for separator in _SEPARATORS
-        if len(line) - line.count(separator) < 10_000
-    ]
-    for position, separator, cells in splits:
-        if is_header(cells, columns):
-            return table_records(_rows(text, path, separator, position), path, columns, separator)
+    if found := find_header([line for _, _, line in top], lambda cells: is_header(cells, columns)):
+        place, separator = found
+        return table_records(_rows(text, path, separator, top[place][1]), path, columns, separator)
     if json_line := next((n for n, _, line in top if re.match(r'\s*(\[?\s*\{\s*("|$)|\[\s*$)', line)), 0):
         raise UserError(
             f"{path} is not valid JSON: it starts with {text.lstrip()[:40]!r}. Delete what is above line {json_line}."
         )
-    first = next((position for position, _, cells in splits if len(cells) > 1), None)
-    names = max((cells for position, _, cells in splits if position == first), key=len, default=[])
+    names = next((cells for _, _, line in top for _, cells in _splits(line) if len(cells) > 1), [])
     raise UserError(
         f"{path} is neither valid JSON nor a table whose header names a question and a context column. "
         + ("" if names else f"It starts with {text.lstrip()[:60]!r}. ")
