@@ -212,6 +212,17 @@ def test_an_embedding_model_finds_by_meaning_and_another_is_refused(index, tiny)
         Index("idx")
 
 
+def test_a_large_collection_is_clustered_and_can_still_be_updated(index, monkeypatch):
+    monkeypatch.setattr("mrc_ds.search.vectors._EXACT_UP_TO", 300)
+    rows = [{"id": number, "text": f"Invoice {number}."} for number in range(400)]
+    index(write_rows([*rows, {"id": "doctor", "text": "Our physician is in."}]), "--embedding_model", EMBEDDER)
+    assert Index("idx")._vectors._table.list_indices()
+    assert ids("Which doctor helps?") == ["doctor"]
+    index(write_rows([*rows, {"id": "dog", "text": "A puppy barks."}]))
+    assert ids("young dog") == ["dog"]
+    assert "doctor" not in ids("Which doctor helps?", 30)
+
+
 @pytest.mark.parametrize(("language", "least"), [("en", 0.97), ("zh", 0.97)])
 def test_the_right_passage_of_xquad_is_among_the_best_five(index, language, least):
     from tests.support.answering import xquad
