@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from mrc_ds import Index, Reader, Settings, fit
 from mrc_ds.answering.reader import examples_of
@@ -28,6 +29,7 @@ from mrc_ds.system.memory import reuse_freed_tensors
 READER = "distilbert/distilbert-base-cased-distilled-squad"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 SQUAD = "squad/dev-v1.1.json.gz"
+PRECISION = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"  # whichever is faster
 Found = Iterator[dict[str, Any]]
 
 
@@ -87,14 +89,14 @@ def recall(data: Path, scratch: Path, count: int) -> Found:
 
 
 def squad(data: Path, scratch: Path, count: int) -> Found:
-    reader, asked = Reader.from_pretrained(READER, precision="bf16"), questions(data / SQUAD, count)
+    reader, asked = Reader.from_pretrained(READER, precision=PRECISION), questions(data / SQUAD, count)
     index = indexed([data / SQUAD], scratch / "squad")
     yield {"right_passage": on_its_own(reader, asked).mean(), "collection": over(reader, asked, index).mean()}
 
 
 def covid(data: Path, scratch: Path, count: int) -> Found:
     path = data / "covid-qa/all.json.gz"
-    reader, asked = Reader.from_pretrained(READER, precision="bf16"), questions(path, count)
+    reader, asked = Reader.from_pretrained(READER, precision=PRECISION), questions(path, count)
     index = indexed([path], scratch / "covid")
     found = [index.search(own.question, 4) for own in asked]
     read = (examples_of(own.question, [one.text for one in four]) for own, four in zip(asked, found, strict=True))
@@ -121,10 +123,10 @@ def negatives(data: Path, scratch: Path, count: int) -> Found:
         "shared_softmax": {"techniques": "benchmarks.shared_softmax:SharedSoftmax", "batch_size": 8},
     }
     common: dict[str, Any] = {"model_name_or_path": READER, "num_train_epochs": 1, "batch_size": 16}
-    common |= {"train_file": str(train), "validation_file": str(fitting), "precision": "bf16"}
+    common |= {"train_file": str(train), "validation_file": str(fitting), "precision": PRECISION}
     for name, own in arms.items():
         fit(Settings(**common | own, output_dir=str(scratch / name)))
-        reader, asked = Reader.from_pretrained(scratch / name / "model", precision="bf16"), drawn[:count]
+        reader, asked = Reader.from_pretrained(scratch / name / "model", precision=PRECISION), drawn[:count]
         scores[name] = {"right_passage": on_its_own(reader, asked), "collection": over(reader, asked, index, 5)}
         yield {"arm": name} | {key: f1.mean() for key, f1 in scores[name].items()}
     for name in ("negatives", "shared_softmax"):

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.collection import gain, on_its_own, questions
+from benchmarks.collection import PRECISION, gain, on_its_own, questions
 from mrc_ds import Reader, Settings, fit
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.generation.job import Generation
@@ -57,8 +57,8 @@ def main() -> None:
     for arm in ("written", "human"):
         values: dict[str, Any] = {"model_name_or_path": TEACHER, "teacher": TEACHER, "keep_layers": 6, "batch_size": 8}
         values |= {"unlabelled_file": str(scratch / f"{arm}.jsonl"), "output_dir": str(scratch / arm)}
-        fit(Settings(**checked_layer(values), learning_rate=5e-5, num_train_epochs=given.epochs, precision="bf16"))
-        reader = Reader.from_pretrained(scratch / arm / "model", precision="bf16")
+        fit(Settings(**checked_layer(values), learning_rate=5e-5, num_train_epochs=given.epochs, precision=PRECISION))
+        reader = Reader.from_pretrained(scratch / arm / "model", precision=PRECISION)
         scores[arm] = on_its_own(reader, asked)
         abstains = on_its_own(reader, lacking).mean()
         print(json.dumps({"arm": arm, "f1": scores[arm].mean(), "abstains": abstains}), flush=True)
