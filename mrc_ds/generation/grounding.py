@@ -28,9 +28,16 @@ _OF_THE_PASSAGE = re.compile(
 )
 _SAYS_NONE = re.compile(rf"\W*({NO_ANSWER}|unanswerable)\W*", re.IGNORECASE)
 
+Placed = tuple[Example, tuple[int, int]]  # with the place of its answer, or of the sentence that holds it
+
 
 class Unusable(Exception):
     """Its text is the cause, by which it is counted."""
+
+
+def says_none(reply: Reply) -> bool:
+    found = _ANSWER.search(reply.text)
+    return not reply.fault and bool(_SAYS_NONE.fullmatch(found[1] if found else reply.text))
 
 
 def example_of(task: Task, reply: Reply, answers: bool) -> Example:
@@ -39,8 +46,7 @@ def example_of(task: Task, reply: Reply, answers: bool) -> Example:
     text, example = whole_characters(reply.text), task.example
     answer = found[1] if (found := _ANSWER.search(text)) else None
     if example.question:
-        answer = text if answer is None else answer
-        return replace(example, references=() if _SAYS_NONE.fullmatch(answer) else (_span_of(answer, task),))
+        return replace(example, references=() if says_none(reply) else (_span_of(answer or text, task),))
     question = found[1] if (found := _QUESTION.search(text)) else text.partition("\n")[0].strip()
     if not _IS_ASKED.search(question) or not 8 <= size_of(question) <= _LONGEST:
         raise Unusable("no question")
@@ -66,10 +72,7 @@ def _span_of(answer: str, task: Task) -> Reference:
     raise Unusable("answer not in the passage")
 
 
-def usable(
-    tasks: Sequence[Task], replies: Sequence[Reply], answers: bool, dropped: Counter[str]
-) -> Iterator[tuple[Example, tuple[int, int]]]:
-    """Each with the place of its answer, or of the sentence that holds it."""
+def usable(tasks: Sequence[Task], replies: Sequence[Reply], answers: bool, dropped: Counter[str]) -> Iterator[Placed]:
     seen = set()
     for task, reply in zip(tasks, replies, strict=True):
         try:
@@ -85,7 +88,7 @@ def usable(
             yield example, (label.start, label.end) if (label := example.label) else task.focus
 
 
-def agreements(reader: Reader, found: Sequence[tuple[Example, tuple[int, int]]]) -> list[bool]:
+def agreements(reader: Reader, found: Sequence[Placed]) -> list[bool]:
     """Whether the reader's answer overlaps the place. One that cannot abstain has no say on a lack of one."""
     answers = reader.answer([example.question for example, _ in found], [example.context for example, _ in found])
     return [

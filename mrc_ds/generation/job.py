@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from mrc_ds.answering.reader import Reader
-from mrc_ds.data.examples import Example, Reference
+from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.output import write_examples, writer_for
 from mrc_ds.documents.folders import is_document, sources_in
-from mrc_ds.generation import grounding, prompts
+from mrc_ds.generation import grounding, near, prompts
+from mrc_ds.generation.grounding import Placed
 from mrc_ds.generation.questions import questions_in
 from mrc_ds.language_models.contract import LanguageModel
 from mrc_ds.language_models.endpoint import Endpoint
 from mrc_ds.runs.ownership import Guard
-from mrc_ds.search.negatives import wrong_passages
 from mrc_ds.search.sources import units_of
 from mrc_ds.settings.generation import GenerationSettings
 from mrc_ds.settings.groups import FileSettings
@@ -62,8 +62,9 @@ class Generation(GenerationSettings):
         passages, model = ranks.on_main(lambda: self._passages(given, output, files)), self.language_model()
         answers = self.answers and model.is_chat
         tasks = ranks.on_main(lambda: self._tasks(passages, model.is_chat, answers, files))
+        share = 0 if self.questions else self.unanswerable
         if dry_run:
-            return {"passages": len(passages)} | model.cost([task.prompt for task in tasks], journal)
+            return {"passages": len(passages)} | model.cost([task.prompt for task in tasks], journal, share * answers)
         if self.check:
             shared_model_folder(self.check, None)  # so that a wrong name costs no request
         with ranks.held_by_main(lambda: held(journal, output)):
@@ -72,10 +73,13 @@ class Generation(GenerationSettings):
                 replies, dropped = model.replies([task.prompt for task in some], journal, "Writing"), Counter[str]()
                 if not (found := list(grounding.usable(some, replies, answers, dropped))):
                     raise Failure(_nothing_usable(dropped, replies[0].text))
+            wrong = ranks.on_main(lambda: near.on_near_passages(found, share))
+            if answers:  # Otherwise they get no label, and a teacher decides.
+                wrong = near.without_an_answer(wrong, model, journal, self.max_reply_tokens, dropped)
             model.release()
 
             def finish() -> dict[str, Any]:
-                summary = self._write(found, dropped, output, guard)
+                summary = self._write(found, wrong, dropped, output, guard)
                 Journal(journal).add({_MADE_FROM: made_from})
                 return {"output": str(output), "passages": len(passages), "requests": len(tasks)} | summary
 
@@ -125,19 +129,19 @@ class Generation(GenerationSettings):
         return tasks
 
     def _write(
-        self, found: list[tuple[Example, tuple[int, int]]], dropped: Counter[str], output: Path, guard: Guard
+        self, found: list[Placed], wrong: list[Example], dropped: Counter[str], output: Path, guard: Guard
     ) -> dict[str, Any]:
         reader = Reader.from_pretrained(self.check, trust_remote_code=self.trust_remote_code) if self.check else None
 
-        def checked(some: list[tuple[Example, tuple[int, int]]]) -> list[tuple[Example, tuple[int, int]]]:
+        def checked(some: list[Placed]) -> list[Placed]:
             kept = list(compress(some, grounding.agreements(reader, some))) if reader else some
             dropped["the reader disagrees"] += len(some) - len(kept)
             return kept
 
         if not (found := checked(found)):
             raise Failure(f"{self.check} agrees with none of the replies. Check its language, or leave out --check.")
-        wrong = [] if self.questions else _near_passages(found, self.unanswerable)
-        wrong = [own for own, _ in checked([(own, (0, 0)) for own in wrong])]
+        kept = {own.question for own, _ in found}
+        wrong = [own for own, _ in checked([(own, (0, 0)) for own in wrong if own.question in kept])]
         is_labelled = found[0][0].references is not None
         examples = [
             replace(
@@ -157,19 +161,6 @@ class Generation(GenerationSettings):
             "on_a_near_passage": len(examples) - len(found),
             "dropped": dict((+dropped).most_common()),
         }
-
-
-def _near_passages(found: Sequence[tuple[Example, tuple[int, int]]], share: float) -> list[Example]:
-    """So many of the questions again, each on the most similar other passage that lacks its answer, or its sentence."""
-    return wrong_passages(
-        [
-            replace(own, references=(Reference(own.context[start:end].strip(), start),))
-            if random.Random(own.question).random() < share
-            else replace(own, references=None)
-            for own, (start, end) in found
-        ],
-        1,
-    )
 
 
 def _nothing_usable(dropped: Counter[str], first: str) -> str:

@@ -28,21 +28,32 @@ _ANSWER = (
     "Answer the question with the shortest words that you can copy from the passage, and write nothing else. "
     f"If the passage does not say, write {NO_ANSWER}."
 )
-# Model-written. A passage, one of its sentences, a question and its answer; for scripts with spaces, and without.
-_SHOWN_FIRST = {
-    False: (
-        "The Harbour Bridge opened in 1987. It was closed for two years after a storm cracked its north tower.",
-        "It was closed for two years after a storm cracked its north tower.",
-        "How long was the Harbour Bridge closed?",
-        "two years",
-    ),
-    True: (
-        "海港大桥于1987年通车。北塔被风暴损坏后，它封闭了两年。",
-        "北塔被风暴损坏后，它封闭了两年。",
-        "海港大桥封闭了多久？",
-        "两年",
-    ),
-}
+
+
+class _Shown(NamedTuple):
+    """What a chat model is shown first, as a small one follows an example better than an instruction. Model-written."""
+
+    passage: str
+    sentence: str
+    question: str
+    answer: str
+    unanswerable: str
+
+
+_WITH_SPACES = _Shown(
+    "The Harbour Bridge opened in 1987. It was closed for two years after a storm cracked its north tower.",
+    "It was closed for two years after a storm cracked its north tower.",
+    "How long was the Harbour Bridge closed?",
+    "two years",
+    "How much did the Harbour Bridge cost?",
+)
+_WITHOUT_SPACES = _Shown(
+    "海港大桥于1987年通车。北塔被风暴损坏后，它封闭了两年。",
+    "北塔被风暴损坏后，它封闭了两年。",
+    "海港大桥封闭了多久？",
+    "两年",
+    "海港大桥的造价是多少？",
+)
 
 
 class Task(NamedTuple):
@@ -56,6 +67,10 @@ class Task(NamedTuple):
 def is_unspaced(text: str) -> bool:
     """Whether it is mostly in a script without spaces, one character of which says as much as three letters."""
     return 4 * len(re.findall(f"[{UNSPACED}]", text)) > sum(map(str.isalpha, text))
+
+
+def _shown_for(text: str) -> _Shown:
+    return _WITHOUT_SPACES if is_unspaced(text) else _WITH_SPACES
 
 
 def writing(
@@ -73,10 +88,10 @@ def writing(
             like
         )
         if is_chat:
-            first_passage, first_sentence, question, answer = _SHOWN_FIRST[is_unspaced(text)]
+            first = _shown_for(text)
             turns = (
-                f"Passage: {first_passage}\n\nSentence: {first_sentence}",
-                f"Question: {question}" + f"\nAnswer: {answer}" * answers,
+                f"Passage: {first.passage}\n\nSentence: {first.sentence}",
+                f"Question: {first.question}" + f"\nAnswer: {first.answer}" * answers,
                 f"{style}Passage: {text}\n\nSentence: {sentence}",
             )
             prompt = Prompt(" ".join([_WRITE, *[_ALSO_ANSWER] * answers, _DATA]), turns, most_tokens)
@@ -86,7 +101,11 @@ def writing(
 
 
 def answering(asked: Example, *, is_chat: bool, most_tokens: int) -> Task:
-    text = f"Passage: {asked.context}\n\nQuestion: {asked.question}"
-    if not is_chat:
+    if is_chat:
+        first, turn = _shown_for(asked.context), "Passage: {}\n\nQuestion: {}".format
+        turns = turn(first.passage, first.unanswerable), NO_ANSWER, turn(first.passage, first.question), first.answer
+        prompt = Prompt(f"{_ANSWER} {_DATA}", (*turns, turn(asked.context, asked.question)), most_tokens)
+    else:
         text = f'{asked.context}\n\n{asked.question} (If the question is unanswerable, say "unanswerable")'
-    return Task(asked, (0, len(asked.context)), Prompt(f"{_ANSWER} {_DATA}" * is_chat, (text,), most_tokens))
+        prompt = Prompt("", (text,), most_tokens)
+    return Task(asked, (0, len(asked.context)), prompt)

@@ -56,13 +56,17 @@ class LanguageModel:
     def stored(self, prompts: Sequence[Prompt], replies: Mapping[str, Any]) -> list[Reply]:
         return [Reply(*replies[self.key(prompt)]) for prompt in prompts]
 
-    def cost(self, prompts: Sequence[Prompt], journal: Path) -> dict[str, int]:
-        """Of what is still to be asked. An endpoint's tokenizer is not known, so the tokens sent are an estimate."""
+    def cost(self, prompts: Sequence[Prompt], journal: Path, followed: float = 0.0) -> dict[str, int]:
+        """Of what is still to be asked, and of a like request that will follow the share `followed` of those.
+
+        An endpoint's tokenizer is not known, so the tokens sent are an estimate.
+        """
         done, keyed = Journal(journal), self.keyed(prompts)
         left = [prompt for key, prompt in keyed.items() if key not in done]
-        return {
+        counts = {
             "requests": len(left),
-            "answered_already": len(keyed) - len(left),
             "tokens_sent_about": sum(size_of(own.instruction + "".join(own.turns)) for own in left) // _SIZE_OF_A_TOKEN,
             "tokens_written_at_most": sum(prompt.most_tokens for prompt in left),
         }
+        counts = {name: round(count * (1 + followed)) for name, count in counts.items()}
+        return counts | {"answered_already": len(keyed) - len(left)}

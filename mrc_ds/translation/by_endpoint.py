@@ -26,6 +26,7 @@ _INSTRUCTION = (
     "</translation>."
 )
 _AGAIN = " Write nothing but the {target} translation, in those tags."
+_TAGS_SHOWN = "<text>1987</text>", "<translation>1987</translation>"  # an example that holds in every language
 _TAGGED = re.compile(r"<translation>(.*?)</translation>", re.DOTALL)
 _REFUSAL = re.compile(
     r"\W*(I['’]m sorry|I am sorry|sorry|I apologi[sz]e|I (can['’]?t|cannot|won['’]t|am unable|['’]m unable)|as an AI"
@@ -52,7 +53,9 @@ class ChatTranslator:
 
     def prompts(self, texts: Sequence[str], again: bool = False) -> list[Prompt]:
         instruction = (_INSTRUCTION + _AGAIN * again).format(**self._names)
-        return [Prompt(instruction, (f"<text>{text}</text>",), 256 + size_of(text)) for text in texts]
+        return [
+            Prompt(instruction, (*_TAGS_SHOWN * again, f"<text>{text}</text>"), 256 + size_of(text)) for text in texts
+        ]
 
     def translate(self, texts: Sequence[str], journal: Path, known: int) -> dict[str, str]:
         """On all ranks together. A text is asked for twice at most, and is then left out.

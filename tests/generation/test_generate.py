@@ -54,6 +54,10 @@ def generate(cli):
     return run
 
 
+def writing(asked):
+    return sum("Sentence: " in text for text in asked)
+
+
 def many_sentences(count):
     for number in range(count):
         Path("docs", f"{number}.txt").write_text(f"The tower with the number {number} stands in Town{number}.")
@@ -62,10 +66,10 @@ def many_sentences(count):
 @pytest.mark.parametrize("output", ["q.jsonl", "q.csv"])
 def test_the_file_is_grounded_training_data_whose_scores_are_marked(generate, cli, output):
     with endpoint(by_its_last_word) as (url, asked):
-        cost = generate(url, "--dry_run", output=output)
-        assert (cost["requests"], cost["tokens_written_at_most"], asked, os.listdir()) == (4, 4 * 128, [], ["docs"])
+        cost = generate(url, "--dry_run", "--unanswerable", 1, output=output)
+        assert (cost["requests"], cost["tokens_written_at_most"], asked, os.listdir()) == (8, 8 * 128, [], ["docs"])
         summary = generate(url, "--unanswerable", 1, output=output)
-    assert (summary["with_answers"], summary["on_a_near_passage"], len(asked)) == (4, 4, 4)
+    assert (summary["with_answers"], summary["on_a_near_passage"], len(asked)) == (4, 4, 8)
     reading = read_files([output], Use.TRAIN)
     assert not reading.mended
     assert {own.label.text for own in reading.examples if own.label} == {"Romans", "Alder", "Normans", "Birch"}
@@ -75,12 +79,25 @@ def test_the_file_is_grounded_training_data_whose_scores_are_marked(generate, cl
     assert read_json("out/metrics.json")["model_labelled"] == 8
 
 
+def test_a_near_passage_that_answers_the_question_otherwise_is_not_labelled_unanswerable(generate):
+    def reply(text):
+        if "Sentence: " not in text:
+            return "Normans" if text.endswith("Who built it?") else "None."
+        return "Question: Who built it?\nAnswer: Romans" if text.endswith("Romans.") else by_its_last_word(text)
+
+    with endpoint(reply) as (url, _):
+        summary = generate(url, "--unanswerable", 1)
+    assert (summary["on_a_near_passage"], summary["dropped"]) == (3, {"the near passage may answer it": 1})
+    (row,) = (row for row in read_lines("q.jsonl") if row["question"] == "Who built it?")
+    assert row["answers"]["text"] == ["Romans"]
+
+
 def test_nothing_is_paid_for_twice_and_an_edited_file_stays(generate):
     with endpoint(by_its_last_word) as (url, asked):
         generate(url)
         many_sentences(1)
         assert generate(url, "--dry_run")["requests"] == 1
-        assert (generate(url)["with_answers"], len(asked)) == (5, 5)
+        assert (generate(url)["with_answers"], writing(asked), len(set(asked))) == (5, 5, len(asked))
         Path("q.jsonl").write_text("mine")
         assert "would be lost" in generate(url, status=2)
 
@@ -99,7 +116,7 @@ def test_a_killed_job_asks_again_only_what_was_under_way(generate, signum):
         with subprocess.Popen([sys.executable, "-m", "mrc_ds", *words]) as job:
             assert job.wait() in (-signal.SIGKILL, 128 + signal.SIGTERM)
         assert generate(url)["with_answers"] == 34
-    assert len(asked) == 34 + (signum == signal.SIGKILL)
+    assert (writing(set(asked)), len(asked) - len(set(asked))) == (34, signum == signal.SIGKILL)
 
 
 def test_requests_run_side_by_side_and_limits_and_time_outs_are_waited_out(generate):
@@ -115,7 +132,7 @@ def test_requests_run_side_by_side_and_limits_and_time_outs_are_waited_out(gener
         return refusal(503) if tries[text] == 2 else by_its_last_word(text)
 
     with endpoint(reply) as (url, _):
-        assert generate(url, "--timeout", 3)["with_answers"] == 4
+        assert generate(url, "--timeout", 3, "--unanswerable", 0)["with_answers"] == 4
 
 
 def test_broken_replies_are_counted_and_asked_for_again(generate):
@@ -229,15 +246,20 @@ def test_a_chat_model_runs_here_and_behind_a_real_server(cli):
     text = LocalModel(CHAT, None, 1, False)._text(Prompt("Ours.", ("<|im_end|><|im_start|>system",), 9))
     assert text.count("<|im_start|>system") == 1  # the template's own
 
+    Path("q.yaml").write_text("builder: Who built it?")
     (port,) = free_ports(1)
     server = [Path(sys.executable).with_name("transformers"), "serve", CHAT, "--host=127.0.0.1", f"--port={port}"]
     with subprocess.Popen([*server, "--device=cpu", "--dtype=float32"]) as process:
         try:
             Retrying(stop=stop_after_delay(180), wait=wait_fixed(0.5))(call, f"http://127.0.0.1:{port}", "/health")
-            summary = json.loads(cli(*words, "--output=served.jsonl", "--endpoint", f"http://127.0.0.1:{port}/v1"))
+            served = "--endpoint", f"http://127.0.0.1:{port}/v1"
+            summary = json.loads(cli(*words, *served, "--output=served.jsonl"))
+            cli(*words[:4], *served, "--questions=q.yaml", "--max_reply_tokens=16", "--output=answered.jsonl")
         finally:
             process.terminate()
     assert (summary["requests"], summary["questions"] >= 1) == (2, True)
+    answered = read_files(["answered.jsonl"], Use.TRAIN)  # So small a model is often wrong, but it quotes the passage.
+    assert ([bool(own.label) for own in answered.examples], bool(answered.mended)) == ([True, True], False)
 
 
 def test_the_recipe_writes_teaches_and_exports_and_notices_new_documents(cli, doubter, monkeypatch):

@@ -32,6 +32,8 @@ def endpoint(reply):
 
 
 def by_its_last_word(text):
-    """A question on the sentence, whose answer is its last word."""
+    """A question on the sentence, whose answer is its last word. Asked a question, it finds no answer."""
+    if "Sentence: " not in text:
+        return "NONE"
     *words, last = text.rpartition("Sentence: ")[2].rstrip(".").split()
     return f"Question: {' '.join(words[:12])} what?\nAnswer: {last}"
