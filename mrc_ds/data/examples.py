@@ -134,5 +134,10 @@ class Example:
         return cls(*texts, references, article, domain, translations, label_is_bad=label_is_bad, **marks)
 
 
+def answered_pairs(examples: Iterable[Example]) -> set[tuple[str, str]]:
+    """Each question with each passage that is known to answer it. One question may be asked of many documents."""
+    return {(own.question, own.context) for own in examples if own.references}
+
+
 def any_has_parts(examples: Iterable[Example]) -> bool:
     return any(example.has_parts for example in examples)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from mrc_ds.data.examples import Example, Translation
+from mrc_ds.data.examples import Example, Translation, answered_pairs
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import USUAL_OVERLAP, Calibration
 from mrc_ds.scoring.confidence import evidence, spans_among
@@ -41,7 +41,7 @@ class Outcomes(NamedTuple):
 
 
 def with_wrong_passages(examples: Sequence[Example], most: int) -> dict[int, Example]:
-    """Up to `most` of the labelled questions, by their places, each with another passage that lacks its answer.
+    """Up to `most` of the labelled questions, by their places, each with another passage that lacks an answer.
 
     A retriever's mistakes are often on the subject, so every second one comes from the same article, if it can.
     """
@@ -51,13 +51,14 @@ def with_wrong_passages(examples: Sequence[Example], most: int) -> dict[int, Exa
     for passage in passages:
         articles.setdefault(passage.article, []).append(passage)
     labelled = [place for place, example in enumerate(examples) if example.references is not None]
-    found = {}
+    found, answered = {}, answered_pairs(examples)
     for number, place in enumerate(rng.permutation(labelled)[:most].tolist()):
         asked = examples[place]
         pools = [articles.get(asked.article, passages), passages][number % 2 :]
         for other in (pool[at] for pool in pools for at in rng.integers(len(pool), size=_TRIES)):
             answers = (reference.text for reference in asked.references or () if reference.text)
-            if other.context != asked.context and not any(text in other.context for text in answers):
+            is_right = other.context == asked.context or (asked.question, other.context) in answered
+            if not is_right and not any(text in other.context for text in answers):
                 translations = {
                     language: Translation(own.question, other.translations[language].context)
                     for language, own in asked.translations.items()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mrc_ds.data.examples import Example, Kind, Translation
+from mrc_ds.data.examples import Example, Kind, Translation, answered_pairs
 from mrc_ds.search.words import WRITER_BYTES, WordIndex
 
 _FURTHER = 10  # passages that are searched beyond those wanted, as some will hold the answer
@@ -12,7 +12,7 @@ _FURTHER = 10  # passages that are searched beyond those wanted, as some will ho
 def wrong_passages(examples: Sequence[Example], count: int) -> list[Example]:
     """For each question whose answer is a span: the same question on the best other passages of these examples.
 
-    One that holds the text of an answer may be right too, and is passed over.
+    One that holds the text of an answer may be right too, and is passed over. So is one with an answer of its own.
     """
     passages, words = list({example.context: example for example in examples}.values()), WordIndex(None)
     writer = words.engine.writer(WRITER_BYTES, 1)
@@ -21,11 +21,12 @@ def wrong_passages(examples: Sequence[Example], count: int) -> list[Example]:
     writer.commit()
     writer.wait_merging_threads()
     words.engine.reload()
-    wrong = []
+    wrong, answered = [], answered_pairs(examples)
     for asked in (example for example in examples if example.kind is Kind.SPAN):
         answers = [reference.text.casefold() for reference in asked.references or () if reference.text]
         hits = sorted((-score, int(entry["row"][0])) for score, entry in words.search(asked.question, count + _FURTHER))
-        lacking = [passages[n] for _, n in hits if not any(text in passages[n].context.casefold() for text in answers)]
+        others = (passages[n] for _, n in hits if (asked.question, passages[n].context) not in answered)
+        lacking = [other for other in others if not any(text in other.context.casefold() for text in answers)]
         for number, other in enumerate(lacking[:count], 1):
             translations = {
                 language: Translation(own.question, other.translations[language].context)

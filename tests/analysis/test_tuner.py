@@ -15,6 +15,7 @@ from mrc_ds.runs.spec import Calibration
 from mrc_ds.scoring.calibration import fit, with_wrong_passages
 from mrc_ds.scoring.confidence import chances
 from mrc_ds.scoring.results import StoredResults
+from mrc_ds.search.negatives import wrong_passages
 from mrc_ds.settings.groups import AnswerSettings
 from tests.support.answering import SQUAD_MODEL, xquad
 from tests.support.disks import largest_file
@@ -71,12 +72,19 @@ def test_the_fit_finds_the_weights_that_made_the_outcomes():
 
 def test_a_wrong_passage_never_holds_the_answer():
     examples = [
-        Example(str(n), "?", f"{n % 3} and {n}th", (Reference(f"{n % 3} and", 0),), str(n // 5)) for n in range(40)
+        Example(str(n), f"{n}?", f"{n % 3} and {n}th", (Reference(f"{n % 3} and", 0),), str(n // 5)) for n in range(40)
     ]
     wrong = with_wrong_passages(examples, 30)
     assert len(wrong) == 30
     assert not any(examples[place].references[0].text in example.context for place, example in wrong.items())
     assert with_wrong_passages(examples[:1], 30) == {}
+
+
+def test_a_passage_with_its_own_answer_to_the_same_question_is_not_a_wrong_one():
+    leases = [Example(rent, "What rent?", f"{rent} is the rent.", (Reference(rent, 0),)) for rent in ("950", "420")]
+    examples = [*leases, Example("none", "What rent?", "The rent is not yet agreed.", ())]
+    for wrong in (with_wrong_passages(examples, 9).values(), wrong_passages(examples, 2)):
+        assert [own.context for own in wrong] == [examples[2].context] * 2
 
 
 def test_a_transformers_model_is_tuned_to_abstain(tmp_path, cli):
