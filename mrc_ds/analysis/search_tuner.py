@@ -15,7 +15,7 @@ from mrc_ds.scoring.search_rank import log_odds, shortfalls
 from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import read_journal
 
-_WEIGHTS = (4.0, 0.0, 1.0, 2.0, 3.0, 6.0, 8.0, 12.0, 16.0, 24.0)  # among equals, the first
+_WEIGHTS = (SearchFit.weight, 0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 12.0, 16.0, 24.0)  # among equals, the first
 _WORTH_A_PASSAGE = 0.05  # points of F1 that each further passage must give
 
 

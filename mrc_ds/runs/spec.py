@@ -49,7 +49,7 @@ class SearchFit:
     """For passages from a search. An answer's log odds lose `weight` times its passage's shortfall from the best score,
     and are then multiplied by `slope` and moved by `bias`."""
 
-    weight: float = 4.0
+    weight: float = 8.0  # docs/collections.md says on what it was chosen
     passages: int = 10  # how many are worth reading
     slope: float = 1.0
     bias: float = 0.0
