@@ -10,7 +10,7 @@ import json
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ from mrc_ds.system.memory import reuse_freed_tensors
 READER = "distilbert/distilbert-base-cased-distilled-squad"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 SQUAD = "squad/dev-v1.1.json.gz"
-PRECISION = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"  # whichever is faster
+PRECISION: Literal["bf16", "fp32"] = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 Found = Iterator[dict[str, Any]]
 
 
