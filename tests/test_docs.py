@@ -34,7 +34,11 @@ def check_command(line):
     command = COMMANDS[name]
     _, flags = bind(command, words, SETTINGS_OF[name])
     if not names_users_code(flags):
-        check_names(flag.rpartition(".")[2] for flag in flags if flag not in inspect.signature(command).parameters)
+        own = {
+            *inspect.signature(command).parameters,
+            *(flag for group in SETTINGS_OF[name] for flag in group.declared()),
+        }
+        check_names(flag.rpartition(".")[2] for flag in flags if flag not in own)
     return name
 
 
@@ -49,7 +53,13 @@ def test_every_command_in_the_docs_has_known_flags_and_every_command_is_shown():
 
 
 @pytest.mark.parametrize(
-    "line", ["train --config my.yaml --sead 2", "chain README.md --cmrc.sead 2", "ask model --sead 2"]
+    "line",
+    [
+        "train --config my.yaml --sead 2",
+        "chain README.md --cmrc.sead 2",
+        "ask model --sead 2",
+        "generate docs --model m --output o --sead 2",
+    ],
 )
 def test_that_check_fails_on_a_misspelt_flag(line):
     with pytest.raises(UserError, match="sead"):

@@ -49,7 +49,7 @@ def test_a_run_that_is_stopped_while_it_fits_ends_the_same(trained, tiny, tmp_pa
 
 def test_the_fit_reads_a_tenth_of_the_windows_that_were_trained_on(tiny, tmp_path, cli, caplog, monkeypatch):
     monkeypatch.setattr(evaluation, "_FEWEST_QUESTIONS", 1)
-    rows = [{"question": "多长？", "context": f"全长{n}米。", "answer": f"{n}米"} for n in range(100, 140)]
+    rows = [{"question": f"{n}号多长？", "context": f"全长{n}米。", "answer": f"{n}米"} for n in range(100, 140)]
     dev = write_lines(tmp_path / "dev.jsonl", rows)
     cli("train", *as_flags(quick_settings(tiny, tmp_path / "run", validation_file=dev, batch_size=25, max_steps=2)))
     assert "Fitted the confidence on 5 questions" in caplog.text
