@@ -139,5 +139,14 @@ def answered_pairs(examples: Iterable[Example]) -> set[tuple[str, str]]:
     return {(own.question, own.context) for own in examples if own.references}
 
 
+def translations_on(asked: Example, other: Example) -> dict[str, Translation]:
+    """Those of one example's question with another's passage, in the languages that both have."""
+    return {
+        language: Translation(own.question, other.translations[language].context)
+        for language, own in asked.translations.items()
+        if language in other.translations
+    }
+
+
 def any_has_parts(examples: Iterable[Example]) -> bool:
     return any(example.has_parts for example in examples)

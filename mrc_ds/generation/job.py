@@ -73,7 +73,7 @@ class Generation(GenerationSettings):
                 replies, dropped = model.replies([task.prompt for task in some], journal, "Writing"), Counter[str]()
                 if not (found := list(grounding.usable(some, replies, answers, dropped))):
                     raise Failure(_nothing_usable(dropped, replies[0].text))
-            wrong = ranks.on_main(lambda: near.on_near_passages(found, share))
+            wrong = ranks.on_main(lambda: near.on_near_passages(found, share)) if share else []
             if answers:  # Otherwise they get no label, and a teacher decides.
                 wrong = near.without_an_answer(wrong, model, journal, self.max_reply_tokens, dropped)
             model.release()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from mrc_ds.data.examples import Example, Translation, answered_pairs
+from mrc_ds.data.examples import Example, answered_pairs, translations_on
 from mrc_ds.runs.logits import Logits
 from mrc_ds.runs.spec import USUAL_OVERLAP, Calibration
 from mrc_ds.scoring.confidence import evidence, spans_among
@@ -59,11 +59,7 @@ def with_wrong_passages(examples: Sequence[Example], most: int) -> dict[int, Exa
             answers = (reference.text for reference in asked.references or () if reference.text)
             is_right = other.context == asked.context or (asked.question, other.context) in answered
             if not is_right and not any(text in other.context for text in answers):
-                translations = {
-                    language: Translation(own.question, other.translations[language].context)
-                    for language, own in asked.translations.items()
-                    if language in other.translations
-                }
+                translations = translations_on(asked, other)
                 found[place] = replace(asked, context=other.context, references=(), translations=translations)
                 break
     return found

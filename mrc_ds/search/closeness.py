@@ -25,6 +25,8 @@ class Closeness:
     def of(self, text: str) -> float:
         """What is added to a passage's BM25: for the question's words in its best sentence, and for each two
         neighbours of the question that are neighbours here too."""
+        if not self._rarity:  # as for a question that is all in Chinese
+            return 0.0
         sentences = list(map(self._words.words_in, _STOP.split(text)))
         together = max(self._worth(self._rarity.keys() & terms) for terms in sentences)
         pairs = self._pairs.intersection(pair for terms in sentences for pair in pairwise(terms))

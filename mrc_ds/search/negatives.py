@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mrc_ds.data.examples import Example, Kind, Translation, answered_pairs
+from mrc_ds.data.examples import Example, Kind, answered_pairs, translations_on
 from mrc_ds.search.words import WRITER_BYTES, WordIndex
 
 _FURTHER = 10  # passages that are searched beyond those wanted, as some will hold the answer
@@ -28,11 +28,6 @@ def wrong_passages(examples: Sequence[Example], count: int) -> list[Example]:
         others = (passages[n] for _, n in hits if (asked.question, passages[n].context) not in answered)
         lacking = [other for other in others if not any(text in other.context.casefold() for text in answers)]
         for number, other in enumerate(lacking[:count], 1):
-            translations = {
-                language: Translation(own.question, other.translations[language].context)
-                for language, own in asked.translations.items()
-                if language in other.translations
-            }
             bare = Example(f"{asked.id}:wrong-{number}", asked.question, other.context, (), asked.article)
-            wrong.append(replace(bare, translations=translations))
+            wrong.append(replace(bare, translations=translations_on(asked, other)))
     return wrong
