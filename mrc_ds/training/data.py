@@ -1,7 +1,7 @@
 """A run's data: its questions as cached windows, which rank 0 builds and every rank maps, and each step's batches."""
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,8 +32,10 @@ from mrc_ds.system.errors import UserError
 from mrc_ds.system.files import file_digest
 from mrc_ds.system.logs import quietly
 from mrc_ds.training.fingerprint import require_same_files
+from mrc_ds.training.objective import windows_to_train
 from mrc_ds.training.plan import model_reads_translations, reads_translation_labels, reads_translations
 from mrc_ds.training.speedups.graphs import Pass
+from mrc_ds.training.techniques.contract import Technique
 from mrc_ds.training.techniques.lookup import named_models, technique_classes
 
 log = logging.getLogger(__name__)
@@ -219,16 +221,18 @@ class Feed:
     source_dropout: float
     seed: int
 
-    def passes(self, step: int, rank: int) -> list[list[Window]]:
+    def passes(self, step: int, rank: int, techniques: Sequence[Technique]) -> list[list[Window]]:
         epoch, shares = self.order.epoch(step), map(self.store.take, self.order.shares(step, rank))
-        return [[hide_sources(window, self.source_dropout, self.seed, epoch) for window in share] for share in shares]
+        passes = ([hide_sources(window, self.source_dropout, self.seed, epoch) for window in share] for share in shares)
+        return [windows_to_train(techniques, windows) for windows in passes]
 
-    def steps(self, numbers: range, pack: Callable[[list[Window]], Pass]) -> Steps:
+    def steps(self, numbers: range, techniques: Sequence[Technique], pack: Callable[[list[Window]], Pass]) -> Steps:
         """This rank's batches, which a thread packs ahead of time."""
 
         def load(step: int) -> Step:
-            passes = self.passes(step, ranks.rank())
-            tokens = sum(window.tokens for windows in passes for window in windows)
+            passes = self.passes(step, ranks.rank(), techniques)
+            # A translation that is also answered has been counted with its target.
+            tokens = sum(window.tokens for windows in passes for window in windows if not window.language)
             return Step(step, [pack(windows) for windows in passes], len(self.order.windows(step)), tokens)
 
         return prefetched(load, numbers)

@@ -35,7 +35,7 @@ from mrc_ds.training.data import Feed, Steps, advise_on_few_labels, load_sets, r
 from mrc_ds.training.evaluation import Evaluator
 from mrc_ds.training.loop import Loop, seed_torch
 from mrc_ds.training.meter import Meter
-from mrc_ds.training.objective import Objective, windows_to_train
+from mrc_ds.training.objective import Objective
 from mrc_ds.training.plan import runs_packed, spec_for, starting_model
 from mrc_ds.training.speedups import fast_paths, verdicts
 from mrc_ds.training.speedups.fast_paths import FastPath
@@ -205,12 +205,11 @@ class Trainer:
         ladder = None
 
         def pack(windows: list[Window]) -> Pass:
-            windows = windows_to_train(techniques, windows)
             if ladder:
                 return [piece._replace(batch=piece.batch.pinned(device)) for piece in ladder.pieces(windows)]
             return objective.pack(windows or [filler]).pinned(device)
 
-        steps = self.feed.steps(range(steps_done + 1, self.total_steps + 1), pack)
+        steps = self.feed.steps(range(steps_done + 1, self.total_steps + 1), techniques, pack)
         with closing(engine), closing(steps):  # the steps hold the model, and a thread
             if "graphs" in paths and steps_done < self.total_steps:
                 planned = fast_paths.ladder_for(objective, self._sample(techniques), int(self.sets.train.tokens.max()))
@@ -226,7 +225,7 @@ class Trainer:
     def _sample(self, techniques: Sequence[Technique]) -> list[list[Window]]:
         """The run's first passes on rank 0, so the same on every rank and after a restart."""
         steps = range(1, math.ceil(SAMPLED_PASSES / self.order.passes) + 1)
-        return [windows_to_train(techniques, own) for step in steps for own in self.feed.passes(step, rank=0)]
+        return [own for step in steps for own in self.feed.passes(step, 0, techniques)]
 
     def _job(self, start: ModelFolder, techniques: Sequence[Technique], steps_done: int) -> verdicts.Job:
         """What the choice of the fast paths needs to know. Call it before the techniques have changed a model."""
