@@ -9,12 +9,14 @@ import argparse
 import json
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.collection import PRECISION, gain, on_its_own, questions
+from benchmarks.collection import PRECISION, f1_of, gain, on_its_own, questions
 from mrc_ds import Reader, Settings, fit
+from mrc_ds.data.examples import Example
 from mrc_ds.data.formats.output import write_examples
 from mrc_ds.generation.job import Generation
 from mrc_ds.search.negatives import wrong_passages
@@ -24,6 +26,24 @@ from mrc_ds.system.files import write_json_lines
 from mrc_ds.system.memory import reuse_freed_tensors
 
 TEACHER = "deepset/roberta-base-squad2"
+THRESHOLDS = (0.0, 3.0, 1e9)  # the default, a bolder one, and one at which a reader must answer
+
+
+def at_threshold(
+    reader: Reader, threshold: float, asked: Sequence[Example], lacking: Sequence[Example]
+) -> dict[str, float]:
+    """The F1 on the questions that have an answer, and the percentage of no answers on those and on the `lacking`."""
+    reader = reader.with_answer_settings(null_score_diff_threshold=threshold)
+    given, wrong = (
+        [answer.text for answer in reader.answer([own.question for own in part], [own.context for own in part])]
+        for part in (asked, lacking)
+    )
+    return {
+        "threshold": threshold,
+        "f1": f1_of(asked, given).mean(),
+        "abstains_wrongly": 100 * given.count("") / len(given),
+        "abstains_rightly": 100 * wrong.count("") / len(wrong),
+    }
 
 
 def main() -> None:
@@ -60,8 +80,8 @@ def main() -> None:
         fit(Settings(**checked_layer(values), learning_rate=5e-5, num_train_epochs=given.epochs, precision=PRECISION))
         reader = Reader.from_pretrained(scratch / arm / "model", precision=PRECISION)
         scores[arm] = on_its_own(reader, asked)
-        abstains = on_its_own(reader, lacking).mean()
-        print(json.dumps({"arm": arm, "f1": scores[arm].mean(), "abstains": abstains}), flush=True)
+        for threshold in THRESHOLDS:
+            print(json.dumps({"arm": arm, **at_threshold(reader, threshold, asked, lacking)}), flush=True)
     print(json.dumps({"gain_of_written": gain(scores["written"], scores["human"])}))
 
 
