@@ -31,7 +31,6 @@ stages:
     warmup_steps: 20
     seed: 2
   - name: long  # with the windows that lack their answer, so that those of one passage can be compared
-    validation_file: "${MRC_DATA}/cmrc2018/cmrc2018_dev.json"
     excerpt_tokens: 224
     max_steps: 160
     learning_rate: 2.5e-5
