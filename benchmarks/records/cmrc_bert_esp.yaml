@@ -32,7 +32,7 @@ stages:
     seed: 2
   - name: long  # with the windows that lack their answer, so that those of one passage can be compared
     excerpt_tokens: 224
-    max_steps: 160
+    max_steps: 180
     learning_rate: 2.5e-5
     warmup_steps: 15
     seed: 3
