@@ -2,8 +2,7 @@
 
 python -m benchmarks.record RUN… RECORD.json --command "deepspeed …" --hardware "…" --hours 7.5
 
-For a chain, name its stages in order. The loss curve runs through them all. The last folder holds the scores, and may
-be one that `mrc-ds predict` wrote.
+For a chain, name its stages in order. The last is scored, and the loss curve runs through them all.
 """
 
 import argparse
