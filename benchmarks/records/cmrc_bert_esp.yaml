@@ -1,4 +1,4 @@
-description: "ESP on CMRC 2018 in two hours of a CPU: once through the questions in short windows, and once in windows of 512"
+description: "ESP on CMRC 2018 in three hours of a CPU: once through the questions in short windows, and once in windows of 512"
 
 settings:
   model_name_or_path: google-bert/bert-base-chinese
